@@ -1,0 +1,18 @@
+# What scripts/bench runs beside the stock programs. Those that use verbs link the stock library.
+bench_programs = []
+foreach name, needs : {'growth': [ibverbs, dependency('librdmacm')], 'idle_qps': ibverbs,
+                       'machine_limit': wire, 'udp_rate': threads, 'vxlan_rate': ibverbs}
+  bench_programs += executable(name, name + '.cpp',
+    dependencies: needs,
+    build_by_default: get_option('tests'),
+  )
+endforeach
+alias_target('bench-programs', bench_programs)
+
+if get_option('tests')
+  benchmark('classifier', executable('classifier',
+    'classifier.cpp',
+    dependencies: [steering, test_support.partial_dependency(includes: true),
+                   dependency('benchmark'), dependency('libdpdk', include_type: 'system')],
+  ), timeout: 600)
+endif

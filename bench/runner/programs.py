@@ -1,0 +1,43 @@
+"""Measurements by the programs in bench/."""
+
+from .footprint import kib_beyond_queues
+from .lab import Lab
+from .process import Process, find_numbers, run
+from .stock import NUMBER, Figures, perftest_between
+
+IDLE_QPS = 10000
+
+
+def printed(name: str, output: str) -> float:
+    return find_numbers(f"^{name} {NUMBER}$", output)[0]
+
+
+def machine_limit(lab: Lab, dma: str) -> Figures:
+    return {"gbps": printed(dma, run([lab.program("bench/machine_limit"), lab.seconds / 2]))}
+
+
+def udp_rate(lab: Lab) -> Figures:
+    return {"rate": printed("rate", run([lab.program("bench/udp_rate"), lab.seconds]))}
+
+
+def vxlan_rate(lab: Lab, dma: str) -> Figures:
+    with lab.devices(dma) as (device, _):
+        output = run([lab.program("bench/vxlan_rate"), lab.seconds], device.env)
+    return {"rate": printed("rate", output)}
+
+
+def beside_idle_qps(lab: Lab, dma: str, command: str) -> Figures:
+    """Runs perftest on one daemon before and after the idle QPs are made."""
+    count = lab.iterations(IDLE_QPS)
+    with (lab.devices(dma) as (server, client),
+          Process([lab.program("bench/idle_qps"), count], server.env, limit=120) as holder):
+        daemon = server.daemon_pid()
+        holder.expect("open")
+        before = perftest_between(server, client, command)
+        kib = kib_beyond_queues(daemon)
+        holder.tell("go")
+        holder.expect("ready")
+        kib = kib_beyond_queues(daemon) - kib
+        after = perftest_between(server, client, command)
+        holder.finish()
+    return {"gbps_before": before["gbps"], "gbps": after["gbps"], "kib_per_qp": kib / count}

@@ -1,0 +1,117 @@
+"""What is measured, against what, and the targets. Rows that share a peer stand together."""
+
+from . import footprint, guest, ports, programs, stock
+from .measure import Probe, Row
+from .stock import ONE_SECOND
+
+WRITE_64K = f"ib_write_bw -s 65536 {ONE_SECOND}"
+LATENCY_ITERATIONS = 20000
+
+
+def perftest(command: str, *run_options: str) -> Probe:
+    return Probe(lambda lab, dma: stock.perftest(lab, dma, command, run_options))
+
+
+def latency(program: str, size: int = 64, iterations: int = LATENCY_ITERATIONS) -> Probe:
+    return Probe(lambda lab, dma: stock.perftest_latency(lab, dma, program, size, iterations))
+
+
+def tcp(size: int) -> Probe:
+    return Probe(lambda *_: stock.tcp_bandwidth(size), depends_on_dma=False)
+
+
+def ucx(test: str, size: int, iterations: int) -> Probe:
+    return Probe(lambda lab, _: stock.ucx_over_tcp(lab, test, size, iterations),
+                 depends_on_dma=False)
+
+
+def bandwidth_rows() -> list[Row]:
+    kernel = (tcp(65536), "gbps")
+    write = (perftest(WRITE_64K), "gbps")
+    # The first second touches 128 MiB of buffers for the first time.
+    many_qps = perftest("ib_write_bw -s 65536 -q 1024 -D 3 -f 1")
+    idle = Probe(lambda lab, dma: programs.beside_idle_qps(lab, dma, WRITE_64K))
+    return [
+        Row("read_bw", "`ib_read_bw -s 65536`", "Gb/s",
+            (perftest(f"ib_read_bw -s 65536 {ONE_SECOND}"), "gbps"),
+            "kernel TCP", kernel, at_least=(1, 2.2)),
+        Row("write_bw", "`ib_write_bw -s 65536`", "Gb/s", write,
+            "kernel TCP", kernel, at_least=(1, 2.2)),
+        Row("limit", "`ib_write_bw -s 65536`", "Gb/s", write,
+            "copies and CRCs alone", (Probe(programs.machine_limit), "gbps")),
+        Row("loss", "`ib_write_bw` with 0.1% loss", "Gb/s",
+            (perftest(WRITE_64K, "--loss", "0.1%"), "gbps"), "no loss", write, at_least=(0.7, 0.7)),
+        Row("many_qps", "`ib_write_bw` with 1,024 QPs", "Gb/s", (many_qps, "gbps"),
+            "one QP", write, at_least=(0.7, 0.7)),
+        Row("idle_qps", "`ib_write_bw` with 10,000 more QPs idle", "Gb/s", (idle, "gbps"),
+            "none idle", (idle, "gbps_before"), at_least=(0.95, 0.95)),
+        Row("idle_qp_memory", "The daemon's memory for an idle QP", "KiB", (idle, "kib_per_qp"),
+            at_most=(4, 4)),
+    ]
+
+
+def small_message_rows() -> list[Row]:
+    rows = [Row("write_rate", "`ib_write_bw -s 64 -l 16 -Q 16`", "M/s",
+                (perftest(f"ib_write_bw -s 64 -l 16 -Q 16 {ONE_SECOND}"), "rate"),
+                "UCX over TCP", (ucx("tag_bw", 64, 300000), "rate"), at_least=(8, 40))]
+    tag_lat = ucx("tag_lat", 64, LATENCY_ITERATIONS)
+    read = latency("ib_read_lat")
+    rows += [Row(f"read_lat_{figure}", f"`ib_read_lat -s 64`, {figure}", "µs", (read, figure),
+                 "UCX over TCP, round trip", (tag_lat, f"{figure}_round_trip"), at_most=(0.4, 0.12))
+             for figure in ("median", "mean")]
+    for verb in ("write", "send"):
+        probe = latency(f"ib_{verb}_lat")
+        rows += [Row(f"{verb}_lat_{figure}", f"`ib_{verb}_lat -s 64`, {figure}", "µs",
+                     (probe, figure), "UCX over TCP, one way", (tag_lat, figure),
+                     at_most=(bound, bound)) for figure, bound in (("median", 2.5), ("mean", 5))]
+    return rows
+
+
+def steering_rows() -> list[Row]:
+    udp = Probe(lambda lab, _: programs.udp_rate(lab), depends_on_dma=False)
+    return [Row("vxlan", "VXLAN frames through 1,000 rules", "M/s",
+                (Probe(programs.vxlan_rate), "rate"), "a kernel UDP socket", (udp, "rate"),
+                at_least=(15, 30))]
+
+
+def port_row(port: ports.Port) -> Row:
+    ours = Probe(lambda lab, dma: ports.two_daemons(lab, dma, port, WRITE_64K))
+    testpmd = Probe(lambda lab, _: ports.two_testpmds(lab, port), depends_on_dma=False)
+    return Row(f"port_{port.driver}", f"Two daemons over {port.driver}, {port.frame_bytes:,} B",
+               "M/s", (ours, "rate"), "`dpdk-testpmd`", (testpmd, "rate"), at_least=(None, 0.5))
+
+
+def footprint_rows() -> list[Row]:
+    start, rest = Probe(footprint.start_and_stop), Probe(footprint.at_rest)
+    return [
+        Row("start_time", "`urnic run -- true`", "s", (start, "seconds"), at_most=(1, 1)),
+        Row("start_memory", "`urnic run`, peak memory", "MiB", (rest, "mib"), at_most=(200, 200)),
+        Row("idle_cpu", "An idle daemon", "% of a core", (rest, "percent")),
+    ]
+
+
+def emulated_rows() -> list[Row]:
+    command = "ib_write_bw -s 65536 -D 4 -f 1"
+    ours = Probe(lambda lab, dma: guest.on_urnic(lab, dma, command))
+    rxe = Probe(lambda lab, _: guest.on_rxe(lab, command), depends_on_dma=False)
+    return [Row("rxe_emulated", "`ib_write_bw -s 65536`, under emulation", "Gb/s", (ours, "gbps"),
+                "rxe in the same guest", (rxe, "gbps"), at_least=(3, 3))]
+
+
+def sweep_rows(size: int) -> list[Row]:
+    iterations = min(5000, (512 << 20) // size)
+    return [
+        Row(f"sweep_bw_{size}", f"`ib_write_bw -s {size}`", "Gb/s",
+            (perftest(f"ib_write_bw -s {size} {ONE_SECOND}"), "gbps"),
+            "kernel TCP", (tcp(size), "gbps"), message_bytes=size, rounds=1),
+        Row(f"sweep_lat_{size}", f"`ib_read_lat -s {size}`, median", "µs",
+            (latency("ib_read_lat", size, iterations), "median"), "UCX over TCP, round trip",
+            (ucx("tag_lat", size, iterations), "median_round_trip"), message_bytes=size, rounds=1),
+    ]
+
+
+def row_groups() -> list[list[Row]]:
+    """Each group finishes its rounds before the next begins."""
+    return [bandwidth_rows(), small_message_rows(), steering_rows(),
+            [port_row(port) for port in ports.PORTS], footprint_rows(), emulated_rows(),
+            *(sweep_rows(4 ** power) for power in range(3, 11))]

@@ -1,0 +1,82 @@
+"""The stock benchmarks: perftest, qperf and ucx_perftest."""
+
+import os
+
+from .lab import TCP_PORTS, Endpoint, Lab
+from .process import Command, Environment, Process, find_numbers, is_listening, on_cores, run
+
+# A probe's figures, by name.
+Figures = dict[str, float]
+
+NUMBER = r"([\d.]+)"
+# perftest counts the completions of one second.
+ONE_SECOND = "-D 1 -f 0"
+
+
+def run_pair(port: int, server: Command, client: Command, server_env: Environment,
+             client_env: Environment) -> str:
+    with Process(server, server_env) as serving:
+        serving.wait_until(lambda: is_listening(port), "it listened")
+        report = run(client, client_env)
+        serving.finish()
+    return report
+
+
+def perftest_words(command: str) -> list[str]:
+    return [*command.split(), "-x", "1", "-F"]
+
+
+def perftest_figures(report: str) -> Figures:
+    def columns(count: int) -> list[float]:
+        return find_numbers(r"#bytes.*\n" + count * rf"\s*{NUMBER}\s", report)
+
+    if "t_typical" in report:
+        *_, median, mean = columns(6)
+        return {"median": median, "mean": mean}
+    # The rate, in millions a second, is printed with more digits than the bandwidth.
+    size, *_, rate = columns(5)
+    return {"gbps": rate * size * 8e-3, "rate": rate}
+
+
+def perftest_between(server: Endpoint, client: Endpoint, command: str) -> Figures:
+    port = next(TCP_PORTS)
+    words = [*perftest_words(command), "-p", port]
+    return perftest_figures(run_pair(port, [*words, "-d", server.device],
+                                     [*words, "-d", client.device, server.address],
+                                     server.env, client.env))
+
+
+def perftest(lab: Lab, dma: str, command: str, run_options: Command = ()) -> Figures:
+    with lab.devices(dma, run_options) as (server, client):
+        return perftest_between(server, client, command)
+
+
+def perftest_latency(lab: Lab, dma: str, program: str, size: int, iterations: int) -> Figures:
+    with on_cores(2):
+        return perftest(lab, dma, f"{program} -s {size} -n {lab.iterations(iterations)}")
+
+
+def tcp_bandwidth(size: int) -> Figures:
+    port = next(TCP_PORTS)
+    qperf = ["qperf", "--listen_port", port]
+    with Process(qperf) as server:
+        server.wait_until(lambda: is_listening(port), "it listened")
+        report = run([*qperf, "127.0.0.1", "--time", 1, "--unify_units", "--precision", 5,
+                      "--msg_size", size, "tcp_bw"])
+    return {"gbps": find_numbers(rf"bw\s*=\s*{NUMBER} bytes/sec", report)[0] * 8e-9}
+
+
+def ucx_over_tcp(lab: Lab, test: str, size: int, iterations: int) -> Figures:
+    port = next(TCP_PORTS)
+    env = {**os.environ, "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+    # Both ends spin, so they would be far slower if the scheduler let them share a core.
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    server, client = (["taskset", "-c", cpu, "ucx_perftest", "-p", port]
+                      for cpu in (cpus[0], cpus[-1]))
+    count = lab.iterations(iterations)
+    report = run_pair(port, server, [*client, "127.0.0.1", "-t", test, "-s", size, "-n", count,
+                                     "-w", count // 10, "-f", "-v"], env, env)
+    # The "overall" columns cover the whole run. Latencies are half a round trip.
+    _, median, _, mean, _, _, _, rate = find_numbers(",".join(8 * [r"([\d.]+|inf)"]), report)
+    return {"median": median, "mean": mean, "median_round_trip": 2 * median,
+            "mean_round_trip": 2 * mean, "rate": rate / 1e6}

@@ -1,0 +1,44 @@
+prefix = get_option('prefix')
+datadir = get_option('datadir')
+docdir = datadir / 'doc/urnic'
+config_file = prefix / get_option('sysconfdir') / 'urnic/urnicd.toml'
+
+configure_file(
+  input: 'urnicd.service.in',
+  output: 'urnicd.service',
+  configuration: {'urnicd': prefix / get_option('bindir') / 'urnicd', 'config': config_file},
+  install_dir: 'lib/systemd/system',
+)
+install_data('urnic.sysusers', rename: 'urnic.conf', install_dir: 'lib/sysusers.d')
+
+install_data('../README.md', install_dir: docdir)
+install_subdir('../docs', install_dir: docdir)
+install_subdir('../config', install_dir: docdir / 'examples', strip_directory: true)
+meson.add_install_script('install-once', files('../config/urnicd.toml'), config_file)
+
+# These are made from the programs' own help, so a cross build has none.
+if meson.can_run_host_binaries()
+  manual = files('../docs/configuration.md')
+  foreach page, source : {'urnic.1': urnic, 'urnicd.8': urnicd, 'urnicd.toml.5': manual}
+    custom_target(
+      output: page,
+      command: [python, files('man_page.py'), page, source, manual, meson.project_version(),
+                config_file, prefix / docdir],
+      depend_files: ['help_text.py', 'roff.py'],
+      capture: true,
+      install: true,
+      install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
+    )
+  endforeach
+
+  foreach name, program : {'urnic': urnic, 'urnicd': urnicd}
+    custom_target(name + '-completion',
+      output: name + '.bash',
+      command: [python, files('completion.py'), program, files('completion.bash')],
+      depend_files: 'help_text.py',
+      capture: true,
+      install: true,
+      install_dir: datadir / 'bash-completion/completions',
+    )
+  endforeach
+endif

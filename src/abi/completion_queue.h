@@ -1,0 +1,103 @@
+// Completion queues in shared memory. The daemon writes an entry's owner bit last, and its meaning
+// flips on each lap of the ring, so a poll reads only the entry itself.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "abi/work_queue.h"
+
+namespace urnic::abi {
+
+/// A receive up to this size rides in the completion queue, and the poll copies it into place.
+inline constexpr uint32_t kCarriedBytes = 128;
+
+enum class Arming : uint32_t { kOff, kSolicited, kAny };
+
+struct CompletionRecord {
+  alignas(kBlockBytes) std::atomic<uint32_t> polled;
+  /// The program sets it; the daemon clears it as it sends the event.
+  alignas(kBlockBytes) std::atomic<Arming> arming;
+};
+
+struct Completion {
+  uint64_t wr_id;
+  uint64_t cookie;      ///< what the program named the work queue when it made it
+  uint64_t timestamp;   ///< nanoseconds of CLOCK_MONOTONIC
+  uint64_t carried_to;  ///< where the carried bytes belong, or 0
+  uint32_t byte_length;
+  uint32_t operand;  ///< immediate data in network order, or the key that was invalidated
+  uint32_t qp_number;
+  uint32_t source_qp;
+  uint32_t flow_tag;
+  uint16_t entry_index;  ///< the work queue's entries up to this one are free again
+  uint16_t vlan;
+  uint8_t status;  ///< ibv_wc_status
+  uint8_t opcode;  ///< ibv_wc_opcode
+  uint8_t flags;   ///< ibv_wc_flags
+  uint8_t service_level;
+  uint8_t vendor_error;
+  uint8_t has_explanation;  ///< the daemon has something new to say about this QP
+  uint8_t followers;        ///< roughly how many entries come right after it, as a hint to prefetch
+  uint8_t owner;
+};
+static_assert(sizeof(Completion) == kBlockBytes);
+static_assert(kMaxWorkRequests <= UINT16_MAX);
+
+/// Where things are in a completion queue's memory, which starts out as zeros.
+class CompletionRing {
+ public:
+  explicit CompletionRing(uint32_t entries) : depth_(std::bit_ceil(entries)) {}
+
+  [[nodiscard]] size_t bytes() const {
+    return sizeof(CompletionRecord) + size_t{depth_} * (sizeof(Completion) + kCarriedBytes);
+  }
+  void place_at(uint8_t* memory) { memory_ = memory; }
+
+  [[nodiscard]] uint32_t depth() const { return depth_; }
+  [[nodiscard]] CompletionRecord& record() const {
+    return *reinterpret_cast<CompletionRecord*>(memory_);
+  }
+  [[nodiscard]] Completion& entry(uint32_t index) const { return entries()[index & (depth_ - 1)]; }
+  [[nodiscard]] uint8_t* carried(uint32_t index) const {
+    return reinterpret_cast<uint8_t*>(entries() + depth_) +
+           size_t{index & (depth_ - 1)} * kCarriedBytes;
+  }
+
+  /// Acquires the entry, and the data that it announces.
+  [[nodiscard]] bool is_ready(uint32_t index) const {
+    return std::atomic_ref(entry(index).owner).load(std::memory_order_acquire) == owner_at(index);
+  }
+
+  void fill(uint32_t index, const Completion& completion, uint8_t followers) const {
+    std::memcpy(&entry(index), &completion, offsetof(Completion, followers));
+    entry(index).followers = followers;
+  }
+  /// Releases the entry, and every write made before it.
+  void release(uint32_t index) const {
+    std::atomic_ref(entry(index).owner).store(owner_at(index), std::memory_order_release);
+  }
+  void publish(uint32_t index, const Completion& completion) const {
+    fill(index, completion, 0);
+    release(index);
+  }
+
+  /// Publishes at `index` a copy of another entry, with what it carries.
+  void copy_from(const CompletionRing& source, uint32_t source_index, uint32_t index) const {
+    std::memcpy(carried(index), source.carried(source_index), kCarriedBytes);
+    publish(index, source.entry(source_index));
+  }
+
+ private:
+  [[nodiscard]] Completion* entries() const {
+    return reinterpret_cast<Completion*>(memory_ + sizeof(CompletionRecord));
+  }
+  [[nodiscard]] uint8_t owner_at(uint32_t index) const { return (index & depth_) == 0 ? 1 : 0; }
+
+  uint8_t* memory_ = nullptr;
+  uint32_t depth_;
+};
+
+}  // namespace urnic::abi

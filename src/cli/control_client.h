@@ -1,0 +1,37 @@
+// The operator's side of the control socket: one line of JSON each way.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "abi/fd.h"
+
+namespace urnic::cli {
+
+/// Keeps members in the daemon's order.
+using Json = nlohmann::ordered_json;
+
+/// For the commands whose work grows with the number of flow rules.
+inline constexpr std::chrono::seconds kWholeTablePatience{120};
+
+/// A request about that device, or about all if `device` is empty.
+Json request_for(const std::string& command, const std::string& device);
+
+/// Sends `request`, an object with a "command", and returns the reply's result. Throws abi::Error
+/// if the daemon refuses it or does not answer within `patience`.
+Json ask_daemon(const std::string& socket, Json request,
+                std::chrono::seconds patience = std::chrono::seconds(10));
+
+/// The same for a command whose reply is followed by a stream, which is left to be read.
+abi::Fd open_stream(const std::string& socket, Json request);
+
+/// Asks for every page of a listing, and shows `visit` each item.
+void for_each_item(const std::string& socket, Json request,
+                   const std::function<void(const Json&)>& visit);
+
+/// Throws abi::Error unless a daemon answers at `socket`.
+void check_daemon(const std::string& socket);
+
+}  // namespace urnic::cli

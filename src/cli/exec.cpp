@@ -1,0 +1,20 @@
+// `urnic exec`
+#include "abi/socket.h"
+#include "cli/commands.h"
+#include "cli/control_client.h"
+#include "cli/environment.h"
+#include "cli/installation.h"
+#include "cli/process.h"
+
+namespace urnic::cli {
+
+void exec_with_shim(const std::string& socket, const Command& command) {
+  abi::socket_address(socket);
+  // Absolute, because the command may change directory.
+  const std::filesystem::path path = std::filesystem::absolute(socket);
+  check_daemon(path);
+  load_shim(find_shim(), path);
+  replace_process(command);
+}
+
+}  // namespace urnic::cli

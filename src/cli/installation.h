@@ -1,0 +1,14 @@
+// Finds urnic's other parts relative to this program, in an installed prefix or a build tree.
+#pragma once
+
+#include <filesystem>
+
+namespace urnic::cli {
+
+inline constexpr const char* kShimName = "liburnic.so.0";
+
+/// Both give an absolute path, or throw abi::Error.
+std::filesystem::path find_daemon();
+std::filesystem::path find_shim();
+
+}  // namespace urnic::cli

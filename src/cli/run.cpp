@@ -1,0 +1,238 @@
+// `urnic run`: a daemon that lives exactly as long as one command.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <array>
+#include <fstream>
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "abi/explanation.h"
+#include "cli/capture.h"
+#include "cli/commands.h"
+#include "cli/control_client.h"
+#include "cli/environment.h"
+#include "cli/flow.h"
+#include "cli/installation.h"
+#include "cli/loopback_subnet.h"
+#include "cli/network_namespace.h"
+#include "cli/private_directory.h"
+#include "cli/process.h"
+#include "steering/language.h"
+
+namespace urnic::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr std::chrono::milliseconds kStartTimeout = 60s;
+constexpr std::chrono::milliseconds kStopTimeout = 5s;
+/// Room for RoCE's largest payload, 4,096 bytes, and its headers.
+constexpr unsigned kEthernetMtu = 4200;
+
+/// With no `loopback`, the addresses are for a private namespace, where nothing else has them.
+std::vector<Node> plan_nodes(unsigned count, const std::optional<LoopbackSubnet>& loopback) {
+  std::vector<Node> nodes;
+  for (unsigned index = 0; index < count; ++index) {
+    Node node{.name = fmt::format("urnic{}", index), .mtu = kEthernetMtu};
+    node.ipv4 = loopback ? loopback->ipv4(index) : fmt::format("198.18.0.{}", index + 1);
+    node.ipv6 = loopback ? loopback->ipv6(index) : fmt::format("fd75:726e:6963::{:x}", index + 1);
+    const wire::Ipv4Bytes v4 = wire::IpAddress::parse(node.ipv4).value_or(wire::IpAddress{}).ipv4();
+    node.mac = {{0x02, 0x75, v4[0], v4[1], v4[2], v4[3]}};
+    nodes.push_back(std::move(node));
+  }
+  return nodes;
+}
+
+void write_config(const fs::path& path, const RunOptions& options, const std::vector<Node>& nodes) {
+  std::ofstream file(path);
+  file << fmt::format("version = 1\nlog_level = \"{}\"\n", options.verbose ? "debug" : "warn");
+  file << "log_explanations = 'unseen'\n";
+  file << fmt::format("\n[dataplane]\nlcores = {}\ndma = '{}'\n", options.lcores, options.dma);
+  for (const Node& node : nodes) {
+    file << fmt::format("\n[[device]]\nname = '{}'\nmac = '{}'\nmtu = {}\n", node.name,
+                        node.mac.to_string(), node.mtu)
+         << fmt::format("addresses = ['{}/24', '{}/64']\nadministrator = '{}'\n", node.ipv4,
+                        node.ipv6, nodes.front().ipv4);
+    if (options.netns) file << fmt::format("netdev = '{}'\n", node.name);
+  }
+  if (!file.flush()) throw abi::system_error("cannot write " + path.string());
+}
+
+/// Runs in the daemon's process before it starts.
+void detach_daemon(const abi::Fd& ready) {
+  // Ctrl-C then reaches only the command, which may still need its devices to shut down.
+  ::setpgid(0, 0);
+  std::signal(SIGTTOU, SIG_IGN);
+  // DPDK's drivers load libibverbs, and must get the real one.
+  unload_shim();
+  // That is for the command to use, if it is a service.
+  ::unsetenv("NOTIFY_SOCKET");
+  abi::checked(::fcntl(ready.get(), F_SETFD, 0), "cannot pass a descriptor to urnicd");
+  // Standard input and output belong to the command.
+  ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  ::dup2(STDERR_FILENO, STDOUT_FILENO);
+}
+
+/// Returns 0 once the daemon is ready, or else the signal that interrupted the wait.
+int await_ready(Child& daemon, const abi::Fd& ready, const SignalQueue& signals) {
+  while (true) {
+    std::array<pollfd, 2> events{{{signals.fd(), POLLIN}, {ready.get(), POLLIN}}};
+    const int count =
+        TEMP_FAILURE_RETRY(::poll(events.data(), events.size(), kStartTimeout.count()));
+    if (abi::checked(count, "cannot wait for urnicd") == 0) {
+      throw abi::Error(ETIMEDOUT, "urnicd did not become ready; --verbose shows how far it gets");
+    }
+    if (events[0].revents != 0) {
+      if (const uint32_t signal = signals.take().ssi_signo; signal != SIGCHLD) {
+        return static_cast<int>(signal);
+      }
+    } else if ((events[1].revents & POLLIN) != 0) {
+      return 0;
+    } else {
+      throw abi::Error(ECHILD, fmt::format("urnicd {} while starting; --verbose shows its full log",
+                                           describe_end(daemon.stop(kStopTimeout))));
+    }
+  }
+}
+
+void export_devices(const std::vector<Node>& nodes) {
+  const auto name = [](size_t node) { return fmt::format("URNIC{}_ADDR", node); };
+  for (size_t node = 0; node < nodes.size(); ++node) set_variable(name(node), nodes[node].ipv4);
+  // An enclosing run may have more devices, which the command cannot reach.
+  for (size_t node = nodes.size(); std::getenv(name(node).c_str()) != nullptr; ++node) {
+    ::unsetenv(name(node).c_str());
+  }
+}
+
+fs::path preloadable(const fs::path& shim, const PrivateDirectory& directory) {
+  if (fits_in_preload(shim)) return shim;
+  fs::path link = directory.path() / kShimName;
+  fs::create_symlink(shim, link);
+  return link;
+}
+
+/// The terminal signals its whole foreground group, so the command has already had these.
+bool came_from_keyboard(const signalfd_siginfo& signal) {
+  return signal.ssi_code == SI_KERNEL &&
+         (signal.ssi_signo == SIGINT || signal.ssi_signo == SIGQUIT);
+}
+
+void report_daemon_end(int wait_status, const char* when) {
+  std::fprintf(stderr, "urnic: urnicd %s %s; --verbose shows its full log\n",
+               describe_end(wait_status).c_str(), when);
+}
+
+std::optional<std::string> loss_rule(const RunOptions& options) {
+  if (!options.loss) return std::nullopt;
+  try {
+    return to_string(steering::parse_rule(
+        fmt::format("egress bth seed={} actions=drop chance={}", options.seed, *options.loss)));
+  } catch (const steering::RuleError&) {
+    throw abi::Error(
+        EINVAL, fmt::format("--loss: expected 0% to 100%, with the sign, not '{}'", *options.loss));
+  }
+}
+
+/// Writes the capture on a thread of its own.
+class RunCapture {
+ public:
+  RunCapture(const fs::path& socket, const std::string& file) : stream_(socket, {.file = file}) {}
+
+  /// Not before the command has been forked.
+  void start() {
+    copying_ = std::async(std::launch::async, [this] { return stream_.copy(); });
+  }
+  /// False if the file is not whole.
+  bool finish() {
+    stream_.stop();
+    try {
+      warn_of_missed(copying_.get());
+      return true;
+    } catch (const abi::Error& error) {
+      std::fprintf(stderr, "urnic: %s\n", error.what());
+      return false;
+    }
+  }
+  ~RunCapture() { stream_.stop(); }
+
+ private:
+  CaptureStream stream_;
+  std::future<CaptureStream::Totals> copying_;
+};
+
+/// Forwards signals until the command ends, then stops the daemon. Returns the command's status.
+int supervise(Child& command, Child& daemon, const SignalQueue& signals,
+              std::optional<RunCapture>& capture) {
+  bool daemon_alive = true;
+  while (true) {
+    const std::optional<int> command_status = command.status();
+    if (daemon_alive && daemon.status()) {
+      daemon_alive = false;
+      report_daemon_end(*daemon.status(), "while the command was running");
+    }
+    if (command_status) {
+      const bool captured = !capture || capture->finish();
+      const int daemon_status = daemon.stop(kStopTimeout);
+      if (daemon_alive && daemon_status != 0) report_daemon_end(daemon_status, "as the run ended");
+      return *command_status == 0 && !captured ? kLauncherFailedStatus
+                                               : shell_status(*command_status);
+    }
+    const signalfd_siginfo signal = signals.take();
+    if (signal.ssi_signo != SIGCHLD && !came_from_keyboard(signal)) {
+      command.send(static_cast<int>(signal.ssi_signo));
+    }
+  }
+}
+
+}  // namespace
+
+int run_with_private_daemon(const RunOptions& options, const Command& command) {
+  const fs::path urnicd = find_daemon();
+  const fs::path shim = find_shim();
+  std::optional<RuleFile> flows;
+  if (options.flows) flows.emplace(*options.flows);
+  const std::optional<std::string> loss = loss_rule(options);
+  if (options.capture == "-") {
+    throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");
+  }
+  const SignalQueue signals;
+  std::optional<LoopbackSubnet> loopback;
+  if (!options.netns) loopback.emplace();
+  const std::vector<Node> nodes = plan_nodes(options.nodes, loopback);
+  if (options.netns) enter_private_network(nodes, signals);
+  // The socket goes with this, even if the daemon is killed.
+  const PrivateDirectory directory;
+  const fs::path config = directory.path() / "urnicd.toml";
+  const fs::path socket = directory.path() / "control.sock";
+  write_config(config, options, nodes);
+
+  std::array<int, 2> pipe{};
+  abi::checked(::pipe2(pipe.data(), O_CLOEXEC), "cannot create a pipe");
+  const abi::Fd ready_reader(pipe[0]);
+  abi::Fd ready_writer(pipe[1]);
+  Child daemon({urnicd, "--config", config, "--socket", socket, "--ready-fd",
+                std::to_string(ready_writer.get())},
+               signals, [&] { detach_daemon(ready_writer); });
+  ready_writer = {};
+  if (const int signal = await_ready(daemon, ready_reader, signals)) return 128 + signal;
+  for (const Node& node : nodes) {
+    if (flows) flows->load(socket, node.name);
+    if (loss) ask_daemon(socket, {{"command", "flow.add"}, {"device", node.name}, {"rule", *loss}});
+  }
+  std::optional<RunCapture> capture;
+  if (options.capture) capture.emplace(socket, *options.capture);
+
+  load_shim(preloadable(shim, directory), socket);
+  export_devices(nodes);
+  if (options.no_explain || std::getenv(abi::kExplainVariable) == nullptr) {
+    set_variable(abi::kExplainVariable, options.no_explain ? "0" : "1");
+  }
+  Child child(command, signals);
+  if (capture) capture->start();
+  return supervise(child, daemon, signals, capture);
+}
+
+}  // namespace urnic::cli

@@ -1,0 +1,111 @@
+// A device as the control plane sees it: what it reports, and what its programs share.
+// All but the name and the GUID is for the loop's thread.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "abi/commands.h"
+#include "abi/fd.h"
+#include "ctrl/device_faults.h"
+#include "dataplane/device.h"
+#include "transport/receive_queue.h"
+
+namespace urnic::ctrl {
+
+class CmHost;
+class Context;
+class Explainer;
+
+enum class Resource : uint8_t {
+  kContext,
+  kSegment,
+  kChannel,
+  kPd,
+  kXrcd,
+  kRegion,
+  kWindow,
+  kDeviceMemory,
+  kCq,
+  kSrq,
+  kQp,
+  kAh,
+  kFlow,
+  kCounters,
+  kIndirectionTable,
+  kCount,
+};
+
+class Adapter {
+ public:
+  /// A share of one of the device's limits, given back when it goes.
+  using Lease = std::shared_ptr<void>;
+
+  /// The operator's join of a group, with a QP or without.
+  using JoinKey = std::pair<std::array<uint8_t, 16>, std::optional<wire::Qpn>>;
+  struct Join {
+    mad::Hold membership;
+    bool send_only = false;
+    std::optional<mad::McMemberRecord> record;  ///< once it has succeeded
+  };
+
+  Adapter(dataplane::Device& device, Explainer& explainer)
+      : device_(device), explainer_(explainer) {}
+
+  [[nodiscard]] dataplane::Device& device() const { return device_; }
+  [[nodiscard]] dataplane::Management& management() const { return device_.management(); }
+  /// For any thread but the loop's.
+  [[nodiscard]] Explainer& explainer() const { return explainer_; }
+  DeviceFaults& faults() { return faults_; }
+  std::map<JoinKey, Join>& operator_joins() { return operator_joins_; }
+  /// Where its rdma_cm ids are. Null while it has no socket.
+  [[nodiscard]] const CmHost* cm_host() const { return cm_host_; }
+  void set_cm_host(const CmHost* host) { cm_host_ = host; }
+  /// Those that are open, by a number that is never used again.
+  [[nodiscard]] const std::map<uint64_t, const Context*>& contexts() const { return contexts_; }
+  /// Lists the context for as long as the result is held.
+  [[nodiscard]] Lease enlist(const Context& context) {
+    const auto place = contexts_.emplace(++last_context_, &context).first;
+    return {nullptr, [this, place](void*) { contexts_.erase(place); }};
+  }
+  [[nodiscard]] const std::string& name() const { return device_.settings().name; }
+  /// In network order.
+  [[nodiscard]] uint64_t guid() const;
+
+  [[nodiscard]] ibv_device_attr_ex describe_device() const;
+  [[nodiscard]] abi::QueryPort::Reply describe_port() const;
+
+  /// Handles run on from one context to the next, so that one is not taken for another's.
+  abi::Handle next_handle() { return ++last_handle_; }
+
+  /// Throws ENOMEM at the limit.
+  Lease reserve(Resource resource, uint64_t amount = 1);
+  [[nodiscard]] uint64_t in_use(Resource resource) const {
+    return in_use_[static_cast<size_t>(resource)];
+  }
+
+  /// The domain that `file` names, or a new private one if there is no file.
+  std::shared_ptr<transport::XrcDomain> open_xrc_domain(abi::Fd file, int open_flags);
+
+ private:
+  dataplane::Device& device_;
+  Explainer& explainer_;
+  DeviceFaults faults_{device_};
+  abi::Handle last_handle_ = 0;
+  const CmHost* cm_host_ = nullptr;
+  uint64_t last_context_ = 0;
+  std::map<uint64_t, const Context*> contexts_;
+  std::array<uint64_t, static_cast<size_t>(Resource::kCount)> in_use_{};
+  std::map<std::pair<dev_t, ino_t>, std::weak_ptr<void>> xrc_domains_;
+  std::map<JoinKey, Join> operator_joins_;
+};
+
+using Adapters = std::vector<std::shared_ptr<Adapter>>;
+
+/// Throws ENODEV, naming the devices that there are.
+Adapter& find_adapter(const Adapters& adapters, std::string_view name);
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,65 @@
+// A context's domains, regions and windows.
+
+#include "ctrl/context.h"
+
+namespace urnic::ctrl {
+
+using transport::MemoryKey;
+using transport::ProtectionDomain;
+
+abi::Created Context::handle(const abi::AllocPd& /*command*/) {
+  return add({adapter_.reserve(Resource::kPd),
+              std::make_shared<ProtectionDomain>(ProtectionDomain{memory_})});
+}
+
+abi::Created Context::handle(const abi::OpenXrcd& command, Descriptors& fds) {
+  abi::Fd file = fds.take(0);
+  // In a shared domain, one program's QP fills another's queues, so all are on one lcore.
+  if (file) move_to_lcore(0);
+  return add({adapter_.reserve(Resource::kXrcd),
+              adapter_.open_xrc_domain(std::move(file), command.open_flags)});
+}
+
+abi::Created Context::handle(const abi::RegisterRegion& command,
+                             const transport::DirectRange& direct) {
+  transport::Grant grant{get<ProtectionDomain>(command.pd),
+                         command.address,
+                         command.length,
+                         command.iova,
+                         command.access,
+                         direct};
+  if (command.replaces != 0) {
+    const std::shared_ptr<MemoryKey>& region = get<MemoryKey>(command.replaces);
+    if (region.use_count() > 1) throw abi::Error(EBUSY, "a window is bound to the region");
+    region->reregister(std::move(grant));
+    return {command.replaces, region->key()};
+  }
+  adapter_.faults().count_call(DeviceFaults::Verb::kRegisterRegion);
+  const auto kind = command.is_null != 0 ? MemoryKey::Kind::kNullRegion : MemoryKey::Kind::kRegion;
+  const auto region = std::make_shared<MemoryKey>(engine().keys(), kind, std::move(grant));
+  return add({adapter_.reserve(Resource::kRegion), region,
+              get_if_any<DeviceMemory>(command.device_memory)},
+             region->key());
+}
+
+abi::Created Context::handle(const abi::AllocWindow& command) {
+  if (command.type != IBV_MW_TYPE_1 && command.type != IBV_MW_TYPE_2) {
+    throw abi::Error(EINVAL, "a memory window is of type 1 or type 2");
+  }
+  const auto kind =
+      command.type == IBV_MW_TYPE_1 ? MemoryKey::Kind::kWindowType1 : MemoryKey::Kind::kWindowType2;
+  const auto window = std::make_shared<MemoryKey>(
+      engine().keys(), kind, transport::Grant{get<ProtectionDomain>(command.pd)});
+  return add({adapter_.reserve(Resource::kWindow), window}, window->key());
+}
+
+abi::Created Context::handle(const abi::AllocDeviceMemory& command) {
+  if (command.length == 0 || command.length > abi::kMaxDeviceMemoryBytes) {
+    throw abi::Error(EINVAL, "device memory comes in sizes from 1 to " +
+                                 std::to_string(abi::kMaxDeviceMemoryBytes) + " bytes");
+  }
+  return add({adapter_.reserve(Resource::kDeviceMemory, command.length),
+              std::make_shared<DeviceMemory>()});
+}
+
+}  // namespace urnic::ctrl

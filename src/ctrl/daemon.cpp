@@ -1,0 +1,113 @@
+#include "ctrl/daemon.h"
+
+#include <spdlog/spdlog.h>
+
+#include "ctrl/explainer.h"
+#include "ctrl/frontend.h"
+#include "ctrl/interface_watcher.h"
+
+namespace urnic::ctrl {
+namespace {
+
+Adapters adapters_of(dataplane::Dataplane& dataplane, const Config& config, Explainer& explainer) {
+  Adapters adapters;
+  for (const auto& device : dataplane.devices()) {
+    const dataplane::DeviceSettings& settings = device->settings();
+    spdlog::info("{}: {} mac {} mtu {}", settings.name, settings.describe_link(),
+                 settings.mac.to_string(), settings.mtu);
+    if (const auto flows = config.flows.find(settings.name); flows != config.flows.end()) {
+      dataplane.loop().call([&] { flows->second.install(device->flows()); });
+    }
+    adapters.push_back(std::make_shared<Adapter>(*device, explainer));
+  }
+  return adapters;
+}
+
+/// Starting an af_packet port sets its interface's MAC again, at which the kernel forgets the
+/// interface's permanent neighbours. They are put back.
+std::unique_ptr<dataplane::Dataplane> start_dataplane(const dataplane::Settings& settings) {
+  std::map<std::string, HostInterface> before;
+  for (const dataplane::DeviceSettings& device : settings.devices) {
+    if (!device.interface.empty()) before[device.interface] = read_host_interface(device.interface);
+  }
+  auto dataplane = std::make_unique<dataplane::Dataplane>(settings);
+  for (const auto& [name, host] : before) add_host_neighbours(name, host.neighbours);
+  return dataplane;
+}
+
+std::vector<steering::Rule> operator_rules_in(const steering::FlowTable& table) {
+  std::vector<steering::Rule> rules;
+  for (const steering::ListedRule& listed : table.list()) {
+    if (listed.rule->owner == kOperator) rules.push_back(*listed.rule);
+  }
+  return rules;
+}
+
+/// The main socket, and those that devices have of their own.
+std::map<std::string, SocketFile> open_sockets(const Config& config) {
+  std::map<std::string, SocketFile> sockets;
+  sockets.try_emplace(config.socket, config.socket, config.access);
+  for (const auto& [device, path] : config.own_sockets)
+    sockets.try_emplace(path, path, config.access);
+  return sockets;
+}
+
+}  // namespace
+
+struct Daemon::Parts {
+  explicit Parts(const Config& config)
+      : sockets(open_sockets(config)),
+        dataplane(start_dataplane(config.dataplane)),
+        watcher(*dataplane),
+        explainer(*dataplane, config),
+        adapters(adapters_of(*dataplane, config, explainer)) {
+    if (config.access.run_as) become(*config.access.run_as);
+    for (const auto& [path, socket] : sockets) {
+      frontends.emplace_back(path, socket, config, adapters, dataplane->loop());
+    }
+  }
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+
+  ~Parts() {
+    frontends.clear();
+    dataplane->loop().call([&] {
+      for (const auto& adapter : adapters) adapter->operator_joins().clear();
+    });
+  }
+
+  // First, so that a second daemon stops before it touches any port.
+  std::map<std::string, SocketFile> sockets;
+  std::unique_ptr<dataplane::Dataplane> dataplane;
+  InterfaceWatcher watcher;
+  Explainer explainer;
+  Adapters adapters;
+  std::list<Frontend> frontends;
+};
+
+Daemon::Daemon(const Config& config) : parts_(std::make_unique<Parts>(config)) {}
+
+Daemon::~Daemon() = default;
+
+void Daemon::reload_rules(const Config& config) {
+  for (const auto& [name, rules] : config.flows) find_adapter(parts_->adapters, name);
+  const OperatorRules none;
+  parts_->dataplane->loop().call([&] {
+    std::vector<std::pair<steering::FlowTable*, std::vector<steering::Rule>>> replaced;
+    try {
+      for (const auto& adapter : parts_->adapters) {
+        steering::FlowTable& table = adapter->device().flows();
+        std::vector<steering::Rule> before = operator_rules_in(table);
+        const auto found = config.flows.find(adapter->name());
+        (found != config.flows.end() ? found->second : none).install(table);
+        replaced.emplace_back(&table, std::move(before));
+      }
+    } catch (const abi::Error&) {
+      // The files were checked, so this is a clash with a program's rule.
+      for (const auto& [table, before] : replaced) table->replace(kOperator, before);
+      throw;
+    }
+  });
+}
+
+}  // namespace urnic::ctrl

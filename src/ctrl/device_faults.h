@@ -1,0 +1,48 @@
+// The failures that an operator can order of a device. For the loop's thread.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "dataplane/device.h"
+
+namespace urnic::ctrl {
+
+class DeviceFaults {
+ public:
+  enum class Verb : uint8_t { kRegisterRegion, kCreateQp };
+  static constexpr std::array<std::string_view, 2> kVerbNames{"reg_mr", "create_qp"};
+
+  explicit DeviceFaults(dataplane::Device& device) : device_(device) {}
+
+  /// Throws ENOENT if there is no such QP, and EINVAL if it is in RESET or ERR.
+  void force_error(wire::Qpn number);
+  /// For the next successful completion of that QP, or of any. Throws ENOENT.
+  void force_status(ibv_wc_status status, std::optional<wire::Qpn> number);
+  /// The `nth` call from now on will fail, once.
+  void fail_call(Verb verb, uint32_t nth) { orders_[static_cast<size_t>(verb)] = {nth, nth}; }
+  /// Stops every QP, and condemns the contexts that are open.
+  void fail_fatally();
+  /// Withdraws the faults that have not yet struck.
+  void clear();
+
+  /// Throws ENOMEM if this is the call that must fail.
+  void count_call(Verb verb);
+  [[nodiscard]] uint64_t fatal_errors() const { return fatal_errors_; }
+  /// Throws EIO if there has been a fatal error since fatal_errors() was `then`.
+  void check_alive(uint64_t then) const;
+
+ private:
+  struct Order {
+    uint32_t nth = 0;
+    uint32_t calls_left = 0;
+  };
+
+  [[nodiscard]] transport::QueuePair& find(wire::Qpn number) const;
+
+  dataplane::Device& device_;
+  std::array<Order, kVerbNames.size()> orders_{};
+  uint64_t fatal_errors_ = 0;
+};
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,36 @@
+// What one control socket leads to. Its programs see only its devices, which to rdma_cm are one
+// host.
+#pragma once
+
+#include "ctrl/admissions.h"
+#include "ctrl/cm_host.h"
+#include "ctrl/config.h"
+#include "ctrl/listener.h"
+#include "ctrl/sysfs_tree.h"
+
+namespace urnic::ctrl {
+
+class Frontend {
+ public:
+  /// Starts taking connections on `socket`, which is at `path`.
+  Frontend(const std::string& path, const SocketFile& socket, const Config& config,
+           const Adapters& all, dataplane::Loop& loop);
+  Frontend(const Frontend&) = delete;
+  Frontend& operator=(const Frontend&) = delete;
+  ~Frontend();
+
+ private:
+  void serve(const abi::Fd& connection);
+
+  AccessSettings access_;
+  dataplane::DmaMode dma_;
+  dataplane::Loop& loop_;
+  Adapters adapters_;
+  Adapters operated_;  ///< an operator on the main socket sees every device
+  Admissions admissions_;
+  SysfsTree sysfs_;
+  std::optional<CmHost> cm_;
+  std::optional<Listener> listener_;
+};
+
+}  // namespace urnic::ctrl

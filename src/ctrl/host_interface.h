@@ -1,0 +1,34 @@
+// What the kernel knows about one of its Ethernet interfaces.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dataplane/settings.h"
+#include "wire/address.h"
+
+namespace urnic::ctrl {
+
+struct HostInterface {
+  wire::MacAddress mac{};
+  unsigned mtu = 0;
+  std::vector<dataplane::Address> addresses;  ///< all marked as shared with the kernel
+  std::vector<dataplane::Route> routes;       ///< of the main table, the lowest metric first
+  std::vector<dataplane::StaticNeighbour> neighbours;  ///< the permanent ones
+};
+
+/// Looks in this network namespace. Throws if `name` is missing or is not Ethernet.
+HostInterface read_host_interface(const std::string& name);
+
+// Both throw abi::Error.
+void add_host_addresses(const std::string& name, const std::vector<dataplane::Address>& addresses);
+void add_host_neighbours(const std::string& name,
+                         const std::vector<dataplane::StaticNeighbour>& neighbours);
+
+bool has_address(const std::vector<dataplane::Address>& addresses, const wire::IpAddress& ip);
+
+/// The addresses of a device that shares this interface, with those marked that the kernel has too.
+std::vector<dataplane::Address> addresses_beside(const HostInterface& host,
+                                                 const dataplane::DeviceSettings& device);
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,77 @@
+// The recent explanations, and who has been shown which. Thread-safe, and never used by an lcore.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "abi/explanation.h"
+#include "transport/incident.h"
+
+namespace urnic::ctrl {
+
+class Journal {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  static constexpr size_t kCapacity = 1024;
+
+  enum class Kind : uint8_t {
+    kRefusal,  ///< of a verb, which gives the caller the reason too
+    kError,    ///< a QP stopped
+    kDrop,
+    kDevice,  ///< for every program on the device
+    kNotice,  ///< for no program
+  };
+
+  struct Entry {
+    Kind kind;
+    std::string device;
+    bool names_device = true;  ///< or else `device` only says which operators may read it
+    transport::Audience audience;
+    std::optional<wire::Qpn> qp;
+    std::string text;
+    std::string own_text;  ///< for the audience, if it may not know all of `text`
+    // The journal fills in the rest.
+    uint64_t id = 0;
+    std::chrono::system_clock::time_point time;
+    Clock::time_point due;  ///< when it is logged, unless a program has taken it
+    bool is_shown = false;
+  };
+
+  /// A device context's place in the journal.
+  struct Reader {
+    uint64_t context = 0;
+    std::string device;
+    uint64_t last_id = 0;
+  };
+
+  /// With `logs_only_unseen`, the log and the programs share a terminal, so each line goes to one.
+  explicit Journal(bool logs_only_unseen) : logs_only_unseen_(logs_only_unseen) {}
+
+  void add(Entry entry);
+  [[nodiscard]] std::vector<Entry> after(uint64_t id) const;
+
+  Reader new_reader(std::string device);
+  /// The next line for that context's standard error, or an empty one.
+  std::string next_for(Reader& reader);
+
+  /// Logs the lines that have waited in vain for their program to ask, and all those of the context
+  /// `closed`. Returns when the next will have.
+  std::optional<Clock::time_point> log_overdue(Clock::time_point now, uint64_t closed = 0);
+
+ private:
+  void log(const Entry& entry);
+
+  const bool logs_only_unseen_;
+  mutable std::mutex mutex_;
+  std::deque<Entry> entries_;
+  uint64_t last_id_ = 0;
+  uint64_t last_context_ = 0;
+  abi::LineLimit limit_{64, std::chrono::milliseconds(200)};
+};
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,44 @@
+// The command that lists rdma_cm's listeners and connections: connection.list.
+
+#include "ctrl/cm_id.h"
+#include "ctrl/json_commands.h"
+#include "ctrl/json_listing.h"
+
+namespace urnic::ctrl {
+namespace {
+
+void describe_cm_id(const CmId::Summary& id, Json& row) {
+  constexpr std::array kTransports{"RC", "UC", "RD", "XRC", "UD"};
+  const bool has_peer = id.destination.family != AF_UNSPEC;
+  row["type"] = kTransports.at(static_cast<size_t>(id.transport));
+  row["state"] = id.state;
+  row["address"] = id.source.ip.to_string();
+  row["port"] = id.source.port;
+  row["peer"] = or_null(has_peer, id.destination.ip.to_string());
+  row["peer_port"] = or_null(has_peer, id.destination.port);
+  row["qp"] = or_null(id.qp != wire::Qpn{}, value_of(id.qp));
+  row["peer_qp"] = or_null(id.peer_qp != wire::Qpn{}, value_of(id.peer_qp));
+}
+
+}  // namespace
+
+Json list_connections(const Request& request) {
+  Listing listing(request);
+  const std::optional<uint32_t> qp = listing.qp();
+  const auto copy = [&](Adapter& adapter, Listing::Place& place, size_t budget,
+                        std::vector<CmId::Summary>& records) {
+    if (adapter.cm_host() == nullptr) return true;
+    const auto& ids = adapter.cm_host()->ids();
+    for (auto next = ids.upper_bound(place.owner); next != ids.end(); ++next) {
+      if (budget-- == 0) return false;
+      place.owner = next->first;
+      if (!next->second->is_on(adapter)) continue;
+      const CmId::Summary summary = next->second->summarize();
+      if (!qp || (*qp != 0 && value_of(summary.qp) == *qp)) records.push_back(summary);
+    }
+    return true;
+  };
+  return listing.page<CmId::Summary>(copy, describe_cm_id);
+}
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,20 @@
+// What every connection to the control socket shares.
+#pragma once
+
+#include "ctrl/adapter.h"
+#include "dataplane/loop.h"
+
+namespace urnic::ctrl {
+
+class CmHost;
+class SysfsTree;
+
+struct Services {
+  const Adapters& adapters;
+  dataplane::Loop& loop;
+  CmHost& cm;
+  SysfsTree& sysfs;
+  dataplane::DmaMode dma;
+};
+
+}  // namespace urnic::ctrl

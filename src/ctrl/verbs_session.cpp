@@ -1,0 +1,404 @@
+#include "ctrl/verbs_session.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+
+#include <random>
+
+#include "abi/explanation.h"
+#include "abi/socket.h"
+#include "ctrl/explainer.h"
+#include "ctrl/lifeline.h"
+#include "ctrl/management_client.h"
+#include "ctrl/sysfs_tree.h"
+#include "dataplane/mapped_pages.h"
+#include "transport/qp_transitions.h"
+
+namespace urnic::ctrl {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxCommandBytes = 8192;
+
+/// What a refusal of the command is filed under. Empty for those that programs make to find out
+/// what there is.
+std::string_view verb_of(abi::Op op) {
+  using enum abi::Op;
+  switch (op) {
+    case kLookUpFile:
+    case kCloseFile: return "";
+    case kOpen: return "open_device";
+    case kQueryDevice: return "query_device";
+    case kQueryPort: return "query_port";
+    case kDestroy: return "destroy";
+    case kAllocPd: return "alloc_pd";
+    case kOpenXrcd: return "open_xrcd";
+    case kRegisterRegion:
+    case kRegisterMappedRegion: return "reg_mr";
+    case kAllocWindow: return "alloc_mw";
+    case kAllocDeviceMemory: return "alloc_dm";
+    case kCreateChannel: return "create_comp_channel";
+    case kCreateCq: return "create_cq";
+    case kResizeCq: return "resize_cq";
+    case kCreateSrq: return "create_srq";
+    case kModifySrq: return "modify_srq";
+    case kCreateQp:
+    case kCreateRssQp: return "create_qp";
+    case kOpenQp: return "open_qp";
+    case kModifyQp: return "modify_qp";
+    case kQueryQp: return "query_qp";
+    case kCreateAh: return "create_ah";
+    case kCreateFlow: return "create_flow";
+    case kCreateCounters: return "create_counters";
+    case kReadCounters: return "read_counters";
+    case kCreateWq: return "create_wq";
+    case kModifyWq: return "modify_wq";
+    case kCreateIndirectionTable: return "create_rwq_ind_table";
+    case kAttachGroup: return "multicast";
+    case kOpenCmChannel:
+    case kCmCommand: return "rdma_cm";
+    case kOpenMadPort:
+    case kRegisterAgent:
+    case kUnregisterAgent:
+    case kSendMad: return "umad";
+    default: return "a call";
+  }
+}
+
+/// Whether the command is part of cleaning up, which still works after a fatal error.
+template <typename Command>
+bool is_clean_up(const Command& command) {
+  if constexpr (Command::kOp == abi::Op::kAttachGroup) return command.attach == 0;
+  return Command::kOp == abi::Op::kDestroy;
+}
+
+void send_reply(const abi::Fd& socket, int error, std::span<const uint8_t> body,
+                std::span<const int> fds = {}) {
+  const abi::ReplyHeader header{error, static_cast<uint32_t>(body.size())};
+  std::vector<uint8_t> message(sizeof(header) + body.size());
+  std::ranges::copy(body, std::ranges::copy(abi::bytes_of(header), message.begin()).out);
+  abi::send_all(socket, message, fds);
+}
+
+void send_refusal(const abi::Fd& socket, int error, std::string_view reason) {
+  send_reply(socket, error, {reinterpret_cast<const uint8_t*>(reason.data()), reason.size()});
+}
+
+class Session {
+ public:
+  Session(const abi::Fd& socket, const Client& client, const Services& services)
+      : socket_(socket), services_(services), loop_(services.loop), client_(client) {}
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() {
+    if (!context_ && !management_) return;
+    lifeline_.reset();
+    loop_.call([&] {
+      context_.reset();
+      management_.reset();
+    });
+    if (adapter_ != nullptr) adapter_->explainer().dismiss(reader_);
+  }
+
+  /// False once the connection has ended.
+  bool serve_one() {
+    fds_ = {};
+    abi::CommandHeader header{};
+    if (!abi::receive_all(socket_, abi::writable_bytes_of(header), fds_.received)) return false;
+    if (header.marker != abi::kCommandMarker || header.fingerprint != abi::short_fingerprint() ||
+        header.size > kMaxCommandBytes) {
+      constexpr std::string_view kReason =
+          "the shim and the daemon are of different versions; restart urnicd if it was "
+          "upgraded, or use the liburnic.so that was installed with urnicd " URNIC_VERSION;
+      spdlog::warn("process {}: {}", client_.process.pid, kReason);
+      send_refusal(socket_, EPROTO, kReason);
+      return false;
+    }
+    body_.resize(header.size);
+    if (!abi::receive_all(socket_, body_, fds_.received)) return false;
+    try {
+      dispatch(header.op);
+    } catch (const abi::Error& error) {
+      refuse(header.op, error.code(), error.what());
+    } catch (const steering::RuleError& error) {
+      refuse(header.op, error.code(), error.what());
+    } catch (const std::bad_alloc&) {
+      refuse(header.op, ENOMEM, "the daemon is out of memory");
+    }
+    return true;
+  }
+
+ private:
+  template <typename... Commands>
+  bool dispatch_among(abi::Op op) {
+    return ((op == Commands::kOp && (serve<Commands>(), true)) || ...);
+  }
+
+  void dispatch(abi::Op op) {
+    using namespace abi;
+    if (!dispatch_among<ListDevices, Open, Explain, NoteRefusal, QueryDevice, QueryPort, Destroy,
+                        AddSegment, AllocPd, OpenXrcd, RegisterRegion, RegisterMappedRegion,
+                        AllocWindow, AllocDeviceMemory, CreateChannel, CreateCq, ResizeCq,
+                        CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp, QueryQp, CreateAh,
+                        CreateFlow, CreateCounters, ReadCounters, CreateWq, ModifyWq,
+                        CreateIndirectionTable, CreateRssQp, AttachGroup, LookUpFile, OpenCmChannel,
+                        CmCommand, OpenMadPort, RegisterAgent, UnregisterAgent, SendMad, CloseFile>(
+            op)) {
+      throw Error(EOPNOTSUPP, "unknown command");
+    }
+  }
+
+  template <typename Command>
+  void serve() {
+    Command command;
+    if (body_.size() != sizeof(command)) throw abi::Error(EPROTO, "a command has the wrong size");
+    std::memcpy(&command, body_.data(), sizeof(command));
+    if (Command::kOp == abi::Op::kOpenMadPort) client_.require_operator("access to QP1");
+    const typename Command::Reply result = execute(command);
+    std::vector<int> fds;
+    std::ranges::transform(fds_.to_send, std::back_inserter(fds), &abi::Fd::get);
+    send_reply(socket_, 0, abi::bytes_of(result), fds);
+  }
+
+  void refuse(abi::Op op, int error, std::string_view reason) {
+    const std::string_view verb = verb_of(op);
+    if (!verb.empty() && !abi::is_routine(error))
+      note_refusal(adapter_, abi::line_for(verb, reason));
+    send_refusal(socket_, error, reason);
+  }
+
+  void note_refusal(const Adapter* adapter, std::string line) const {
+    if (services_.adapters.empty()) return;
+    const Adapter& any = adapter != nullptr ? *adapter : *services_.adapters.front();
+    any.explainer().journal().add({.kind = Journal::Kind::kRefusal,
+                                   .device = any.name(),
+                                   .names_device = adapter != nullptr,
+                                   .audience = {.pid = client_.process.pid},
+                                   .text = std::move(line)});
+  }
+
+  Context& context() {
+    if (!context_) throw abi::Error(EPROTO, "no device is open");
+    return *context_;
+  }
+
+  template <typename Command>
+  typename Command::Reply execute(const Command& command) {
+    return loop_.call([&] {
+      auto& server = server_of<Command>();
+      if (Command::kOp < abi::Op::kLookUpFile && !is_clean_up(command)) context().check_alive();
+      if constexpr (requires { server.handle(command); }) {
+        return server.handle(command);
+      } else {
+        return server.handle(command, fds_);
+      }
+    });
+  }
+
+  template <typename Command>
+  auto& server_of() {
+    if constexpr (Command::kOp < abi::Op::kLookUpFile) {
+      return context();
+    } else {
+      return management_ ? *management_ : management_.emplace(services_, client_.process.pid);
+    }
+  }
+
+  abi::LookUpFile::Reply execute(const abi::LookUpFile& command) {
+    return services_.sysfs.look_up(std::string(abi::text_in(command.path)));
+  }
+
+  abi::ListDevices::Reply execute(const abi::ListDevices& /*command*/) {
+    abi::ListDevices::Reply list{};
+    for (const auto& adapter : services_.adapters) {
+      abi::ListDevices::Device& device = list.devices.at(list.count++);
+      adapter->name().copy(device.name.data(), device.name.size() - 1);
+      device.guid = adapter->guid();
+    }
+    return list;
+  }
+
+  abi::Open::Reply execute(const abi::Open& command) {
+    if (context_) throw abi::Error(EPROTO, "a device is already open");
+    const std::string_view name = abi::text_in(command.device);
+    Adapter& adapter = find_adapter(services_.adapters, name);
+    adapter_ = &adapter;
+    reader_ = adapter.explainer().journal().new_reader(adapter.name());
+    const transport::Audience audience{reader_.context, client_.process.pid, client_.is_operator,
+                                       command.wants_silence != 0};
+    loop_.call([&] {
+      context_ = std::make_unique<Context>(adapter, loop_, client_, audience, command, fds_);
+    });
+    lifeline_.emplace(context_->page().lifeline());
+    spdlog::debug("{}: opened by process {}", name, client_.process.pid);
+    return {services_.dma == dataplane::DmaMode::kMapped ? 1U : 0U};
+  }
+
+  abi::Created execute(const abi::RegisterRegion& command) { return add_region(command, nullptr); }
+
+  abi::Created execute(const abi::RegisterMappedRegion& command) {
+    if (services_.dma != dataplane::DmaMode::kMapped) {
+      throw abi::Error(EPROTO, "the daemon is not in mapped mode");
+    }
+    // The file is missing if the daemon is out of descriptors, and copying needs none.
+    const abi::Fd file = fds_.take(0);
+    return add_region(command.region,
+                      file ? dataplane::MappedPages::map(file, command.pages) : nullptr);
+  }
+
+  abi::Created add_region(const abi::RegisterRegion& command,
+                          std::unique_ptr<dataplane::MappedPages> pages) {
+    // The entry is made first, so that nothing can fail once the region points at the pages.
+    auto entry = mapped_.extract(mapped_.try_emplace(0).first);
+    const transport::DirectRange direct = pages ? pages->range() : transport::DirectRange{};
+    const abi::Created created = loop_.call([&] {
+      context().check_alive();
+      return context().handle(command, direct);
+    });
+    mapped_.erase(created.handle);
+    entry.key() = created.handle;
+    entry.mapped() = std::move(pages);
+    if (entry.mapped()) mapped_.insert(std::move(entry));
+    return created;
+  }
+
+  abi::Done execute(const abi::Destroy& command) {
+    loop_.call([&] { context().handle(command); });
+    mapped_.erase(command.handle);
+    return {};
+  }
+
+  abi::Explain::Reply execute(const abi::Explain& /*command*/) {
+    Explainer& explainer = context().adapter().explainer();
+    explainer.collect();
+    abi::Explain::Reply result{};
+    explainer.journal().next_for(reader_).copy(result.line.data(), result.line.size());
+    return result;
+  }
+
+  abi::Done execute(const abi::NoteRefusal& command) {
+    const std::string_view device = abi::text_in(command.device);
+    note_refusal(device.empty() ? nullptr : &find_adapter(services_.adapters, device),
+                 std::string(abi::text_in(command.line)));
+    return {};
+  }
+
+  abi::Done execute(const abi::ModifyQp& command) {
+    const auto on_qp = [&](auto action) {
+      loop_.call([&] {
+        transport::QueuePair& qp = context().qp(command.qp);
+        try {
+          context().check_alive();
+          action(qp);
+        } catch (const abi::Error& error) {
+          throw abi::Error(
+              error.code(),
+              fmt::format("modify_qp {:#x} {}: {}", value_of(qp.number()),
+                          transport::transition_name(qp.state(), command.attributes, command.mask),
+                          error.what()));
+        }
+      });
+    };
+    // With such a key, a UD QP could talk to QP1.
+    if ((command.mask & IBV_QP_QKEY) != 0 && command.attributes.qkey >> 31 != 0) {
+      client_.require_operator("a Q_Key with its top bit set");
+    }
+    wire::MacAddress mac{};
+    if ((command.mask & IBV_QP_AV) != 0) {
+      on_qp([&](auto& qp) { qp.check_modify(command.attributes, command.mask); });
+      mac = {resolve(command.attributes.ah_attr).mac};
+    }
+    on_qp([&](auto& qp) { qp.modify(command.attributes, command.mask, mac); });
+    return {};
+  }
+
+  abi::CreateAh::Reply execute(const abi::CreateAh& command) {
+    abi::CreateAh::Reply result{
+        .vlan = context().adapter().device().settings().vlan.value_or(UINT16_MAX),
+        .vector = resolve(command.attributes)};
+    // Like mlx5, spread handles without a flow label over the paths of the network.
+    if (result.vector.flow_label == 0)
+      result.vector.udp_source_port = wire::udp_port_for(random_());
+    if (command.pd != 0)
+      result.handle = loop_.call([&] { return context().create_ah(command.pd); });
+    return result;
+  }
+
+  /// Waits on this thread, so the loop and the other programs carry on meanwhile.
+  abi::AddressVector resolve(const ibv_ah_attr& address) {
+    dataplane::Device& device = context().adapter().device();
+    abi::AddressVector vector{};
+    wire::IpAddress hop{};
+    bool is_down = false;
+    const auto look_up = [&] {
+      context().check_alive();
+      const transport::Port& port = device.engine().port();
+      vector = port.vector_for(address);
+      is_down = !device.is_up();
+      hop = device.host().next_hop({vector.gid});
+      return device.host().resolve(port.gids[vector.source_gid_index], {vector.gid});
+    };
+    const auto deadline =
+        std::chrono::steady_clock::now() + dataplane::NeighbourTable::kResolveTimeout;
+    for (std::chrono::nanoseconds pause = 50us;;
+         pause = std::min<decltype(pause)>(2 * pause, 10ms)) {
+      if (const std::optional<wire::MacAddress> mac = loop_.call(look_up)) {
+        vector.mac = mac->bytes;
+        return vector;
+      }
+      if (std::chrono::steady_clock::now() >= deadline || hangs_up_within(pause)) break;
+    }
+    const wire::IpAddress destination{vector.gid};
+    if (is_down) {
+      throw abi::Error(ETIMEDOUT,
+                       fmt::format("{} cannot be reached, because the port of {} is down",
+                                   destination.to_string(), device.settings().name));
+    }
+    throw abi::Error(
+        ETIMEDOUT,
+        fmt::format(
+            "{} did not answer {} within {} s; it must be up, and on the same link or behind "
+            "a gateway",
+            hop == destination
+                ? hop.to_string()
+                : fmt::format("{}, the gateway to {},", hop.to_string(), destination.to_string()),
+            hop.is_ipv4() ? "ARP" : "NDP", dataplane::NeighbourTable::kResolveTimeout / 1s));
+  }
+
+  /// Requires less than a second.
+  [[nodiscard]] bool hangs_up_within(std::chrono::nanoseconds pause) const {
+    pollfd watched{.fd = socket_.get(), .events = POLLRDHUP};
+    const timespec timeout{0, pause.count()};
+    return ::ppoll(&watched, 1, &timeout, nullptr) > 0;
+  }
+
+  const abi::Fd& socket_;
+  const Services& services_;
+  dataplane::Loop& loop_;
+  Client client_;
+  const Adapter* adapter_ = nullptr;  ///< the one that was asked for
+  Journal::Reader reader_;
+  /// By region. They are kept here so that this thread unmaps them, and not an lcore.
+  std::map<abi::Handle, std::unique_ptr<dataplane::MappedPages>> mapped_;
+  std::unique_ptr<Context> context_;
+  std::optional<Lifeline> lifeline_;
+  std::optional<ManagementClient> management_;
+  std::vector<uint8_t> body_;
+  Descriptors fds_;
+  std::minstd_rand random_{std::random_device()()};
+};
+
+}  // namespace
+
+void refuse_verbs(const abi::Fd& socket, const abi::Error& error) {
+  send_refusal(socket, error.code(), error.what());
+}
+
+void serve_verbs(const abi::Fd& socket, const Client& client, const Services& services) {
+  Session session(socket, client, services);
+  while (session.serve_one()) {
+  }
+}
+
+}  // namespace urnic::ctrl

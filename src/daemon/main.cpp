@@ -1,0 +1,197 @@
+// urnicd: reads its configuration, then runs the NIC until it is told to stop.
+#include <fcntl.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <optional>
+
+#include "abi/fd.h"
+#include "ctrl/config.h"
+#include "ctrl/daemon.h"
+
+namespace urnic {
+namespace {
+
+constexpr int kUsageStatus = 2;
+
+struct Options {
+  std::optional<std::string> config_file;
+  std::optional<std::string> interface;
+  std::optional<std::string> socket;
+  std::optional<std::string> log_level;
+  int ready_fd = -1;
+  bool check = false;
+};
+
+void declare_options(CLI::App& app, Options& options) {
+  app.set_version_flag("--version", "urnicd " URNIC_VERSION);
+  auto* config =
+      app.add_option("--config", options.config_file, "Read the devices from a TOML file");
+  config->type_name("FILE");
+  app.add_option("--interface", options.interface,
+                 "Serve one device with this interface's MAC, MTU and addresses")
+      ->type_name("NAME")
+      ->excludes(config);
+  app.add_option("--socket", options.socket,
+                 fmt::format("Listen here (default: the file's, or {})", abi::kDefaultSocketPath))
+      ->type_name("PATH");
+  app.add_option("--log-level", options.log_level, "Log this much (default: the file's, or info)")
+      ->type_name("LEVEL")
+      ->check(CLI::IsMember(
+          std::vector<std::string>(ctrl::kLogLevels.begin(), ctrl::kLogLevels.end())));
+  auto* check =
+      app.add_flag("--check", options.check, "Check and print the configuration, then exit");
+  app.add_option("--ready-fd", options.ready_fd,
+                 "Once clients can connect, write a newline to this descriptor and close it")
+      ->type_name("FD")
+      ->check([](const std::string& text) {
+        int fd = -1;
+        const bool open = CLI::detail::lexical_cast(text, fd) && ::fcntl(fd, F_GETFD) >= 0;
+        return open ? "" : text + " is not an open descriptor";
+      })
+      ->excludes(check);
+  app.callback([&options] {
+    if (!options.config_file && !options.interface) {
+      throw CLI::RequiredError("--config FILE or --interface NAME");
+    }
+  });
+}
+
+ctrl::Config make_config(const Options& options) {
+  ctrl::Config config = options.config_file ? ctrl::load_config(*options.config_file)
+                                            : ctrl::config_for_interface(*options.interface);
+  config.socket = options.socket.value_or(config.socket);
+  config.log_level = options.log_level.value_or(config.log_level);
+  abi::socket_address(config.socket);
+  return config;
+}
+
+void print_config(const ctrl::Config& config) {
+  fmt::print("socket {}\n", config.socket);
+  if (!config.dataplane.telemetry.empty()) fmt::print("telemetry {}\n", config.dataplane.telemetry);
+  for (const dataplane::DeviceSettings& device : config.dataplane.devices) {
+    fmt::print("{}: {} mac {} mtu {}{} part_id {}\n", device.name, device.describe_link(),
+               device.mac == wire::MacAddress{} ? "the driver's" : device.mac.to_string(),
+               device.mtu == 0 ? "the driver's" : std::to_string(device.mtu),
+               device.vlan ? fmt::format(" vlan {}", *device.vlan) : "", device.part_id);
+    for (const dataplane::Address& address : device.addresses) {
+      fmt::print("    {}/{}{}\n", address.ip.to_string(), address.prefix_length,
+                 address.shared_with_kernel ? " shared with the kernel" : "");
+    }
+    for (const dataplane::Route& route : device.routes) {
+      fmt::print("    route {}/{} {}\n", route.network.ip.to_string(), route.network.prefix_length,
+                 route.gateway ? "via " + route.gateway->to_string() : "on the link");
+    }
+    for (const dataplane::StaticNeighbour& neighbour : device.neighbours) {
+      fmt::print("    neighbour {} {}\n", neighbour.address.to_string(), neighbour.mac.to_string());
+    }
+    if (!device.tap.empty()) fmt::print("    tap {}\n", device.tap);
+    if (const std::string& socket = config.socket_of(device.name); socket != config.socket) {
+      fmt::print("    socket {}\n", socket);
+    }
+    if (device.administrator)
+      fmt::print("    administrator {}\n", device.administrator->to_string());
+    if (const auto flows = config.flows.find(device.name);
+        flows != config.flows.end() && !flows->second.rules().empty()) {
+      fmt::print("    {} flow rules\n", flows->second.rules().size());
+    }
+  }
+}
+
+void start_logging(const std::string& level) {
+  spdlog::set_default_logger(spdlog::stderr_color_mt("urnicd"));
+  spdlog::set_pattern("%Y-%m-%d %T.%e %n %^%l%$: %v");
+  spdlog::set_level(spdlog::level::from_str(level));
+}
+
+/// Every client and completion channel costs descriptors, and the usual soft limit is 1,024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  abi::checked(::getrlimit(RLIMIT_NOFILE, &limit), "cannot read the descriptor limit");
+  limit.rlim_cur = limit.rlim_max;
+  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0) {
+    spdlog::warn("{}", abi::system_error("cannot raise the descriptor limit").what());
+  }
+}
+
+void report_ready(const abi::Fd& ready) {
+  if (ready) abi::checked(::write(ready.get(), "\n", 1), "cannot write to --ready-fd");
+}
+
+void reload(ctrl::Daemon& daemon, const Options& options) {
+  if (!options.config_file) return spdlog::warn("SIGHUP: there is no --config to read again");
+  try {
+    daemon.reload_rules(ctrl::load_config(*options.config_file));
+    spdlog::info("reloaded the rules of {}; other changes need a restart", *options.config_file);
+  } catch (const abi::Error& error) {
+    spdlog::error("keeping the old rules: {}", error.what());
+  }
+}
+
+/// Tells systemd, for a unit of Type=notify.
+void notify_service_manager(std::string_view state) {
+  const char* name = ::secure_getenv("NOTIFY_SOCKET");
+  if (name == nullptr) return;
+  sockaddr_un address = abi::socket_address(name);
+  if (name[0] == '@') address.sun_path[0] = '\0';
+  const abi::Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ::sendto(socket.get(), state.data(), state.size(), 0, reinterpret_cast<const sockaddr*>(&address),
+           offsetof(sockaddr_un, sun_path) + std::strlen(name));
+}
+
+void serve(const Options& options, const ctrl::Config& config) {
+  abi::Fd ready(options.ready_fd);
+  // Blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGHUP);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  start_logging(config.log_level);
+  raise_descriptor_limit();
+
+  ctrl::Daemon daemon(config);
+  spdlog::info("version {} is ready on {}", URNIC_VERSION, config.socket);
+  report_ready(std::exchange(ready, {}));
+  notify_service_manager("READY=1");
+
+  int signal = 0;
+  while (::sigwait(&signals, &signal) == 0 && signal == SIGHUP) reload(daemon, options);
+  spdlog::info("stopping on SIG{}", ::sigabbrev_np(signal));
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("A RoCEv2 NIC in user space.", "urnicd");
+  Options options;
+  declare_options(app, options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageStatus;
+  }
+
+  const ctrl::Config config = make_config(options);
+  if (options.check) {
+    print_config(config);
+  } else {
+    serve(options, config);
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace urnic
+
+int main(int argc, char** argv) {
+  try {
+    return urnic::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "urnicd: %s\n", error.what());
+    return EXIT_FAILURE;
+  }
+}

@@ -1,0 +1,4 @@
+urnicd = executable('urnicd', 'main.cpp', 'dpdk_guards.cpp',
+  dependencies: [layer_headers, ctrl, dependency('CLI11')],
+  install: true,
+)

@@ -1,0 +1,42 @@
+#include "dataplane/confinement.h"
+
+#include <fmt/core.h>
+#include <linux/capability.h>
+#include <linux/magic.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+
+#include <filesystem>
+
+namespace urnic::dataplane {
+namespace {
+
+bool shares_namespace(pid_t pid, const char* kind) {
+  std::error_code ignored;
+  return std::filesystem::equivalent(fmt::format("/proc/{}/ns/{}", pid, kind),
+                                     fmt::format("/proc/self/ns/{}", kind), ignored);
+}
+
+bool may_trace_anyone(pid_t pid) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, pid};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].permitted & CAP_TO_MASK(CAP_SYS_PTRACE)) != 0;
+}
+
+}  // namespace
+
+bool is_as_free_as_daemon(const ucred& peer) {
+  return peer.uid == ::geteuid() && peer.pid > 0 && shares_namespace(peer.pid, "pid") &&
+         shares_namespace(peer.pid, "user") && (may_trace_anyone(peer.pid) || !may_trace_anyone(0));
+}
+
+bool is_memory_file(const abi::Fd& file) {
+  // Of the files in /proc that can be written, no other takes an offset with its top bit set.
+  constexpr off_t kHighOffset = INT64_MIN;
+  struct statfs filesystem {};
+  return ::fstatfs(file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC &&
+         ::lseek(file.get(), kHighOffset, SEEK_SET) == kHighOffset;
+}
+
+}  // namespace urnic::dataplane

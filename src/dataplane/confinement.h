@@ -1,0 +1,18 @@
+// The checks that keep a program from reaching, through the daemon, what it could not reach itself.
+#pragma once
+
+#include <sys/socket.h>
+
+#include "abi/fd.h"
+
+namespace urnic::dataplane {
+
+/// Whether the peer could itself trace every process that the daemon can. Only then is it safe to
+/// go by its pid, which may come to name another process, or one that has run a setuid program.
+bool is_as_free_as_daemon(const ucred& peer);
+
+/// Whether the file is some process's /proc/PID/mem. Any other might block an lcore, or do
+/// something for the daemon that it would refuse to the program.
+bool is_memory_file(const abi::Fd& file);
+
+}  // namespace urnic::dataplane

@@ -1,0 +1,63 @@
+#include "dataplane/machine.h"
+
+#include <fmt/core.h>
+#include <rte_pci.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+namespace urnic::dataplane {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string advice_for_pci(const std::string& address) {
+  const fs::path device = fs::path("/sys/bus/pci/devices") / address;
+  std::error_code ignored;
+  if (!fs::exists(device, ignored)) {
+    return "; there is no such PCI device, and `dpdk-devbind.py --status` lists those there are";
+  }
+  const std::string driver = fs::read_symlink(device / "driver", ignored).filename();
+  // Mellanox NICs stay with their kernel driver.
+  if (driver == "vfio-pci" || driver.find("uio") != std::string::npos ||
+      driver.starts_with("mlx")) {
+    return "; check that its librte-net package is installed, that huge pages are free, and that "
+           "this user may open the device";
+  }
+  return fmt::format("; it is bound to {}, so run `dpdk-devbind.py --bind=vfio-pci {}`",
+                     driver.empty() ? "no driver" : driver, address);
+}
+
+}  // namespace
+
+size_t free_huge_page_bytes() {
+  constexpr std::string_view kPrefix = "hugepages-";
+  size_t total = 0;
+  std::error_code ignored;
+  for (const auto& size : fs::directory_iterator("/sys/kernel/mm/hugepages", ignored)) {
+    size_t pages = 0;
+    std::ifstream(size.path() / "free_hugepages") >> pages;
+    total += pages * 1024 * std::stoul(size.path().filename().string().substr(kPrefix.size()));
+  }
+  return total;
+}
+
+std::optional<std::string> pci_address_in(const std::string& device_arguments) {
+  rte_pci_addr address{};
+  const std::string name = device_arguments.substr(0, device_arguments.find(','));
+  if (rte_pci_addr_parse(name.c_str(), &address) != 0) return std::nullopt;
+  return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", address.domain, address.bus, address.devid,
+                     address.function);
+}
+
+std::string advice_for_device(const std::string& device_arguments, int code) {
+  if (const auto address = pci_address_in(device_arguments)) return advice_for_pci(*address);
+  if (code != ENODEV && code != EPERM) return "";
+  return fmt::format(
+      "; check the driver's name and arguments, that its librte-net package is "
+      "installed{}",
+      ::geteuid() == 0 ? "" : ", and whether it needs root");
+}
+
+}  // namespace urnic::dataplane

@@ -1,0 +1,20 @@
+// What sysfs says about the things that DPDK needs from the machine, so that an error can name the
+// fix.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+namespace urnic::dataplane {
+
+/// Over all page sizes.
+size_t free_huge_page_bytes();
+
+/// The whole address, such as 0000:03:00.0, if these are the arguments of a PCI device.
+std::optional<std::string> pci_address_in(const std::string& device_arguments);
+
+/// "; what to do", or nothing, for a device that failed to open with that errno.
+std::string advice_for_device(const std::string& device_arguments, int code);
+
+}  // namespace urnic::dataplane

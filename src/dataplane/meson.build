@@ -1,0 +1,43 @@
+dataplane_headers = [layer_headers, mad_headers, transport_headers]
+# Only this layer's sources see DPDK's headers.
+dpdk = dependency('libdpdk', include_type: 'system')
+spdlog = dependency('spdlog')
+dataplane_deps = [layer_headers, wire, abi, steering, transport, mad, spdlog, threads]
+dataplane = declare_dependency(
+  link_with: static_library('dataplane',
+    'captures.cpp',
+    'client_memory.cpp',
+    'confinement.cpp',
+    'crowding.cpp',
+    'dataplane.cpp',
+    'delay_line.cpp',
+    'device.cpp',
+    'device_faults.cpp',
+    'device_receive.cpp',
+    'device_send.cpp',
+    'doorbells.cpp',
+    'eal.cpp',
+    'ethdev.cpp',
+    'event_pipe.cpp',
+    'groups.cpp',
+    'host_stack.cpp',
+    'interrupt_gate.cpp',
+    'kernel_port.cpp',
+    'lane.cpp',
+    'lcore.cpp',
+    'loop.cpp',
+    'machine.cpp',
+    'management.cpp',
+    'mapped_pages.cpp',
+    'neighbours.cpp',
+    'offloads.cpp',
+    'overlay.cpp',
+    'recorder.cpp',
+    'switch.cpp',
+    'tap.cpp',
+    'telemetry.cpp',
+    dependencies: [dataplane_deps, dpdk],
+    cpp_args: packet_path_flags,
+  ),
+  dependencies: dataplane_deps,
+)

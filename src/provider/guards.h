@@ -1,0 +1,32 @@
+// Scopes that keep the shim's own work from showing in the calling thread.
+#pragma once
+
+#include <pthread.h>
+
+#include <cerrno>
+
+namespace urnic::provider {
+
+class KeptErrno {
+ public:
+  KeptErrno() = default;
+  KeptErrno(const KeptErrno&) = delete;
+  KeptErrno& operator=(const KeptErrno&) = delete;
+  ~KeptErrno() { errno = before_; }
+
+ private:
+  int before_ = errno;
+};
+
+class Uncancellable {
+ public:
+  Uncancellable() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { ::pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
+}  // namespace urnic::provider

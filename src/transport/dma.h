@@ -1,0 +1,154 @@
+// Copies between packets and programs' memory. They are queued while a burst is processed and made
+// together, so that a burst costs one system call for each program, not one for each packet.
+// Mapped memory needs no call, and is copied at once unless something queued must come first.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "wire/bytes.h"
+
+namespace urnic::transport {
+
+class QueuePair;
+
+enum class Direction : uint8_t { kFromProgram, kToProgram };
+
+/// One program's memory.
+class AddressSpace {
+ public:
+  virtual ~AddressSpace() = default;
+  /// Copies in order, one `local` range after another, and returns how many bytes were copied
+  /// before the first that could not be. Neither list is longer than IOV_MAX.
+  virtual size_t copy(Direction direction, std::span<const iovec> local,
+                      std::span<const iovec> program) = 0;
+  /// Whether the program is no more. It is asked only after a copy has failed.
+  [[nodiscard]] virtual bool has_ended() const { return false; }
+
+  bool copy_word(Direction direction, uint64_t address, uint64_t& word) {
+    const iovec local{&word, sizeof(word)};
+    const iovec program{reinterpret_cast<void*>(address), sizeof(word)};
+    return copy(direction, {&local, 1}, {&program, 1}) == sizeof(word);
+  }
+};
+
+/// Pages of a program that are mapped here too. No access to them can fail.
+struct DirectRange {
+  /// Null unless all of those bytes are within it.
+  [[nodiscard]] uint8_t* find(uint64_t start, uint32_t bytes) const {
+    const uint64_t offset = start - address;
+    return offset < length && bytes <= length - offset ? memory + offset : nullptr;
+  }
+
+  uint8_t* memory = nullptr;
+  uint64_t address = 0;  ///< in the program
+  uint64_t length = 0;
+};
+
+/// Checked bytes of a program's memory.
+struct Extent {
+  /// Keeps the first bytes, which may be mapped though the whole was not.
+  void shorten(uint32_t bytes) {
+    length = bytes;
+    if (mapped != nullptr) direct = mapped->find(address, length);
+  }
+  /// Copies the first eight bytes at once, ahead of any queue. Requires a `space`.
+  bool copy_word(Direction direction, uint64_t& word) const;
+
+  AddressSpace* space;  ///< null for the null region
+  uint64_t address;
+  uint32_t length;
+  bool on_demand;             ///< may be unmapped without the program being at fault
+  uint8_t* direct;            ///< the same bytes here, if all of them are mapped
+  const DirectRange* mapped;  ///< what its key has mapped
+};
+
+/// Whom to blame if a copy fails.
+struct Origin {
+  enum class Role : uint8_t {
+    kRequestData,   ///< `marker` is the send entry
+    kResponseData,  ///< the result of a READ or an atomic
+    kReceiveData,   ///< `marker` is the PSN
+    kTargetData,    ///< what a peer's request reads or writes; `marker` is the PSN
+  };
+
+  [[nodiscard]] bool is_responder() const { return role >= Role::kReceiveData; }
+
+  QueuePair* qp;
+  Role role;
+  uint32_t marker;
+  uint32_t completions_before;  ///< how many were staged when the copy was queued
+  uint32_t frame;               ///< in the batch being built, for copies from the program
+};
+
+struct FailedCopy : Origin {
+  uint64_t address;
+  uint32_t length;
+  bool program_has_ended;
+};
+
+class DmaQueue {
+ public:
+  DmaQueue();
+
+  /// Whether the caller may load from `source.direct` now, in place of read(). A queued write might
+  /// be to the same bytes. A queued read that fails takes the later frames with it anyway.
+  [[nodiscard]] bool can_read_now(const Extent& source) const {
+    return source.direct != nullptr && !has_writes_;
+  }
+
+  // The local bytes must stay in place until flush().
+  void read(const Extent& source, uint8_t* destination, const Origin& origin);
+  /// If this `ends_message`, its last bytes land after all the others, as programs poll on them.
+  void write(const Extent& destination, const uint8_t* source, const Origin& origin,
+             bool ends_message = false);
+
+  /// Where the next packet will probably be written, if that is mapped. It is only for prefetching.
+  [[nodiscard]] const uint8_t* next_landing() const { return next_landing_; }
+
+  /// Spreads consecutive bytes over several extents.
+  void scatter(std::span<const Extent> destinations, const uint8_t* source, const Origin& origin,
+               bool ends_message);
+  /// Keeps a word that is in no packet until the next flush(), as the source of a write.
+  const uint8_t* hold(uint64_t word);
+
+  /// Makes the queued copies. While one is among the failures, later ones for the same half of its
+  /// queue pair are skipped. The other half's are made, as they may already be acknowledged.
+  void flush();
+  /// Whether a copy for that work would be skipped.
+  [[nodiscard]] bool skips(const Origin& origin) const;
+  /// Whether no failure can still come to light.
+  [[nodiscard]] bool is_settled() const { return copies_.empty() && failures_.empty(); }
+
+  /// The copies that failed. The caller deals with them and clears the list.
+  std::vector<FailedCopy>& failures() { return failures_; }
+
+ private:
+  struct Copy {
+    AddressSpace* space;
+    uint64_t address;
+    uint8_t* direct;
+    uint8_t* local;
+    uint32_t length;
+    Direction direction;
+    Origin origin;
+  };
+
+  size_t flush_run(size_t first);
+  void drop_skipped(size_t first);
+
+  std::vector<Copy> copies_;
+  bool has_writes_ = false;
+  const uint8_t* next_landing_ = nullptr;
+  std::vector<iovec> local_;
+  std::vector<iovec> program_;
+  std::vector<FailedCopy> failures_;
+  std::array<uint64_t, 64> held_{};
+  size_t held_count_ = 0;
+};
+
+}  // namespace urnic::transport

@@ -1,0 +1,167 @@
+#include "transport/memory_keys.h"
+
+#include <fmt/core.h>
+
+#include "abi/error.h"
+
+namespace urnic::transport {
+namespace {
+
+constexpr uint32_t kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr uint32_t kRemoteAccess = kRemoteChange | IBV_ACCESS_REMOTE_READ;
+constexpr uint32_t kKnownAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND |
+                                  IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
+                                  IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
+
+Grant checked(Grant grant) {
+  if ((grant.access & ~kKnownAccess) != 0) {
+    throw abi::Error(EINVAL,
+                     fmt::format("unknown access flags {:#x}", grant.access & ~kKnownAccess));
+  }
+  if ((grant.access & kRemoteChange) != 0 && (grant.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    throw abi::Error(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
+  }
+  if (grant.length > UINT64_MAX - std::max(grant.address, grant.iova)) {
+    throw abi::Error(EINVAL, "the region runs past the end of the address space");
+  }
+  return grant;
+}
+
+}  // namespace
+
+MemoryKey::MemoryKey(KeyTable& table, Kind kind, Grant grant)
+    : table_(table), kind_(kind), grant_(checked(std::move(grant))) {
+  if (is_window()) unbind();
+  key_ = table_.insert(*this);
+}
+
+MemoryKey::~MemoryKey() { table_.entries_.remove(key_ >> KeyTable::kTagBits); }
+
+void MemoryKey::reregister(Grant grant) {
+  if (kind_ != Kind::kRegion) throw abi::Error(EINVAL, "only a plain region can be reregistered");
+  grant_ = checked(std::move(grant));
+}
+
+bool MemoryKey::covers(uint64_t iova, uint64_t length) const {
+  return iova >= grant_.iova && length <= grant_.length &&
+         iova - grant_.iova <= grant_.length - length;
+}
+
+Extent MemoryKey::extent(uint64_t iova, uint32_t length) const {
+  const uint64_t address = grant_.address + (iova - grant_.iova);
+  return {kind_ == Kind::kNullRegion ? nullptr : grant_.pd->space.get(),
+          address,
+          length,
+          (grant_.access & IBV_ACCESS_ON_DEMAND) != 0,
+          grant_.direct.find(address, length),
+          &grant_.direct};
+}
+
+void MemoryKey::unbind() {
+  // The domain is left untouched, since another engine may be comparing it.
+  grant_.address = grant_.length = grant_.iova = grant_.access = 0;
+  grant_.direct = {};
+  bound_region_.reset();
+}
+
+uint32_t KeyTable::insert(MemoryKey& entry) {
+  // Keys are random, so that one is no clue to another and a stale one is unlikely to work.
+  for (;;) {
+    const auto key = static_cast<uint32_t>(random_());
+    const uint32_t index = key >> kTagBits;
+    if (index != 0 && index != wire::kMask24 && entries_.try_add(index, entry)) return key;
+  }
+}
+
+MemoryKey* KeyTable::find_any_tag(const ProtectionDomain* pd, uint32_t key) const {
+  MemoryKey* found = entries_.find(key >> kTagBits);
+  return found != nullptr && found->grant_.pd.get() == pd ? found : nullptr;
+}
+
+MemoryKey* KeyTable::find(const ProtectionDomain* pd, uint32_t key) const {
+  MemoryKey* entry = find_any_tag(pd, key);
+  return entry != nullptr && entry->key_ == key ? entry : nullptr;
+}
+
+MemoryKey* KeyTable::find_remote(Claimant claimant, uint32_t key, uint32_t access) const {
+  MemoryKey* entry = find(claimant.pd, key);
+  if (entry == nullptr || (entry->grant_.access & access) != access) return nullptr;
+  const bool tied_to_qp = entry->kind_ == MemoryKey::Kind::kWindowType2;
+  return !tied_to_qp || entry->bound_qp_ == claimant.qp ? entry : nullptr;
+}
+
+bool KeyTable::resolve_local(const ProtectionDomain& pd, std::span<const ibv_sge> list,
+                             uint64_t offset, uint32_t length, uint32_t access,
+                             Extents& extents) const {
+  for (const ibv_sge& sge : list) {
+    if (length == 0) break;
+    if (offset >= sge.length) {
+      offset -= sge.length;
+      continue;
+    }
+    const auto part = static_cast<uint32_t>(std::min<uint64_t>(length, sge.length - offset));
+    const MemoryKey* region = find(&pd, sge.lkey);
+    if (region == nullptr || region->is_window() || (region->grant_.access & access) != access ||
+        !region->covers(sge.addr, offset + part)) {
+      return false;
+    }
+    extents.add(region->extent(sge.addr + offset, part));
+    length -= part;
+    offset = 0;
+  }
+  return length == 0;
+}
+
+std::optional<Extent> KeyTable::resolve_remote(Claimant claimant, uint32_t key, uint64_t iova,
+                                               uint32_t length, uint32_t access) const {
+  if (length == 0) return Extent{};
+  const MemoryKey* entry = find_remote(claimant, key, access);
+  if (entry == nullptr || !entry->covers(iova, length)) return std::nullopt;
+  return entry->extent(iova, length);
+}
+
+bool KeyTable::grants(Claimant claimant, uint32_t key, uint32_t access) const {
+  return find_remote(claimant, key, access) != nullptr;
+}
+
+bool KeyTable::bind(Claimant claimant, const abi::BindSegment& request) {
+  MemoryKey* window = find_any_tag(claimant.pd, request.window_key);
+  if (window == nullptr || !window->is_window()) return false;
+  const bool type2 = window->kind_ == MemoryKey::Kind::kWindowType2;
+  const bool zero_based = (request.access & IBV_ACCESS_ZERO_BASED) != 0;
+  if (type2 ? window->bound_region_ || request.length == 0 : zero_based) return false;
+
+  if (request.length == 0) {
+    window->unbind();
+  } else {
+    MemoryKey* region = find(claimant.pd, request.region_key);
+    const uint32_t needed =
+        IBV_ACCESS_MW_BIND | ((request.access & kRemoteChange) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
+    if (region == nullptr || (region->grant_.access & needed) != needed ||
+        !region->covers(request.address, request.length)) {
+      return false;
+    }
+    window->grant_.address = region->extent(request.address, 0).address;
+    window->grant_.direct = region->grant_.direct;
+    window->grant_.length = request.length;
+    window->grant_.iova = zero_based ? 0 : request.address;
+    window->grant_.access = request.access & kRemoteAccess;
+    window->bound_region_ = region->shared_from_this();
+    window->bound_qp_ = claimant.qp;
+  }
+  window->key_ = request.window_key;
+  return true;
+}
+
+bool KeyTable::invalidate_locally(Claimant claimant, uint32_t key) {
+  MemoryKey* window = find(claimant.pd, key);
+  if (window == nullptr || window->kind_ != MemoryKey::Kind::kWindowType2) return false;
+  window->unbind();
+  return true;
+}
+
+bool KeyTable::invalidate_for_peer(Claimant claimant, uint32_t key) {
+  return grants(claimant, key, 0) && invalidate_locally(claimant, key);
+}
+
+}  // namespace urnic::transport

@@ -1,0 +1,26 @@
+// What crc32.cpp shares with the files that are compiled for newer processors. It has no inline
+// code, since the linker might keep their copy of it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace urnic::wire {
+
+inline constexpr size_t kCrcBlockBytes = 64;
+
+/// Bits to set in the first block.
+struct alignas(kCrcBlockBytes) CrcMask {
+  uint8_t bytes[kCrcBlockBytes];
+};
+
+/// Also copies the bytes, unmasked, unless `destination` is null. Unless `next` is null, as many
+/// bytes there may be fetched into the cache meanwhile, which costs nothing beside the multiplies.
+/// Any address is safe.
+using CrcKernel = uint32_t(uint32_t crc, const uint8_t* source, size_t length, const CrcMask& mask,
+                           uint8_t* destination, const uint8_t* next);
+
+// By the width of the vectors, in bits.
+CrcKernel fold_crc32_128, fold_crc32_256, fold_crc32_512;
+
+}  // namespace urnic::wire

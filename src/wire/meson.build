@@ -1,0 +1,27 @@
+wire_deps = [layer_headers, fmt, dependency('zlib')]
+crc_kernels = []
+if host_machine.cpu_family() == 'x86_64'
+  foreach bits, flags : {'128': ['-msse4.1'], '256': ['-mavx2', '-mvpclmulqdq'],
+                         '512': ['-mavx512bw', '-mvpclmulqdq']}
+    crc_kernels += static_library('crc32_' + bits, 'crc32_folding.cpp',
+      cpp_args: ['-mpclmul', flags, '-DURNIC_VECTOR_BITS=' + bits, '-DURNIC_KERNEL=fold_crc32_' + bits],
+      dependencies: layer_headers,
+    )
+  endforeach
+endif
+
+wire = declare_dependency(
+  link_with: static_library('wire',
+    'address.cpp',
+    'checksum.cpp',
+    'crc32.cpp',
+    'icrc.cpp',
+    'packet.cpp',
+    'pcapng.cpp',
+    'route.cpp',
+    dependencies: wire_deps,
+    link_with: crc_kernels,
+    cpp_args: packet_path_flags,
+  ),
+  dependencies: wire_deps,
+)

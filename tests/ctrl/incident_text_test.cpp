@@ -1,0 +1,88 @@
+// What an explanation may say of another program, and of a peer that the daemon cannot see.
+#include "ctrl/incident_text.h"
+
+#include <gmock/gmock.h>
+
+#include "abi/explanation.h"
+
+namespace urnic::ctrl {
+namespace {
+
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::Not;
+using transport::Fault;
+using Problem = transport::KeyFinding::Problem;
+
+struct TwoPrograms : testing::Test {
+  TwoPrograms() {
+    theirs.evidence.key = {Problem::kOutOfRange, 0xabcd01, 0, 0x7f1ff0, 32, 0x7f1000, 4096};
+    around.peer_port = {"urnic1"};
+    around.peer = theirs.qp;
+  }
+
+  transport::Incident mine{
+      .fault = Fault::kPeerAccessError,
+      .qp = {.number = wire::Qpn{0x11}, .audience = {1, 100}, .peer_number = wire::Qpn{0x12}}};
+  transport::Incident theirs{.fault = Fault::kRemoteKey,
+                             .qp = {.number = wire::Qpn{0x12},
+                                    .state = IBV_QPS_RTS,
+                                    .audience = {2, 200},
+                                    .peer_number = wire::Qpn{0x11},
+                                    .first_receive_psn = wire::Psn(0x4242)}};
+  Surroundings around;
+};
+
+TEST_F(TwoPrograms, OnlyAnOperatorOfThePeersSocketLearnsItsRegion) {
+  around.peer_incident = theirs;
+  const std::string generic(info_of(Fault::kRemoteKey).explanation);
+  EXPECT_THAT(explain(mine, around, Reader::kOperator), HasSubstr("4096 bytes at 0x7f1000"));
+  EXPECT_THAT(explain(mine, around, Reader::kOwner), EndsWith("QP 0x12: " + generic));
+  around.peer_is_foreign = true;
+  EXPECT_THAT(explain(mine, around, Reader::kOperator), EndsWith("QP 0x12: " + generic));
+}
+
+TEST_F(TwoPrograms, AProcessLearnsOfItsOwnOtherContext) {
+  theirs.qp.audience.pid = mine.qp.audience.pid;
+  around.peer_incident = theirs;
+  EXPECT_THAT(explain(mine, around, Reader::kOwner), HasSubstr("0x7f1000"));
+}
+
+TEST_F(TwoPrograms, ProcessesWithoutAPidAreNotTakenForOne) {
+  theirs.qp.audience.pid = mine.qp.audience.pid = 0;
+  around.peer_incident = theirs;
+  EXPECT_THAT(explain(mine, around, Reader::kOwner), Not(HasSubstr("0x7f1000")));
+}
+
+TEST_F(TwoPrograms, ThePeersPsnIsWithheld) {
+  mine.fault = Fault::kRetriesExhausted;
+  EXPECT_THAT(explain(mine, around, Reader::kOperator), EndsWith("rq_psn is 0x4242"));
+  EXPECT_THAT(explain(mine, around, Reader::kOwner), EndsWith("rq_psn is another"));
+}
+
+TEST_F(TwoPrograms, AnotherProgramsKeyLooksLikeNoKey) {
+  mine.fault = Fault::kLocalKey;
+  mine.evidence.key = {Problem::kNoSuchKey, 0xabcd01};
+  const std::string unknown = explain(mine, around, Reader::kOwner);
+  mine.evidence.key.problem = Problem::kOtherContext;
+  EXPECT_EQ(explain(mine, around, Reader::kOwner), unknown);
+  EXPECT_THAT(explain(mine, around, Reader::kOperator), HasSubstr("another context"));
+}
+
+TEST_F(TwoPrograms, ADistantPeersNakGivesTheRequest) {
+  mine.evidence = {
+      .operation = wire::Operation::kRead, .key = {.key = 0x55}, .address = 0x900, .actual = 64};
+  EXPECT_THAT(explain(mine, {}, Reader::kOwner), HasSubstr("rkey 0x55 covers 64 bytes at 0x900"));
+}
+
+TEST(LineLimit, PassesABurstAndThenOneForEachInterval) {
+  using namespace std::chrono_literals;
+  abi::LineLimit limit(3, 1s);
+  const abi::LineLimit::Clock::time_point start(1h);
+  for (const bool passes : {true, true, true, false, false}) EXPECT_EQ(limit.admit(start), passes);
+  EXPECT_EQ(limit.take_withheld(), 2);
+  for (const bool passes : {true, false}) EXPECT_EQ(limit.admit(start + 1s), passes);
+}
+
+}  // namespace
+}  // namespace urnic::ctrl

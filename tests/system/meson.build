@@ -1,0 +1,5 @@
+# Linked to the stock library alone, so that the same file runs on urnic and on rxe.
+executable('checked_transfers', 'checked_transfers.cpp',
+  dependencies: ibverbs,
+  override_options: ['optimization=1'],
+)

@@ -1,0 +1,259 @@
+"""Ports that DPDK owns. Programs' TCP set-up crosses them too, by way of each device's tap."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+from scapy.layers.inet import IP, TCP, UDP
+from scapy.layers.l2 import Dot1Q, Ether
+
+from harness import cm
+from harness.capture import capture, checked_roce_frames, read_frames
+from harness.guest import guest
+from harness.hosts import new_host
+from harness.nic import run_pair
+from harness.process import PYTHON, Process, run, wait_until
+from harness.programs import WATCH_EVENTS
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "config"
+
+SEND_WITH_CHECKSUMS = """
+import sys
+from pyverbs import cq, device, enums, mr, pd, qp, wr
+context = device.Context(name="urnic0")
+domain, completions = pd.PD(context), cq.CQ(context, 4)
+raw = qp.QP(domain, qp.QPInitAttr(enums.IBV_QPT_RAW_PACKET, scq=completions, rcq=completions,
+                                  cap=qp.QPCap(max_send_wr=4)), qp.QPAttr())
+for text in sys.argv[1:]:
+    frame = bytes.fromhex(text)
+    region = mr.MR(domain, len(frame), enums.IBV_ACCESS_LOCAL_WRITE)
+    region.write(frame, len(frame))
+    raw.post_send(wr.SendWR(num_sge=1, sg=[wr.SGE(region.buf, len(frame), region.lkey)],
+                            send_flags=enums.IBV_SEND_SIGNALED | enums.IBV_SEND_IP_CSUM))
+    assert any(completions.poll()[0] for _ in range(10 ** 7))
+"""
+
+
+def device(number, arguments, keys=""):
+    return (f'[[device]]\ndpdk = "{arguments}"\nmac = "02:00:00:00:01:0{number}"\ntap = "side"\n'
+            f'addresses = ["198.51.100.{number}/24", "2001:db8:1::{number}/64"]\n{keys}\n')
+
+
+def memif(scratch, role):
+    return f"net_memif0,role={role},socket={scratch}/memif,socket-abstract=no,bsize=8192"
+
+
+def shared_memory_ends(scratch):
+    """For each driver, the arguments of the end that listens and of the end that connects."""
+    return {"memif": [memif(scratch, "server"), memif(scratch, "client")],
+            "vhost": [f"net_vhost0,iface={scratch}/vhost",
+                      f"net_virtio_user0,path={scratch}/vhost"]}
+
+
+def is_active(urnic, end):
+    return urnic.ask(end, "device")[0]["state"] == "active"
+
+
+@pytest.mark.parametrize("driver", ["af_packet", "af_xdp", "memif", "pcap", "vhost"])
+def test_two_daemons_pass_traffic(urnic, hosts, configured, scratch, driver):
+    arguments = shared_memory_ends(scratch).get(driver, 2 * [f"net_{driver}0,iface=wire"])
+    for host in hosts:
+        host.ip("address flush dev wire")
+    keys = "mtu = 4200" if driver == "memif" else ""
+    ends = [configured(hosts[index], f"198.51.100.{index + 1}",
+                       device(index + 1, arguments[index], keys)) for index in (0, 1)]
+    wait_until(lambda: all(is_active(urnic, end) for end in ends), "both links were up")
+
+    [described] = urnic.ask(ends[0], "device")
+    assert (described["port"], described["interface"]) == (driver, "side")
+    assert described["active_mtu"] == (4096 if driver == "memif" else 1024)
+    run_pair(*ends, "ibv_rc_pingpong -c -n 50 -g 1")
+    run_pair(*ends, "ibv_ud_pingpong -n 50 -g 2")
+    run_pair(*ends, "ib_read_bw -F -x 1 -s 65537 -n 100")
+    cm.rping(*ends)
+    assert urnic.counters(ends[0])["drop_bad_icrc"] == 0
+
+
+def test_a_tap_port_takes_its_mac_and_mtu_from_the_driver(urnic, host, configured, scratch):
+    ours = configured(host, "192.0.2.1", '[[device]]\naddresses = ["192.0.2.2/24"]\n'
+                      'dpdk = "net_tap0,iface=wire,mac=02:00:00:00:00:77"\n')
+    [described] = urnic.ask(ours, "device")
+    assert (described["mac"], described["mtu"]) == ("02:00:00:00:00:77", 1500)
+    host.ip("link set wire down")
+    host.bring_up("wire", 1)
+    theirs = configured(host, "192.0.2.1", '[[device]]\ninterface = "wire"\n')
+    run([*host.as_admin, "ping", "-c", "1", "192.0.2.2"])
+    with capture(host, "wire", scratch / "wire.pcap"):
+        run_pair(theirs, ours, "ibv_rc_pingpong -c -n 20 -g 1")
+    assert len({frame.src for frame in checked_roce_frames(scratch / "wire.pcap")}) == 2
+
+
+def test_checksums_are_left_to_a_port_that_has_the_offload(host, configured, scratch):
+    ours = configured(host, None, '[[device]]\ndpdk = "net_tap0,iface=wire"\n')
+    start = Ether(dst="02:00:00:00:00:09", src="02:00:00:00:00:08")
+    addresses = {"src": "192.0.2.8", "dst": "192.0.2.9"}
+    payload = bytes(range(41))
+    blank = [start / IP(**addresses, chksum=0) / layer(chksum=0) / payload for layer in (UDP, TCP)]
+    right = [start / IP(**addresses) / layer() / payload for layer in (UDP, TCP)]
+    with capture(host, "wire", scratch / "wire.pcap"):
+        ours.run(PYTHON, "-c", SEND_WITH_CHECKSUMS, *(bytes(frame).hex() for frame in blank))
+    seen = [bytes(frame) for frame in read_frames(scratch / "wire.pcap") if frame.src == start.src]
+    assert seen == [bytes(frame) for frame in right]
+
+
+def test_the_taps_traffic_is_in_the_devices_vlan(hosts, configured, scratch):
+    keys = "vlan = 7\npriority = 5\ndscp = 26"
+    ends = [configured(hosts[index], f"198.51.100.{index + 1}",
+                       device(index + 1, "net_af_packet0,iface=wire", keys)) for index in (0, 1)]
+    with capture(hosts[1], "wire", scratch / "wire.pcap"):
+        run_pair(*ends, "ibv_rc_pingpong -c -n 5 -g 1")
+    frames = [frame for frame in read_frames(scratch / "wire.pcap") if IP in frame]
+    assert any(TCP in frame for frame in frames)
+    assert {(frame[Dot1Q].vlan, frame[Dot1Q].prio) for frame in frames} == {(7, 5)}
+    assert {frame[IP].tos >> 2 for frame in checked_roce_frames(scratch / "wire.pcap")} == {26}
+
+
+def test_the_link_follows_the_memif_peer(urnic, host, configured, scratch):
+    server = configured(host, None, device(1, memif(scratch, "server")))
+    (scratch / "client.toml").write_text(device(2, memif(scratch, "client")))
+    assert not is_active(urnic, server)
+    with contextlib.ExitStack() as stack:
+        watcher = stack.enter_context(Process([*server.launcher, PYTHON, "-uc", WATCH_EVENTS]))
+        watcher.first_line()
+        other = stack.enter_context(new_host(beside=host))
+        with urnic.serving(other.as_admin, scratch / "c.sock", "--config", scratch / "client.toml"):
+            watcher.wait_until(lambda: "PORT_ACTIVE" in watcher.stdout, "the port came up")
+        watcher.wait_until(lambda: "PORT_ERR" in watcher.stdout, "the port went down")
+
+
+@contextlib.contextmanager
+def serving_port(urnic, host, scratch, arguments):
+    """Gives the daemon, for a test that signals it, and its device."""
+    (scratch / "server").write_text(device(1, arguments))
+    with urnic.serving(host.as_admin, scratch / "s.sock", "--config", scratch / "server") as daemon:
+        yield daemon, urnic.endpoint(host, scratch / "s.sock", None)
+
+
+@contextlib.contextmanager
+def flooded(urnic, host, server, peer_arguments, segments="1500"):
+    """Gives a peer that is sending to the server as fast as it can."""
+    flood = [*host.as_admin, "dpdk-testpmd", f"--lcores=(0,1)@{min(os.sched_getaffinity(0))}",
+             "--no-huge", "-m", 128, "--no-pci", "--no-shconf", "--no-telemetry",
+             "--vdev", peer_arguments, "--", "--no-mlockall", "--disable-link-check",
+             "--total-num-mbufs=2048", "--forward-mode=txonly", f"--txpkts={segments}"]
+    before = urnic.counters(server)["rx_packets"]
+    with Process(flood) as peer:
+        peer.wait_until(lambda: urnic.counters(server)["rx_packets"] > before + 10000, "it sent")
+        yield peer
+
+
+@contextlib.contextmanager
+def frozen(process):
+    """All of its threads learn at once what happened in the block."""
+    process.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    try:
+        yield
+    finally:
+        process.signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("driver", ["memif", "vhost"])
+def test_a_peer_may_be_killed_while_its_frames_are_read(urnic, host, scratch, driver):
+    ours, theirs = shared_memory_ends(scratch)[driver]
+    with serving_port(urnic, host, scratch, ours) as (daemon, server):
+        for _ in range(8):
+            with flooded(urnic, host, server, theirs) as peer, frozen(daemon):
+                peer.signal(signal.SIGKILL)
+                peer.wait()
+            wait_until(lambda: not is_active(urnic, server), "the port went down")
+
+
+@pytest.mark.parametrize("driver", ["memif", "vhost"])
+def test_a_peer_may_be_killed_as_the_daemon_stops(urnic, host, scratch, driver):
+    ours, theirs = shared_memory_ends(scratch)[driver]
+    with serving_port(urnic, host, scratch, ours) as (daemon, server):
+        with flooded(urnic, host, server, theirs) as peer, frozen(daemon):
+            peer.signal(signal.SIGKILL)
+            peer.wait()
+            daemon.signal(signal.SIGTERM)
+        assert daemon.wait() == 0, repr(daemon)
+
+
+@pytest.mark.parametrize("driver", ["memif", "vhost"])
+def test_a_frame_that_outgrows_a_buffer_is_dropped_whole(urnic, host, configured, scratch, driver):
+    ours, theirs = shared_memory_ends(scratch)[driver]
+    server = configured(host, None, device(1, ours))
+    with flooded(urnic, host, server, theirs, segments="2000,2000"):
+        counters = urnic.counters(server)
+    assert counters["drop_too_long"] == counters["rx_packets"] == counters["rx_bytes"] / 4000
+
+
+def test_a_memif_peer_may_go_before_it_is_greeted(urnic, host, scratch):
+    (scratch / "client").write_text(device(2, memif(scratch, "client")))
+    with serving_port(urnic, host, scratch, memif(scratch, "server")) as (daemon, server):
+        with frozen(daemon), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as peer:
+            peer.connect(str(scratch / "memif"))
+        with (new_host(beside=host) as other,
+              urnic.serving(other.as_admin, scratch / "c.sock", "--config", scratch / "client")):
+            wait_until(lambda: is_active(urnic, server), "the next peer was taken")
+
+
+@pytest.mark.parametrize("text, advice", [
+    ('[[device]]\ndpdk = "net_nonesuch0"', "check the driver's name"),
+    ('[[device]]\ndpdk = "ffff:ff:1f.7"', "there is no such PCI device"),
+    ('[[device]]\ndpdk = "net_af_xdp0,iface=wire"\nmtu = 9000', "lower `mtu` from 9000"),
+    ('[[device]]\ntap = "wire"', "a name that is free"),
+])
+def test_a_port_that_cannot_open_names_the_fix(urnic, hosts, scratch, text, advice):
+    (scratch / "nic.toml").write_text(text)
+    attempt = run([*hosts[0].as_admin, urnic.daemon, "--config", scratch / "nic.toml",
+                   "--socket", scratch / "nic.sock"], status=1)
+    assert advice in attempt.stderr
+    assert not (scratch / "nic.sock").exists()
+
+
+@pytest.mark.parametrize("name", ["interface", "pci", "memif", "overlay", "switch"])
+def test_the_example_configurations_pass_the_check(urnic, host, name):
+    host.ip("link add eth0 type veth peer name eth1")
+    assert "mac" in run([*host.as_admin, urnic.daemon, "--check", "--config",
+                         EXAMPLES / f"{name}.toml"]).stdout
+
+
+def test_the_memif_example_carries_traffic(urnic, host, configured):
+    server = configured(host, "127.0.101.1", (EXAMPLES / "memif.toml").read_text())
+    wait_until(lambda: is_active(urnic, server), "the link was up")
+    run_pair(server, dataclasses.replace(server, device="urnic1"), "ib_write_bw -F -x 1 -n 100")
+
+
+def test_a_pci_nic_with_huge_pages(urnic, host, configured, scratch):
+    """The NIC is the guest's emulated virtio-net."""
+    host.ip("tuntap add tap0 mode tap")
+    host.bring_up("tap0", 1)
+    ours = configured(host, "192.0.2.1", '[[device]]\ninterface = "tap0"\n')
+    with guest(host, "--share", scratch) as machine:
+        nic = machine.run("sh", "-c", "basename $(realpath /sys/class/net/eth0/device/..)")
+        address = nic.stdout.strip()
+        (scratch / "nic.toml").write_text(
+            f'[[device]]\ndpdk = "{address}"\ntap = "side"\naddresses = ["192.0.2.2/24"]\n')
+        daemon = [urnic.daemon, "--config", scratch / "nic.toml", "--socket", "/run/nic.sock"]
+        machine.run("sh", "-ec", f"""
+            cd /sys/bus/pci
+            echo 64 >/proc/sys/vm/nr_hugepages
+            echo {address} >drivers/virtio-pci/unbind""")
+        assert "it is bound to no driver" in machine.run(*daemon, status=1).stderr
+        machine.run("sh", "-ec", f"""
+            cd /sys/bus/pci
+            echo uio_pci_generic >devices/{address}/driver_override
+            echo {address} >drivers_probe""")
+
+        with Process([*machine.launcher, *daemon]) as inside:
+            inside.wait_until(lambda: "is ready" in inside.stderr, "the daemon was ready")
+            assert "huge pages" in inside.stderr
+            launcher = [*machine.launcher, urnic.cli, "exec", "--socket", "/run/nic.sock", "--"]
+            theirs = dataclasses.replace(machine, launcher=launcher, device="urnic0")
+            run_pair(ours, theirs, "ibv_rc_pingpong -c -n 20 -g 1")

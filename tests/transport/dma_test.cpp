@@ -1,0 +1,95 @@
+// The order of copies when some memory is mapped and some is not.
+
+#include "transport/dma.h"
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+
+namespace urnic::transport {
+namespace {
+
+/// Sixty-four bytes at address 0, of which the second half is mapped.
+struct HalfMapped : testing::Test, AddressSpace {
+  size_t copy(Direction direction, std::span<const iovec> local,
+              std::span<const iovec> program) override {
+    if (broken) return 0;
+    size_t total = 0;
+    for (const iovec& range : program) {
+      uint8_t* at = &memory.at(reinterpret_cast<uintptr_t>(range.iov_base));
+      for (const uint8_t* end = at + range.iov_len; at != end; local = local.subspan(1)) {
+        const auto [base, length] = local.front();
+        const bool writes = direction == Direction::kToProgram;
+        std::memcpy(writes ? at : base, writes ? base : at, length);
+        at += length;
+        total += length;
+      }
+    }
+    return total;
+  }
+
+  Extent extent(uint64_t address, uint32_t length) {
+    return {this, address, length, false, mapped.find(address, length), &mapped};
+  }
+  void write(uint64_t address, std::string_view text) {
+    queue.write(extent(address, text.size()), reinterpret_cast<const uint8_t*>(text.data()), {},
+                true);
+  }
+  std::string text_at(size_t address, size_t length) {
+    return {&memory[address], &memory[address + length]};
+  }
+
+  std::array<uint8_t, 64> memory{};
+  DirectRange mapped{&memory[32], 32, 32};
+  bool broken = false;
+  DmaQueue queue;
+};
+
+TEST_F(HalfMapped, MappedBytesAreCopiedAtOnce) {
+  write(32, "0123456789");
+  uint8_t byte = 0;
+  queue.read(extent(41, 1), &byte, {});
+  EXPECT_EQ(byte, '9');
+  EXPECT_TRUE(queue.is_settled());
+}
+
+TEST_F(HalfMapped, NothingOvertakesAQueuedWrite) {
+  write(30, "aaaa");
+  uint8_t byte = 0;
+  queue.read(extent(33, 1), &byte, {});
+  write(33, "bb");
+  EXPECT_EQ(memory[34], 0);
+  queue.flush();
+  EXPECT_EQ(byte, 'a');
+  EXPECT_EQ(text_at(30, 5), "aaabb");
+}
+
+TEST_F(HalfMapped, AWriteDoesNotOvertakeAQueuedRead) {
+  std::array<uint8_t, 2> bytes{1, 1};
+  queue.read(extent(31, 2), bytes.data(), {});
+  write(32, "b");
+  queue.flush();
+  EXPECT_EQ(bytes[1], 0);
+  EXPECT_EQ(memory[32], 'b');
+}
+
+TEST_F(HalfMapped, AMappedWriteAfterAFailedOneIsSkipped) {
+  broken = true;
+  write(0, "a");
+  write(32, "b");
+  queue.flush();
+  write(33, "c");
+  queue.flush();
+  EXPECT_EQ(queue.failures().size(), 1);
+  EXPECT_EQ(memory, decltype(memory){});
+}
+
+TEST_F(HalfMapped, ShorteningFindsTheMappedStart) {
+  Extent rest = extent(60, 5);
+  EXPECT_EQ(rest.direct, nullptr);
+  rest.shorten(4);
+  EXPECT_EQ(rest.direct, &memory[60]);
+}
+
+}  // namespace
+}  // namespace urnic::transport

@@ -1,0 +1,13 @@
+unit_tests += {'transport': executable('transport_test',
+  'congestion_test.cpp',
+  'delivery_test.cpp',
+  'dma_test.cpp',
+  'fabric.cpp',
+  'faults_test.cpp',
+  'harness.cpp',
+  'peers_test.cpp',
+  'states_test.cpp',
+  'window_test.cpp',
+  dependencies: [transport, test_support, pcap, dependency('zlib')],
+  build_by_default: false,
+)}

@@ -1,0 +1,362 @@
+// A client that misbehaves harms only itself. Beside each test, another process moves checked data.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "abi/doorbell.h"
+#include "abi/management_commands.h"
+#include "abi/socket.h"
+#include "fixture.h"
+
+namespace urnic::verbs {
+namespace {
+
+/// A process that is killed when this goes. It must not end sooner.
+class Child {
+ public:
+  explicit Child(const std::function<void()>& body) : pid_(::fork()) {
+    if (pid_ < 0) must(errno);
+    if (pid_ != 0) return;
+    try {
+      body();
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "a child failed: %s\n", error.what());
+    }
+    ::_exit(1);
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() {
+    ::kill(pid_, SIGKILL);
+    int status = 0;
+    ::waitpid(pid_, &status, 0);
+    EXPECT_EQ(status, SIGKILL);
+  }
+
+  void await_stop() const {
+    siginfo_t info{};
+    ::waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT);
+    ASSERT_EQ(info.si_code, CLD_STOPPED);
+  }
+
+ private:
+  pid_t pid_;
+};
+
+/// Writes, reads back and sends new data each time, and counts the times.
+void transfer_for_ever(std::atomic<unsigned>& rounds) {
+  constexpr uint32_t kBytes = 20000;
+  const Device local("urnic0");
+  const Device remote("urnic1");
+  const Connection connection(local, remote);
+  Buffer here = local.buffer(Bytes(size_t{2} * kBytes));
+  const Buffer there = remote.buffer(Bytes(size_t{2} * kBytes));
+  for (;; ++rounds) {
+    const Bytes data = random_bytes(kBytes, rounds + 1);
+    std::ranges::copy(data, here.bytes.begin());
+    post_receive(connection.responder.get(), {there.sge(kBytes, kBytes)});
+    must(connection.run(write(here.sge(0, kBytes)).at(there)));
+    must(connection.run(read(here.sge(kBytes, kBytes)).at(there)));
+    must(connection.run(send({here.sge(kBytes, kBytes)})));
+    next_success(connection.responder_cq.get());
+    if (there.slice(kBytes, kBytes) != data) throw std::runtime_error("wrong data");
+  }
+}
+
+abi::Fd connect_to_daemon() { return abi::connect_to(abi::socket_path_from_environment()); }
+
+/// The daemon's counts of objects.
+nlohmann::json usage() {
+  const abi::Fd socket = connect_to_daemon();
+  const std::string request = "{\"command\": \"usage\"}\n";
+  abi::send_all(socket, Bytes(request.begin(), request.end()));
+  std::string reply;
+  for (char letter = 0; ::recv(socket.get(), &letter, 1, 0) == 1 && letter != '\n';)
+    reply += letter;
+  nlohmann::json counts = nlohmann::json::parse(reply).at("result");
+  counts.erase("mbufs");
+  return counts;
+}
+
+Bytes framed(abi::Op op, std::span<const uint8_t> body) {
+  const abi::CommandHeader header{.op = op, .size = static_cast<uint16_t>(body.size())};
+  Bytes message(abi::bytes_of(header).begin(), abi::bytes_of(header).end());
+  message.insert(message.end(), body.begin(), body.end());
+  return message;
+}
+
+/// Sends a command past the shim's checks, and returns the daemon's errno.
+template <typename Command>
+int ask(const Device& device, const Command& command, std::span<const int> fds = {}) {
+  const abi::Fd socket(::dup(device.context->cmd_fd));
+  abi::send_all(socket, framed(Command::kOp, abi::bytes_of(command)), fds);
+  abi::ReplyHeader header{};
+  std::vector<abi::Fd> passed;
+  if (!abi::receive_all(socket, abi::writable_bytes_of(header), passed)) must(EPIPE);
+  Bytes body(header.size);
+  abi::receive_all(socket, body, passed);
+  return header.error;
+}
+
+/// The start of each mapping that holds this process's doorbells or queues.
+std::vector<std::span<uint8_t>> shared_with_daemon() {
+  std::vector<std::span<uint8_t>> found;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (!line.ends_with("/memfd:urnic (deleted)")) continue;
+    const uintptr_t start = std::stoul(line, nullptr, 16);
+    const uintptr_t end = std::stoul(line.substr(line.find('-') + 1), nullptr, 16);
+    found.emplace_back(reinterpret_cast<uint8_t*>(start), std::min<size_t>(end - start, 64 << 10));
+  }
+  if (found.empty()) must(ENOENT);
+  return found;
+}
+
+class Isolation : public testing::Test {
+ protected:
+  void SetUp() override {
+    expect_bystander_goes_on();
+    before_ = usage();
+  }
+  void TearDown() override {
+    expect_bystander_goes_on();
+    EXPECT_TRUE(eventually([&] { return usage() == before_; })) << usage() << before_;
+  }
+  void expect_bystander_goes_on() {
+    const unsigned goal = rounds_ + 3;
+    ASSERT_TRUE(eventually([&] { return rounds_ >= goal; }));
+  }
+
+ private:
+  abi::Mapping shared_{[] {
+                         abi::Fd file(::memfd_create("rounds", 0));
+                         must(::ftruncate(file.get(), 4096));
+                         return file;
+                       }(),
+                       4096};
+  std::atomic<unsigned>& rounds_ = *new (shared_.bytes().data()) std::atomic<unsigned>;
+  Child bystander_{[this] { transfer_for_ever(rounds_); }};
+  nlohmann::json before_;
+};
+
+TEST_F(Isolation, GarbageInQueuesAndDoorbells) {
+  for (unsigned seed = 1; seed <= 12; ++seed) {
+    const Child vandal([&] {
+      const Device device("urnic0");
+      const Buffer memory = device.buffer(Bytes(1 << 16));
+      const ibv_qp_cap cap{16, 16, 2, 2, 64};
+      const auto srq = device.srq(16);
+      const auto channel = own(ibv_create_comp_channel(device.context.get()));
+      const Connection plain(device, device, device.cq(16, channel.get()), cap);
+      const Connection shared(device, device, device.cq(16), cap, srq.get());
+      const auto datagrams = device.qp(IBV_QPT_UD, plain.requester_cq.get(), cap);
+      activate(datagrams.get());
+      // These wait for receives, so the daemon goes on reading them.
+      for (int i = 0; i < 8; ++i) {
+        for (const Connection* each : {&plain, &shared}) {
+          must(send({memory.sge()}).post(each->requester.get()));
+        }
+      }
+      std::minstd_rand random(seed);
+      const std::vector<std::span<uint8_t>> areas = shared_with_daemon();
+      for (int round = 0; round < 40; ++round) {
+        for (const std::span<uint8_t> area : areas) {
+          // Small numbers get past the first checks.
+          for (unsigned i = 0; i < 8U << seed; ++i) {
+            area[random() % area.size()] = seed % 2 == 0 ? random() : random() % 4;
+          }
+          if (area.size() < 64 << 10) {
+            auto& page = *reinterpret_cast<abi::DoorbellPage*>(area.data());
+            for (uint32_t slot = 0; slot < 16; ++slot) std::ignore = page.ring(slot);
+          }
+        }
+        must(ask(device, abi::QueryPort{}));
+      }
+      ::raise(SIGSTOP);
+    });
+    vandal.await_stop();
+    expect_bystander_goes_on();
+  }
+}
+
+TEST_F(Isolation, GarbageOnTheControlSocket) {
+  for (unsigned seed = 1; seed <= 100; ++seed) {
+    Bytes message = random_bytes(size_t{seed} * 37, seed);
+    if (seed % 3 == 0) message = framed(static_cast<abi::Op>(seed / 2), message);
+    if (seed % 3 == 1) message.front() = '{', message.back() = '\n';
+    const abi::Fd socket = connect_to_daemon();
+    ::send(socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
+    ::shutdown(socket.get(), SHUT_WR);
+    EXPECT_TRUE(is_readable(socket.get())) << "neither refused nor closed";
+  }
+  const Device device("urnic0");
+  const auto expect_refused = [&]<typename... Commands>(Commands... commands) {
+    for (unsigned seed = 1; seed <= 10; ++seed) {
+      (std::ranges::copy(random_bytes(sizeof(commands), seed),
+                         abi::writable_bytes_of(commands).begin()),
+       ...);
+      for (const int error : {ask(device, commands)...}) EXPECT_NE(error, 0);
+    }
+  };
+  expect_refused(abi::Open{}, abi::RegisterRegion{}, abi::CreateCq{}, abi::ResizeCq{},
+                 abi::CreateSrq{}, abi::CreateQp{}, abi::ModifyQp{}, abi::CreateFlow{},
+                 abi::CreateIndirectionTable{}, abi::CmCommand{}, abi::SendMad{});
+  EXPECT_EQ(Connection(device, device).run(Request(IBV_WR_RDMA_WRITE)), IBV_WC_SUCCESS);
+}
+
+TEST_F(Isolation, QueueMemoryThatCouldShrinkIsRefused) {
+  const Device device("urnic0");
+  const abi::Fd file(::memfd_create("unsealed", 0));
+  must(::ftruncate(file.get(), 1 << 20));
+  EXPECT_EQ(ask(device, abi::AddSegment{}, std::array{file.get()}), EINVAL);
+}
+
+TEST_F(Isolation, ATruncatedOrUnmappedRegionFailsOnlyItsOwnWork) {
+  constexpr size_t kBytes = 1 << 18;
+  const Device device("urnic0");
+  const Buffer sound = device.buffer(Bytes(kBytes));
+  for (const bool truncates : {true, false}) {
+    const abi::Fd file(::memfd_create("region", 0));
+    must(::ftruncate(file.get(), kBytes));
+    std::optional<abi::Mapping> mapping(std::in_place, file, kBytes);
+    const Connection as_source(device, device);
+    const Connection as_target(device, device);
+    const auto region = device.region(mapping->bytes().data(), kBytes);
+    truncates ? must(::ftruncate(file.get(), kBytes / 2)) : mapping.reset();
+    EXPECT_EQ(as_source.run(write(sge_of(region)).at(sound)), IBV_WC_LOC_PROT_ERR);
+    EXPECT_EQ(as_target.run(write(sound.sge()).at(address_of(region->addr), region->rkey)),
+              IBV_WC_REM_ACCESS_ERR);
+  }
+}
+
+TEST_F(Isolation, AClientThatReadsNoRepliesOrSendsHalfACommand) {
+  const Bytes command = framed(abi::Op::kListDevices, abi::bytes_of(abi::ListDevices{}));
+  const std::string json = "{\"command\": \"stats\"}\n";
+  for (const Bytes& message : {command, Bytes(json.begin(), json.end())}) {
+    const abi::Fd halting = connect_to_daemon();
+    abi::send_all(halting, std::span(message).first(message.size() - 1));
+    const abi::Fd deaf = connect_to_daemon();
+    // Until the daemon has stopped taking them, because its replies are stuck.
+    for (pollfd room{deaf.get(), POLLOUT}; ::poll(&room, 1, 100) == 1;)
+      abi::send_all(deaf, message);
+    expect_bystander_goes_on();
+    EXPECT_EQ(Device("urnic0").limits().phys_port_cnt_ex, 1);
+  }
+}
+
+TEST_F(Isolation, AClientThatReadsNoEventsOrClosesItsChannel) {
+  const Device device("urnic0");
+  const auto channel = own(ibv_create_comp_channel(device.context.get()));
+  const auto cq = device.cq(16, channel.get());
+  const auto qp = device.qp(IBV_QPT_UD, cq.get());
+  activate(qp.get());
+  const auto ah = device.ah(device.address());
+  move_to(qp.get(), IBV_QPS_ERR);
+  const auto raise_events = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      must(ibv_req_notify_cq(cq.get(), 0));
+      must(send().to(ah.get(), qp->qp_num).post(qp.get()));
+      ASSERT_EQ(next_completion(cq.get()).status, IBV_WC_WR_FLUSH_ERR);
+    }
+  };
+  const int full = ::fcntl(channel->fd, F_SETPIPE_SZ, 4096);
+  raise_events(full / static_cast<int>(sizeof(abi::Event)) * 2);
+  expect_bystander_goes_on();
+  const abi::Fd null(::open("/dev/null", O_RDONLY));
+  ::dup2(null.get(), channel->fd);
+  raise_events(3);
+}
+
+TEST_F(Isolation, AStoppedClientsWorkGoesOnWithoutIt) {
+  const Child sleeper([] {
+    const Device device("urnic0");
+    const Buffer memory = device.buffer(Bytes(1 << 20));
+    const Connection overrun(device, device, device.cq(1));
+    const Connection waiting(device, device);
+    for (int i = 0; i < 32; ++i) {
+      post_receive(overrun.responder.get(), {memory.sge()});
+      must(send({memory.sge()}).post(waiting.requester.get()));
+    }
+    for (int i = 0; i < 32; ++i) must(send({memory.sge()}).post(overrun.requester.get()));
+    ::raise(SIGSTOP);
+  });
+  sleeper.await_stop();
+  expect_bystander_goes_on();
+}
+
+TEST_F(Isolation, ClientsKilledAtRandomMoments) {
+  std::minstd_rand random(1);
+  for (int round = 0; round < 60; ++round) {
+    const Child doomed([] {
+      for (;;) {
+        const Device local("urnic0");
+        const Device remote("urnic1");
+        const Buffer here = local.buffer(Bytes(1 << 18));
+        const Buffer there = remote.buffer(Bytes(1 << 18));
+        const Connection connection(local, remote);
+        for (int i = 0; i < 8; ++i) {
+          must(write(here.sge()).at(there).unsignalled().post(connection.requester.get()));
+        }
+        must(connection.run(read(here.sge()).at(there)));
+      }
+    });
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 20000));
+  }
+}
+
+TEST_F(Isolation, AnothersHandlesAndKeysAreUseless) {
+  const Device owner("urnic0");
+  const Buffer secret = owner.buffer(random_bytes(64));
+  const Connection owned(owner, owner);
+  const Device thief("urnic0");
+  const Buffer loot = thief.buffer(Bytes(64));
+  const uint32_t qp = owned.requester->handle;
+  for (const uint32_t handle :
+       {owner.pd->handle, secret.mr->handle, owned.requester_cq->handle, qp}) {
+    EXPECT_EQ(ask(thief, abi::Destroy{handle}), EINVAL);
+  }
+  EXPECT_EQ(ask(thief, abi::QueryQp{qp}), EINVAL);
+  EXPECT_EQ(ask(thief, abi::ModifyQp{qp, IBV_QP_STATE, {.qp_state = IBV_QPS_ERR}}), EINVAL);
+  EXPECT_EQ(ask(thief, abi::RegisterRegion{.pd = owner.pd->handle, .length = 1}), EINVAL);
+  EXPECT_EQ(ask(thief, abi::RegisterRegion{secret.mr->handle, thief.pd->handle}), EINVAL);
+  EXPECT_EQ(ask(thief, abi::AllocWindow{owner.pd->handle, IBV_MW_TYPE_1}), EINVAL);
+
+  const auto attempt = [&](const Request& request) {
+    return Connection(thief, thief).run(request);
+  };
+  EXPECT_EQ(attempt(write(secret.sge()).at(loot)), IBV_WC_LOC_PROT_ERR);
+  EXPECT_EQ(attempt(read(secret.sge()).at(loot)), IBV_WC_LOC_PROT_ERR);
+  EXPECT_EQ(attempt(read(loot.sge()).at(secret)), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(attempt(write(loot.sge()).at(secret)), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_NE(attempt(Request(IBV_WR_LOCAL_INV).operand(secret.mr->rkey)), IBV_WC_SUCCESS);
+  EXPECT_EQ(loot.bytes, Bytes(64));
+  EXPECT_EQ(secret.bytes, random_bytes(64));
+  EXPECT_EQ(owned.run(read(secret.sge(0, 8)).at(secret)), IBV_WC_SUCCESS);
+}
+
+TEST_F(Isolation, RemoteKeysFollowNoPattern) {
+  const Device device("urnic0");
+  std::set<uint32_t> steps;
+  std::array<int, 32> ones{};
+  uint32_t last = 0;
+  for (int i = 0; i < 256; ++i) {
+    const uint32_t key = device.buffer(Bytes(1)).mr->rkey;
+    steps.insert(key - std::exchange(last, key));
+    for (size_t bit = 0; bit < ones.size(); ++bit) ones.at(bit) += static_cast<int>(key >> bit & 1);
+  }
+  EXPECT_GT(steps.size(), 250U);
+  // Eight standard deviations.
+  for (const int count : ones) EXPECT_NEAR(count, 128, 64);
+}
+
+}  // namespace
+}  // namespace urnic::verbs

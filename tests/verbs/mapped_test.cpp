@@ -1,0 +1,422 @@
+// What moving a region's pages must not break. Copy mode runs these too, and moves nothing.
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <future>
+
+#include "verbs/pages.h"
+
+namespace urnic::verbs {
+namespace {
+
+const size_t kPage = ::getpagesize();
+const size_t kSpan = 16 * kPage;
+
+struct MapsLine {
+  uint64_t start;
+  uint64_t end;
+  std::string text;
+
+  [[nodiscard]] bool is_moved() const {
+    return text.find("s ") == text.find(' ') + 4 && text.find("urnic-pages") != std::string::npos;
+  }
+};
+
+std::vector<MapsLine> maps_of(pid_t process = ::getpid()) {
+  std::ifstream file("/proc/" + std::to_string(process) + "/maps");
+  std::vector<MapsLine> lines;
+  for (std::string text; std::getline(file, text);) {
+    size_t dash = 0;
+    const uint64_t start = std::stoull(text, &dash, 16);
+    lines.push_back({start, std::stoull(text.substr(dash + 1), nullptr, 16), text});
+  }
+  return lines;
+}
+
+size_t moved_pages(const void* memory = nullptr, size_t size = SIZE_MAX, pid_t in = ::getpid()) {
+  size_t bytes = 0;
+  for (const MapsLine& line : maps_of(in)) {
+    const uint64_t start = std::max(line.start, address_of(memory));
+    const uint64_t end = std::min(line.end, address_of(memory) + size);
+    if (line.is_moved() && start < end) bytes += end - start;
+  }
+  return bytes / kPage;
+}
+
+size_t if_mapped(size_t count) { return in_mapped_mode() ? count : 0; }
+
+/// The shim's descriptor for the moved pages, or -1.
+int page_file() {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    if (read_symlink(entry, ignored).string().find("urnic-pages") != std::string::npos) {
+      return std::stoi(entry.path().filename());
+    }
+  }
+  return -1;
+}
+
+size_t pages_in_file() {
+  struct stat status {};
+  return ::fstat(page_file(), &status) == 0 ? status.st_blocks * 512 / kPage : 0;
+}
+
+bool exits_well(pid_t child) {
+  int status = -1;
+  return ::waitpid(child, &status, 0) == child && status == 0;
+}
+
+struct Moving : TwoDevices {
+  Moving() { std::ranges::copy(before, pages.data()); }
+
+  [[nodiscard]] uint8_t* page(size_t index) const { return pages.data() + index * kPage; }
+  [[nodiscard]] size_t moved() const { return moved_pages(pages.data(), kSpan); }
+  [[nodiscard]] size_t mapped_by_daemon() const {
+    ucred daemon{};
+    socklen_t size = sizeof(daemon);
+    ::getsockopt(remote.context->cmd_fd, SOL_SOCKET, SO_PEERCRED, &daemon, &size);
+    return moved_pages(nullptr, SIZE_MAX, daemon.pid);
+  }
+  [[nodiscard]] ibv_wc_status fill(const Owned<ibv_mr>& mr) const {
+    return connection.run(write(source.sge(0, mr->length)).at(address_of(mr->addr), mr->rkey));
+  }
+  /// The device and the program see each other's stores.
+  void expect_live(const Owned<ibv_mr>& mr) {
+    const std::span memory(static_cast<uint8_t*>(mr->addr), mr->length);
+    std::ranges::fill(memory, 0x5a);
+    EXPECT_EQ(fetch(mr), Bytes(memory.size(), 0x5a));
+    ASSERT_EQ(fill(mr), IBV_WC_SUCCESS);
+    EXPECT_EQ(Bytes(memory.begin(), memory.end()), source.slice(0, memory.size()));
+  }
+  Bytes fetch(const Owned<ibv_mr>& mr) {
+    EXPECT_EQ(connection.run(read(sink.sge(0, mr->length)).at(address_of(mr->addr), mr->rkey)),
+              IBV_WC_SUCCESS);
+    return sink.slice(0, mr->length);
+  }
+  /// On demand, so that only the pages under test move.
+  Buffer unmoved(Bytes bytes) const {
+    return local.buffer(std::move(bytes), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);
+  }
+
+  Connection connection{local, remote};
+  Buffer source = unmoved(random_bytes(kSpan));
+  Buffer sink = unmoved(Bytes(kSpan));
+  Bytes before = random_bytes(kSpan, 2);
+  Pages pages{kSpan};
+};
+
+TEST_F(Moving, WholePagesAreSharedWithTheDaemonUntilDeregistration) {
+  auto mr = remote.region(page(0) + 1, kSpan - 2);
+  EXPECT_EQ(moved(), if_mapped(14));
+  EXPECT_EQ(mapped_by_daemon(), if_mapped(14));
+  EXPECT_EQ(pages.bytes(), before);
+  expect_live(mr);
+  const Bytes last = pages.bytes();
+  EXPECT_EQ(last.front(), before.front());
+  EXPECT_EQ(last.back(), before.back());
+  mr.reset();
+  EXPECT_EQ(moved() + mapped_by_daemon(), 0);
+  EXPECT_EQ(page_file(), -1);
+  EXPECT_EQ(pages.bytes(), last);
+  ASSERT_EQ(::madvise(page(0), kSpan, MADV_DONTNEED), 0);
+  EXPECT_EQ(pages.bytes(), Bytes(kSpan));
+}
+
+// No system call can write to a page that the program has made read-only.
+TEST_F(Moving, APartialLastPageLeavesTheOthersToLoadsAndStores) {
+  const auto mr = remote.region(page(0), kSpan - 1);
+  ASSERT_EQ(::mprotect(page(0), kSpan - kPage, PROT_READ), 0);
+  EXPECT_EQ(fill(mr), in_mapped_mode() ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(Moving, AWindowReachesItsRegionsMappedPages) {
+  const auto mr = remote.region(page(0), kSpan);
+  const auto window = own(ibv_alloc_mw(remote.pd.get(), IBV_MW_TYPE_2));
+  const uint32_t key = ibv_inc_rkey(window->rkey);
+  Request bind(IBV_WR_BIND_MW);
+  bind.wr.bind_mw = {
+      window.get(),
+      key,
+      {mr.get(), address_of(page(3) + 5), 100, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_ZERO_BASED}};
+  must(bind.post(connection.responder.get()));
+  next_success(connection.responder_cq.get());
+  if (in_mapped_mode()) pages.protect(PROT_READ);
+  ASSERT_EQ(connection.run(write(source.sge(0, 90)).at(10, key)), IBV_WC_SUCCESS);
+  std::copy_n(source.bytes.begin(), 90, before.data() + 3 * kPage + 15);
+  EXPECT_EQ(pages.bytes(), before);
+}
+
+TEST_F(Moving, PagesStayUntilTheirLastRegionOnAnyDeviceGoes) {
+  auto inner = remote.region(page(4), 2 * kPage);
+  auto elsewhere = local.region(page(5), 4 * kPage);
+  auto outer = remote.region(page(0), kSpan);
+  auto sliver = remote.region(page(15) + 8, 8);
+  EXPECT_EQ(mapped_by_daemon(), if_mapped(2 + 4 + 16));
+  EXPECT_EQ(fetch(outer), before);
+  expect_live(outer);
+  outer.reset();
+  EXPECT_EQ(moved(), if_mapped(5 + 1));
+  EXPECT_EQ(pages_in_file(), if_mapped(5 + 1));
+  EXPECT_EQ(pages.bytes(), source.bytes);
+  elsewhere.reset();
+  EXPECT_EQ(moved(), if_mapped(2 + 1));
+  expect_live(inner);
+  expect_live(sliver);
+  inner.reset();
+  sliver.reset();
+  EXPECT_EQ(moved(), 0);
+}
+
+TEST_F(Moving, RandomOverlapsKeepEveryByte) {
+  std::minstd_rand random(3);  // NOLINT(cert-msc32-c,cert-msc51-cpp): repeatable
+  std::array<Owned<ibv_mr>, 5> regions;
+  for (int round = 0; round < 200; ++round) {
+    const size_t grain = random() % 4 == 0 ? 1 : kPage;
+    const size_t start = random() % kSpan / grain * grain;
+    const size_t length = (random() % (kSpan - start) / grain + 1) * grain;
+    regions.at(round < 5 ? round : random() % 5) = remote.region(page(0) + start, length);
+    const auto& mr = regions.at(random() % std::min(round + 1, 5));
+    ASSERT_EQ(fill(mr), IBV_WC_SUCCESS);
+    std::memcpy(&before[address_of(mr->addr) - address_of(page(0))], source.bytes.data(),
+                mr->length);
+    ASSERT_EQ(std::memcmp(page(0), before.data(), kSpan), 0) << "round " << round;
+  }
+  regions = {};
+  EXPECT_EQ(moved(), 0);
+  EXPECT_EQ(pages.bytes(), before);
+}
+
+TEST_F(Moving, APageThatTheDaemonMayBeCopyingToStays) {
+  const auto sliver = remote.region(page(2) + 8, 8);
+  const auto whole = remote.region(page(0), kSpan);
+  EXPECT_EQ(moved_pages(page(2), kPage), 0);
+  EXPECT_EQ(moved(), if_mapped(13));
+  expect_live(whole);
+  expect_live(sliver);
+}
+
+TEST_F(Moving, ReregistrationTakesThePagesAlong) {
+  const auto mr = remote.region(page(0), 8 * kPage);
+  must(ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_TRANSLATION, {}, page(6), 4 * kPage, 0));
+  EXPECT_NE(ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_ACCESS, {},
+                         page(0), kSpan, IBV_ACCESS_REMOTE_WRITE),
+            0);
+  EXPECT_EQ(moved(), if_mapped(4));
+  EXPECT_EQ(mapped_by_daemon(), if_mapped(4));
+  EXPECT_EQ(pages.bytes(), before);
+  expect_live(mr);
+}
+
+TEST_F(Moving, ClosingTheDeviceGivesThePagesBack) {
+  auto context = open_device("urnic0");
+  ASSERT_NE(ibv_reg_mr(ibv_alloc_pd(context.get()), page(0), kSpan, 0), nullptr);
+  EXPECT_EQ(moved(), if_mapped(16));
+  context.reset();
+  EXPECT_EQ(moved(), 0);
+  EXPECT_EQ(pages.bytes(), before);
+}
+
+TEST_F(Moving, OnlyPlainPrivateMemoryMoves) {
+  const auto expect_stays = [&](void* memory, const char* kind, unsigned access = 0) {
+    const auto mr = remote.region(memory, kSpan, access | IBV_ACCESS_REMOTE_READ);
+    EXPECT_EQ(moved_pages(), 0) << kind;
+    EXPECT_EQ(std::memcmp(fetch(mr).data(), memory, kSpan), 0) << kind;
+  };
+  expect_stays(page(0), "on demand", IBV_ACCESS_ON_DEMAND);
+  expect_stays(std::memset(::alloca(kSpan), 1, kSpan), "the stack");
+  std::thread([&] {
+    expect_stays(std::memset(::alloca(kSpan), 1, kSpan), "a thread's stack");
+  }).join();
+  ASSERT_EQ(::mlock(page(0), kSpan), 0);
+  expect_stays(page(0), "locked");
+  ::munlock(page(0), kSpan);
+  pages.protect(PROT_READ);
+  expect_stays(page(0), "read-only");
+  pages.protect(PROT_READ | PROT_WRITE | PROT_EXEC);
+  expect_stays(page(0), "executable");
+  const int file = ::memfd_create("file", 0);
+  ASSERT_EQ(::ftruncate(file, static_cast<off_t>(kSpan)), 0);
+  for (const int flags : {MAP_SHARED | MAP_ANONYMOUS, MAP_SHARED, MAP_PRIVATE}) {
+    expect_stays(::mmap(page(0), kSpan, PROT_READ | PROT_WRITE, flags | MAP_FIXED, file, 0),
+                 "shared, or a file");
+  }
+  ::close(file);
+}
+
+TEST_F(Moving, RegionsPastTheLimitAreCopied) {
+  const size_t count = in_mapped_mode() ? 5000 : 50;
+  const Pages many(2 * count * kPage);
+  std::vector<Owned<ibv_mr>> regions(count);
+  for (size_t i = 0; i < count; ++i) regions[i] = remote.region(many.data() + 2 * i * kPage, kPage);
+  EXPECT_EQ(moved_pages(), if_mapped(4096));
+  EXPECT_EQ(mapped_by_daemon(), if_mapped(4096));
+  expect_live(regions.front());
+  expect_live(regions.back());
+  regions.clear();
+  EXPECT_EQ(moved_pages(), 0);
+  // Room is found again.
+  EXPECT_TRUE(eventually([&] {
+    const auto mr = remote.region(page(0), kSpan);
+    return pages_in_file() == if_mapped(16);
+  }));
+}
+
+TEST_F(Moving, AChildHasThePagesAsTheyWereAtTheFork) {
+  const auto mr = remote.region(page(0), kSpan);
+  std::array<int, 2> go{};
+  ASSERT_EQ(::pipe(go.data()), 0);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    char unused = 0;
+    ::close(go[1]);
+    const bool kept = ::read(go[0], &unused, 1) == 0 && pages.bytes() == before;
+    const bool detached = moved_pages() == 0 && page_file() == -1;
+    // It can move them for regions of its own.
+    const Device own_device("urnic0");
+    const auto own_region = own_device.region(page(0), kSpan);
+    std::memset(page(0), 7, kSpan);
+    ::_exit(kept && detached && moved() == if_mapped(16) && ibv_dereg_mr(mr.get()) == 0 ? 0 : 1);
+  }
+  expect_live(mr);
+  for (const int end : go) ::close(end);
+  EXPECT_TRUE(exits_well(child));
+  EXPECT_EQ(pages.bytes(), source.bytes);
+  expect_live(mr);
+}
+
+TEST_F(Moving, OtherProgramsCanBeStarted) {
+  const auto mr = remote.region(page(0), kSpan);
+  EXPECT_EQ(std::system("exit 0"), 0);  // NOLINT(cert-env33-c)
+  std::string name = "true";
+  const std::array<char*, 2> arguments{name.data()};
+  pid_t child = 0;
+  must(::posix_spawnp(&child, name.c_str(), nullptr, nullptr, arguments.data(), environ));
+  EXPECT_TRUE(exits_well(child));
+  child = ::vfork();  // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+  if (child == 0) ::_exit(0);
+  EXPECT_TRUE(exits_well(child));
+  expect_live(mr);
+}
+
+TEST_F(Moving, LateDeregistrationLeavesWhatIsMappedThereNow) {
+  auto stale = remote.region(page(0), kSpan);
+  pages.discard();
+  pages.protect(PROT_READ | PROT_WRITE);
+  const auto fresh = remote.region(page(0), 4 * kPage);
+  std::memset(page(0), 9, kSpan);
+  EXPECT_EQ(fetch(stale), in_mapped_mode() ? before : Bytes(kSpan, 9));
+  ASSERT_EQ(::munmap(page(8), kPage), 0);
+  stale.reset();
+  EXPECT_EQ(::madvise(page(8), kPage, MADV_NORMAL), -1) << "it is mapped again";
+  EXPECT_EQ(Bytes(page(0), page(8)), Bytes(8 * kPage, 9));
+  EXPECT_EQ(pages_in_file(), if_mapped(4));
+  expect_live(fresh);
+}
+
+TEST_F(Moving, PagesKeepTheirContentsWhenRemappedAndGrown) {
+  const Pages elsewhere(2 * kSpan);
+  auto mr = remote.region(page(0), 8 * kPage);
+  const auto neighbour = remote.region(page(8), 8 * kPage);
+  ASSERT_EQ(
+      ::mremap(page(0), 8 * kPage, 2 * kSpan, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere.data()),
+      elsewhere.data());
+  Bytes expected(before.data(), before.data() + 8 * kPage);
+  expected.resize(2 * kSpan);
+  expected.back() = elsewhere.data()[2 * kSpan - 1] = 1;
+  EXPECT_EQ(elsewhere.bytes(), expected);
+  mr.reset();
+  EXPECT_EQ(elsewhere.bytes(), expected);
+  EXPECT_EQ(moved_pages(), if_mapped(8));
+  expect_live(neighbour);
+}
+
+TEST_F(Moving, DeregistrationKeepsTheProtectionThatTheProgramSet) {
+  auto mr = remote.region(page(0), kSpan);
+  pages.protect(PROT_NONE);
+  mr.reset();
+  EXPECT_EQ(refusal(ibv_reg_mr(remote.pd.get(), page(0), kSpan, 0)), EFAULT);
+  pages.protect(PROT_READ);
+  EXPECT_EQ(pages.bytes(), before);
+}
+
+// As when the memory has been freed, and the allocator has given it to another thread.
+TEST_F(Moving, DeregistrationLosesNoStoreOfAnotherThread) {
+  for (int round = 0; round < 20; ++round) {
+    std::memset(page(0), 0, kSpan);
+    auto mr = remote.region(page(0), kSpan);
+    ASSERT_EQ(moved(), if_mapped(16));
+    std::atomic<uint64_t> laps = 0;
+    std::jthread user([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++laps) {
+        for (size_t i = 0; i < 16; ++i) ++std::atomic_ref(*reinterpret_cast<uint64_t*>(page(i)));
+      }
+    });
+    ASSERT_TRUE(eventually([&] { return laps != 0; }));
+    mr.reset();
+    user = {};
+    for (size_t i = 0; i < 16; ++i) ASSERT_EQ(*reinterpret_cast<uint64_t*>(page(i)), laps);
+    ASSERT_EQ(moved(), 0);
+  }
+  ASSERT_EQ(::madvise(page(0), kSpan, MADV_DONTNEED), 0);
+  EXPECT_EQ(pages.bytes(), Bytes(kSpan));
+}
+
+TEST_F(Moving, DontneedLeavesMovedPagesAsTheyAre) {
+  const auto mr = remote.region(page(0), kSpan);
+  ASSERT_EQ(::madvise(page(0), kSpan, MADV_DONTNEED), 0);
+  EXPECT_EQ(pages.bytes(), in_mapped_mode() ? before : Bytes(kSpan));
+  expect_live(mr);
+}
+
+TEST_F(Moving, TheProgramCannotTakeThePagesFromUnderTheDaemon) {
+  const auto mr = remote.region(page(0), kSpan);
+  EXPECT_EQ(::ftruncate(page_file(), 0), -1);
+  EXPECT_EQ(::madvise(page(0), kSpan, MADV_REMOVE), in_mapped_mode() ? 0 : -1);
+  EXPECT_EQ(fetch(mr), pages.bytes());
+  expect_live(mr);
+}
+
+TEST_F(Moving, TheProgramMayCloseTheShimsFile) {
+  auto mr = remote.region(page(0), 8 * kPage);
+  const int other = ::memfd_create("other", 0);
+  const int taken = ::dup2(other, page_file());
+  auto later = remote.region(page(8), 8 * kPage);
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(pages.bytes() == before && moved() == 0 ? 0 : 1);
+  EXPECT_TRUE(exits_well(child));
+  EXPECT_EQ(pages.bytes(), before);
+  expect_live(mr);
+  expect_live(later);
+  mr.reset();
+  EXPECT_EQ(moved(), 0);
+  EXPECT_EQ(*page(0), source.bytes[0]);
+  EXPECT_EQ(::lseek(other, 0, SEEK_END), 0);
+  EXPECT_EQ(::close(taken), in_mapped_mode() ? 0 : -1);
+  ::close(other);
+}
+
+// The first packet is copied by a system call, and the last is stored directly.
+TEST_F(Moving, TheLastByteLandsLastThoughTheFirstPageIsCopied) {
+  const auto mr = remote.region(page(0) + 1, kSpan - 1);
+  const std::atomic_ref last(*(page(16) - 1));
+  for (uint8_t round = 1; round <= 100; ++round) {
+    last = 0;
+    std::ranges::fill(source.bytes, round);
+    must(write(source.sge(0, kSpan - 1))
+             .at(address_of(mr->addr), mr->rkey)
+             .post(connection.requester.get()));
+    ASSERT_TRUE(eventually([&] { return last == round; }));
+    ASSERT_EQ(std::memcmp(mr->addr, source.bytes.data(), kSpan - 1), 0);
+    next_success(connection.requester_cq.get());
+  }
+}
+
+}  // namespace
+}  // namespace urnic::verbs

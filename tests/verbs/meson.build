@@ -1,0 +1,69 @@
+# Linked to the stock libraries, as any program is; `urnic run` brings the shim. It uses `wire` only
+# to build frames.
+verbs_test = executable('verbs_test',
+  'device_test.cpp',
+  'management_test.cpp',
+  'mapped_test.cpp',
+  'memory_test.cpp',
+  'queue_test.cpp',
+  'steering_test.cpp',
+  'transfer_test.cpp',
+  dependencies: [test_support, wire, ibverbs, dependency('librdmacm'), dependency('libibumad'),
+                 fmt, threads, cpp.find_library('dl')],
+  # The time goes to the daemon, so optimising the tests would only slow the build.
+  override_options: ['optimization=0'],
+)
+
+# Three lcores are more than the usual test machine has cores.
+foreach name, options : {'verbs': [], 'verbs_mapped_on_lcores': ['--lcores', '3', '--dma', 'mapped']}
+  test(name, urnic,
+    args: ['run', options, '--', verbs_test],
+    env: {'URNIC_TEST_DMA': 'mapped' in options ? 'mapped' : 'copy', 'URNIC_CLI': urnic.full_path()},
+    depends: [urnicd, shim],
+    timeout: 300,
+  )
+endforeach
+
+explanation_test = executable('explanation_test',
+  'device_fault_test.cpp',
+  'explanation_test.cpp',
+  dependencies: [test_support, ibverbs, fmt, threads],
+  override_options: ['optimization=0'],
+)
+
+# In parts, because one process may print only so many explanations at once.
+foreach name, part : {
+  'explained_verbs': ['1', 'RefusedVerb.*:Unreliable.*'],
+  'explained_access': ['1', 'BadAccess.*'],
+  'explained_connections': ['3', 'BadConnection.*'],
+  'device_faults': ['3', 'DeviceFault.*'],
+}
+  test(name, urnic,
+    args: ['run', '--lcores', part[0], '--', explanation_test, '--gtest_filter=' + part[1]],
+    env: {'URNIC_CLI': urnic.full_path(), 'URNIC_EXPLAIN': '1'},
+    depends: [urnicd, shim],
+    timeout: 120,
+  )
+endforeach
+
+# It uses `abi` to say what the shim never would.
+mishap_test = executable('mishap_test',
+  'isolation_test.cpp',
+  'orphan_test.cpp',
+  dependencies: [test_support, layer_headers, abi, ibverbs, dependency('librdmacm'),
+                 dependency('nlohmann_json'), threads],
+  override_options: ['optimization=0'],
+)
+
+foreach name, part : {
+  'orphans': [[], 'Orphan.*'],
+  'isolation': [[], 'Isolation.*'],
+  'isolation_mapped': [['--dma', 'mapped', '--lcores', '2'], 'Isolation.*'],
+}
+  test(name, urnic,
+    args: ['run', part[0], '--', mishap_test, '--gtest_filter=' + part[1]],
+    env: {'URNIC_CLI': urnic.full_path()},
+    depends: [urnicd, shim],
+    timeout: 120,
+  )
+endforeach
