@@ -29,7 +29,6 @@ bool CompletionQueue::push(const abi::Completion& completion, const MessageParts
   if (pushed_ - polled_ == ring().depth() && count_unpolled() == ring().depth()) {
     if (setup_.ignore_overrun) return true;
     overrun_ = true;
-    setup_.events.raise(IBV_EVENT_CQ_ERR);
     return false;
   }
   if (completion.carried_to != 0) {

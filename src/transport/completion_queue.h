@@ -42,7 +42,7 @@ class CompletionQueue {
   /// they have been polled or have each had an event already.
   void notify_if_armed() { notify_from(pushed_ - count_unpolled()); }
 
-  /// True once, after the queue has overflowed.
+  /// True once, after the queue has overflowed. The caller then raises IBV_EVENT_CQ_ERR.
   bool take_news_of_overrun() { return overrun_ && !std::exchange(overrun_is_known_, true); }
 
   /// Throws abi::Error if the entries not yet polled do not fit.

@@ -232,11 +232,14 @@ void Engine::apply_forced_status() {
 
 void Engine::report_overrun(QueuePair& qp, CompletionQueue& cq) {
   const Evidence evidence{.allowed = cq.occupancy().depth};
+  const bool is_news = cq.take_news_of_overrun();
   // A QP that has already stopped can overflow a CQ too, with its flushes.
-  if (cq.take_news_of_overrun() && qp.state() == IBV_QPS_ERR) {
+  if (is_news && qp.state() == IBV_QPS_ERR) {
     record({Fault::kCqOverrun, false, qp.sketch(), evidence});
   }
   qp.fail(Fault::kCqOverrun, evidence);
+  // Last, because the program asks for the reason as soon as it reads the event.
+  if (is_news) cq.setup().events.raise(IBV_EVENT_CQ_ERR);
 }
 
 void Engine::publish() {

@@ -116,7 +116,9 @@ Host::Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings&
     : engine(engine_setup(id, congestion)),
       memory(std::make_shared<Memory>(memory_bytes, id)),
       pd(std::make_shared<transport::ProtectionDomain>(transport::ProtectionDomain{memory})),
-      key(add_region(0, 2 * kUnmapped, kAllAccess)) {}
+      key(add_region(0, 2 * kUnmapped, kAllAccess)) {
+  engine.watch_incidents([this] { ++incidents; });
+}
 
 uint32_t Host::add_key(transport::Grant grant, MemoryKey::Kind kind) {
   return keys.emplace_back(std::make_shared<MemoryKey>(engine.keys(), kind, std::move(grant)))
@@ -157,6 +159,14 @@ Frames Host::transmit() {
 void Host::advance_to(Time time) {
   engine.set_time(time);
   engine.handle_timeouts();
+}
+
+void ExplainedEventLog::post(abi::Event event) {
+  EventLog::post(event);
+  if (host.incidents != 0) return;
+  EXPECT_THAT(types.back(), testing::AnyOf(IBV_EVENT_COMM_EST, IBV_EVENT_SQ_DRAINED,
+                                           IBV_EVENT_QP_LAST_WQE_REACHED))
+      << "the event came before its reason";
 }
 
 Cq::Cq(Host& host, uint32_t entries)

@@ -115,6 +115,16 @@ struct Host {
   std::vector<std::shared_ptr<MemoryKey>> keys;
   uint32_t key;  ///< grants everything
   Frames sent;
+  size_t incidents = 0;
+};
+
+/// A program asks for the reason as soon as it reads an event that reports a failure. So any test
+/// fails if such an event comes before the host's first incident.
+struct ExplainedEventLog : EventLog {
+  explicit ExplainedEventLog(const Host& host) : host(host) {}
+  void post(abi::Event event) override;
+
+  const Host& host;
 };
 
 using Completions = std::vector<abi::Completion>;
@@ -130,7 +140,7 @@ struct Cq {
   Host& host;
   abi::CompletionRing ring;
   std::shared_ptr<EventLog> channel = std::make_shared<EventLog>();
-  std::shared_ptr<EventLog> events = std::make_shared<EventLog>();
+  std::shared_ptr<EventLog> events = std::make_shared<ExplainedEventLog>(host);
   std::shared_ptr<transport::CompletionQueue> queue;
   uint32_t polled = 0;
 };
@@ -219,7 +229,7 @@ class Endpoint {
   Cq send_cq;
   Cq receive_cq;
   std::shared_ptr<Receives> receives;
-  std::shared_ptr<EventLog> events = std::make_shared<EventLog>();
+  std::shared_ptr<EventLog> events = std::make_shared<ExplainedEventLog>(host);
   abi::SendRing ring;
   std::shared_ptr<transport::QueuePair> qp;
 
