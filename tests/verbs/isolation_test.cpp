@@ -124,11 +124,14 @@ std::vector<std::span<uint8_t>> shared_with_daemon() {
 class Isolation : public testing::Test {
  protected:
   void SetUp() override {
-    expect_bystander_goes_on();
     before_ = usage();
+    bystander_.emplace([this] { transfer_for_ever(rounds_); });
+    expect_bystander_goes_on();
   }
   void TearDown() override {
     expect_bystander_goes_on();
+    // The daemon frees a killed client's objects later, and the next test must not count them.
+    bystander_.reset();
     EXPECT_TRUE(eventually([&] { return usage() == before_; })) << usage() << before_;
   }
   void expect_bystander_goes_on() {
@@ -144,7 +147,7 @@ class Isolation : public testing::Test {
                        }(),
                        4096};
   std::atomic<unsigned>& rounds_ = *new (shared_.bytes().data()) std::atomic<unsigned>;
-  Child bystander_{[this] { transfer_for_ever(rounds_); }};
+  std::optional<Child> bystander_;
   nlohmann::json before_;
 };
 
