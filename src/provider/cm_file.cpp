@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "provider/kernel_files.h"
 
@@ -37,13 +38,8 @@ class CmFile final : public KernelFile {
                   std::min<size_t>(option.optlen, sizeof(command.option_value)));
     }
 
-    abi::CmCommand::Reply reply = call(command);
-    // Another thread may take the event that woke this one.
-    while (header.cmd == RDMA_USER_CM_CMD_GET_EVENT && reply.size == 0) {
-      std::array<uint8_t, 1> signal{};
-      peek(signal);
-      reply = call(command);
-    }
+    const abi::CmCommand::Reply reply =
+        header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? take_event(command) : call(command);
     // Every command that has a response starts with the pointer to it, but for this one.
     const size_t offset =
         header.cmd == RDMA_USER_CM_CMD_CREATE_ID ? offsetof(rdma_ucm_create_id, response) : 0;
@@ -55,6 +51,18 @@ class CmFile final : public KernelFile {
   }
 
  private:
+  /// Asks only once the socket shows an event, so that reading an empty non-blocking channel never
+  /// sleeps.
+  abi::CmCommand::Reply take_event(const abi::CmCommand& command) {
+    std::ignore = link();  // refuses a forked child
+    for (;;) {
+      std::array<uint8_t, 1> signal{};
+      peek(signal);
+      // Another thread may have taken it meanwhile.
+      if (const abi::CmCommand::Reply reply = call(command); reply.size != 0) return reply;
+    }
+  }
+
   /// The error is the same whether the daemon went before a wait or during it.
   abi::CmCommand::Reply call(const abi::CmCommand& command) {
     try {

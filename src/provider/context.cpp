@@ -122,13 +122,14 @@ bool Context::is_orphaned() {
   return is_orphaned_ = true;
 }
 
-void Context::give_way() const {
+bool Context::give_way() const {
   if (attachment_->page().crowded()) {
     ::sched_yield();
-  } else {
-    // The daemon may be on this core's other hardware thread.
-    relax_processor();
+    return true;
   }
+  // The daemon may be on this core's other hardware thread.
+  relax_processor();
+  return false;
 }
 
 }  // namespace urnic::provider

@@ -56,8 +56,8 @@ class Context : public verbs_context {
   }
   /// Prints why work has failed. Only an object made in this process may call it.
   void explain() const { fetch_explanations(attachment_->link); }
-  /// For a poll that found nothing. Where the daemon needs this core, it is given up.
-  void give_way() const;
+  /// For a poll that found nothing. True if this core was given up, as the daemon may need it.
+  [[nodiscard]] bool give_way() const;
 
   /// Whether the daemon has gone or is going. It costs one load.
   [[nodiscard]] bool is_lifeline_cut() const { return attachment_->page().is_lifeline_cut(); }

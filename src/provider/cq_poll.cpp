@@ -58,8 +58,11 @@ int after_empty_poll(Cq& cq) {
     if (cq.flush_if_orphaned()) return 0;
     if (cq.owner.is_orphaned() && cq.feeders.has_missed_out()) return kDaemonGone;
   }
-  cq.owner.give_way();
-  return ENOENT;
+  if (!cq.owner.give_way()) return ENOENT;
+  // Milliseconds may have passed. A program that was told "empty" now could read its peer's
+  // disconnect before a completion that came first.
+  const std::scoped_lock guard(cq.lock);
+  return cq.ring.is_ready(cq.polled) ? 0 : ENOENT;
 }
 
 int poll_cq(ibv_cq* verbs, int capacity, ibv_wc* completions) {

@@ -1,6 +1,7 @@
 // The device as a whole: what it reports, how much it holds, and how processes share it.
 
 #include <dlfcn.h>
+#include <rdma/rdma_cma.h>
 #include <sys/fsuid.h>
 #include <sys/wait.h>
 
@@ -286,6 +287,18 @@ TEST_F(Processes, DataReachesAParentWhosePagesAChildShares) {
   EXPECT_EQ(target.bytes, source.bytes);
   ::kill(child, SIGCONT);
   EXPECT_EQ(wait_status(child), 0);
+}
+
+TEST_F(Processes, AChildIsRefusedItsParentsCmChannelWithoutWaiting) {
+  rdma_event_channel* channel = rdma_create_event_channel();
+  ASSERT_NE(channel, nullptr);
+  const pid_t child = spawn([&] {
+    rdma_cm_event* event = nullptr;
+    EXPECT_EQ(rdma_get_cm_event(channel, &event), -1);
+    EXPECT_EQ(errno, EPERM);
+  });
+  EXPECT_EQ(wait_status(child), 0);
+  rdma_destroy_event_channel(channel);
 }
 
 TEST_F(Processes, WhatAKilledClientHeldIsFreed) {

@@ -8,6 +8,7 @@ verbs_test = executable('verbs_test',
   'queue_test.cpp',
   'steering_test.cpp',
   'transfer_test.cpp',
+  'yield_test.cpp',
   dependencies: [test_support, wire, ibverbs, dependency('librdmacm'), dependency('libibumad'),
                  fmt, threads, cpp.find_library('dl')],
   # The time goes to the daemon, so optimising the tests would only slow the build.

@@ -1,4 +1,5 @@
 // What a program sees when its daemon is killed or told to stop. Each test has a daemon of its own.
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <rdma/rdma_cma.h>
 #include <sys/socket.h>
@@ -40,18 +41,24 @@ class OwnDaemon {
 };
 
 struct Orphan : testing::TestWithParam<int> {
-  void end_daemon() const {
+  void end_daemon() const { signal_daemon(GetParam()); }
+  void signal_daemon(int signal) const {
     ucred peer{};
     socklen_t size = sizeof(peer);
     ASSERT_EQ(::getsockopt(local.context->cmd_fd, SOL_SOCKET, SO_PEERCRED, &peer, &size), 0);
     ASSERT_GT(peer.pid, 0);
-    ASSERT_EQ(::kill(peer.pid, GetParam()), 0);
+    ASSERT_EQ(::kill(peer.pid, signal), 0);
   }
 
   OwnDaemon daemon;
   Device local{"urnic0"};
   Device remote{"urnic1"};
 };
+
+int next_cm_event(rdma_event_channel* channel) {
+  rdma_cm_event* event = nullptr;
+  return rdma_get_cm_event(channel, &event) != 0 ? errno : 0;
+}
 
 /// The ids of the next completions, which must all be flushed and be all that there is.
 std::vector<uint64_t> flushed_ids(ibv_cq* cq, size_t count, uint32_t qp_number) {
@@ -141,20 +148,16 @@ TEST_P(Orphan, ThoseWhoWaitForEventsWake) {
   must(ibv_req_notify_cq(cq, 1));
   rdma_event_channel* cm_channel = rdma_create_event_channel();
   ASSERT_NE(cm_channel, nullptr);
-  const auto next_cm_event = [&] {
-    rdma_cm_event* event = nullptr;
-    return rdma_get_cm_event(cm_channel, &event) != 0 ? errno : 0;
-  };
   auto blocked = std::async(std::launch::async, next_event);
   auto polling = std::async(std::launch::async, [&] { return is_readable(idle_channel->fd); });
-  auto connecting = std::async(std::launch::async, next_cm_event);
+  auto connecting = std::async(std::launch::async, next_cm_event, cm_channel);
   EXPECT_EQ(blocked.wait_for(kQuietTime), std::future_status::timeout);
 
   end_daemon();
   EXPECT_EQ(blocked.get(), 0);
   EXPECT_TRUE(polling.get());
   EXPECT_EQ(connecting.get(), ENODEV);
-  EXPECT_EQ(next_cm_event(), ENODEV);
+  EXPECT_EQ(next_cm_event(cm_channel), ENODEV);
   EXPECT_EQ(next_event(), EIO) << "it is not armed";
   EXPECT_THAT(flushed_ids(cq, 1, connection.responder->qp_num), ElementsAre(1));
   must(ibv_req_notify_cq(cq, 0));
@@ -162,6 +165,23 @@ TEST_P(Orphan, ThoseWhoWaitForEventsWake) {
   post_receive(connection.responder.get(), {}, 2);
   EXPECT_EQ(next_event(), 0);
   rdma_destroy_event_channel(cm_channel);
+}
+
+TEST_P(Orphan, ANonBlockingCmChannelIsEmptyWithoutAskingTheDaemon) {
+  rdma_event_channel* channel = rdma_create_event_channel();
+  ASSERT_NE(channel, nullptr);
+  ASSERT_EQ(::fcntl(channel->fd, F_SETFL, O_NONBLOCK), 0);
+  signal_daemon(SIGSTOP);
+  auto reader = std::async(std::launch::async, [&] {
+    // Many times, as the daemon does not stop at once.
+    for (int i = 0; i < 1000; ++i) ASSERT_EQ(next_cm_event(channel), EAGAIN);
+  });
+  EXPECT_EQ(reader.wait_for(kPatience), std::future_status::ready);
+  signal_daemon(SIGCONT);
+  reader.get();
+  end_daemon();
+  EXPECT_TRUE(eventually([&] { return next_cm_event(channel) == ENODEV; }));
+  rdma_destroy_event_channel(channel);
 }
 
 TEST_P(Orphan, AnSrqIsFlushedOnceAndItsOtherCqFails) {
