@@ -135,6 +135,9 @@ constexpr int at = AT_FDCWD;  // NOLINT(readability-identifier-naming): it stand
     return stat_any(at, path, status, URNIC_THEIRS(name, arguments)); \
   }
 
+#define URNIC_FSTAT_HOOK(name, parameters, arguments) \
+  URNIC_HOOK(int, name, parameters) { return as_opened(fd, next_##name() arguments, status); }
+
 #define URNIC_OPEN_HOOK(name, parameters, arguments)                 \
   URNIC_HOOK(int, name, parameters) {                                \
     va_list rest;                                                    \
@@ -169,6 +172,17 @@ URNIC_STAT_HOOK(lstat64, (const char* path, struct stat* status), (path, status)
 URNIC_STAT_HOOK(fstatat, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags))
 URNIC_STAT_HOOK(fstatat64, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags))
 URNIC_STAT_HOOK(statx, (int at, const char* path, int flags, unsigned mask, struct statx* status), (at, path, flags, mask, status))
+URNIC_FSTAT_HOOK(fstat, (int fd, struct stat* status), (fd, status))
+URNIC_FSTAT_HOOK(fstat64, (int fd, struct stat* status), (fd, status))
+// What programs built for glibc before 2.33 call in their place, and ThreadSanitizer too.
+URNIC_STAT_HOOK(__xstat, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__xstat64, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__lxstat, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__lxstat64, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__fxstatat, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags))
+URNIC_STAT_HOOK(__fxstatat64, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags))
+URNIC_FSTAT_HOOK(__fxstat, (int version, int fd, struct stat* status), (version, fd, status))
+URNIC_FSTAT_HOOK(__fxstat64, (int version, int fd, struct stat* status), (version, fd, status))
 
 URNIC_PATH_HOOK(int, access, (const char* path, int mode), (path, mode), entry.access(mode))
 URNIC_PATH_HOOK(int, eaccess, (const char* path, int mode), (path, mode), entry.access(mode))
@@ -195,14 +209,6 @@ URNIC_HOOK(char*, realpath, (const char* path, char* resolved)) {
 URNIC_HOOK(char*, __realpath_chk, (const char* path, char* resolved, size_t room)) {
   const std::optional<SysfsEntry> entry = room >= PATH_MAX ? find_entry(path) : std::nullopt;
   return entry ? copy_path(*entry, resolved) : next___realpath_chk()(path, resolved, room);
-}
-
-URNIC_HOOK(int, fstat, (int fd, struct stat* status)) {
-  return as_opened(fd, next_fstat()(fd, status), status);
-}
-
-URNIC_HOOK(int, fstat64, (int fd, struct stat* status)) {
-  return as_opened(fd, next_fstat64()(fd, status), status);
 }
 
 URNIC_HOOK(ssize_t, read, (int fd, uint8_t* bytes, size_t size)) {

@@ -1,14 +1,17 @@
 // The device as a whole: what it reports, how much it holds, and how processes share it.
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <sys/fsuid.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <future>
+#include <map>
 #include <set>
 
 #include "verbs/pages.h"
@@ -54,6 +57,8 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
   // clang-format off
   // The C library's ways to the kernel's RDMA files, to libibverbs and to interfaces.
   expected.insert({
+      "__fxstat", "__fxstat64", "__fxstatat", "__fxstatat64", "__lxstat", "__lxstat64", "__xstat",
+      "__xstat64",
       "__open64_2", "__open_2", "__openat64_2", "__openat_2", "__realpath_chk", "access",
       "canonicalize_file_name", "close", "closedir", "dirfd", "dlopen", "eaccess", "euidaccess",
       "faccessat", "fdopendir", "fopen", "fopen64", "fstat", "fstat64", "fstatat", "fstatat64",
@@ -67,6 +72,32 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
   std::ranges::set_symmetric_difference(expected, exports_of_library_with("ibv_open_device"),
                                         std::back_inserter(missing_or_extra));
   EXPECT_EQ(missing_or_extra, std::vector<std::string>());
+}
+
+/// Calls a function of glibc before 2.33, which its headers no longer declare.
+template <typename... Arguments>
+int call_old_stat(const std::string& name, Arguments... arguments) {
+  constexpr int kVersion = 0;
+  void* function = ::dlsym(RTLD_DEFAULT, name.c_str());
+  return reinterpret_cast<int (*)(int, Arguments...)>(function)(kVersion, arguments...);
+}
+
+TEST(Exports, TheOldStatCallsSeeTheShimsFilesAndTheKernels) {
+  const std::map<std::string, mode_t> types{{"/sys/class/infiniband/urnic0", S_IFDIR},
+                                            {"/dev/infiniband/rdma_cm", S_IFCHR},
+                                            {"/proc/version", S_IFREG}};
+  for (const auto& [path, type] : types) {
+    const int fd = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    for (const std::string suffix : {"", "64"}) {
+      std::array<struct stat, 4> found{};
+      EXPECT_EQ(call_old_stat("__xstat" + suffix, path.c_str(), found.data()), 0);
+      EXPECT_EQ(call_old_stat("__lxstat" + suffix, path.c_str(), &found[1]), 0);
+      EXPECT_EQ(call_old_stat("__fxstatat" + suffix, AT_FDCWD, path.c_str(), &found[2], 0), 0);
+      EXPECT_EQ(call_old_stat("__fxstat" + suffix, fd, &found[3]), 0);
+      for (const struct stat& status : found) EXPECT_EQ(status.st_mode & S_IFMT, type) << path;
+    }
+    ::close(fd);
+  }
 }
 
 using Port = TwoDevices;
