@@ -3,10 +3,10 @@
 #pragma once
 
 #include "ctrl/admissions.h"
-#include "ctrl/cm_host.h"
 #include "ctrl/config.h"
+#include "ctrl/files/sysfs_tree.h"
 #include "ctrl/listener.h"
-#include "ctrl/sysfs_tree.h"
+#include "ctrl/rdmacm/cm_host.h"
 
 namespace urnic::ctrl {
 

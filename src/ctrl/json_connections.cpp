@@ -1,8 +1,8 @@
 // The command that lists rdma_cm's listeners and connections: connection.list.
 
-#include "ctrl/cm_id.h"
 #include "ctrl/json_commands.h"
 #include "ctrl/json_listing.h"
+#include "ctrl/rdmacm/cm_id.h"
 
 namespace urnic::ctrl {
 namespace {

@@ -8,9 +8,9 @@
 #include "abi/explanation.h"
 #include "abi/socket.h"
 #include "ctrl/explainer.h"
+#include "ctrl/files/management_client.h"
+#include "ctrl/files/sysfs_tree.h"
 #include "ctrl/lifeline.h"
-#include "ctrl/management_client.h"
-#include "ctrl/sysfs_tree.h"
 #include "dataplane/mapped_pages.h"
 #include "transport/qp_transitions.h"
 

@@ -3,7 +3,7 @@
 #include <rdma/rdma_user_cm.h>
 
 #include "control_program.h"
-#include "ctrl/cm_address.h"
+#include "ctrl/rdmacm/cm_address.h"
 #include "mad/sa_records.h"
 
 namespace urnic::fuzz {

@@ -1,0 +1,134 @@
+#include "ctrl/files/umad_port.h"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+namespace urnic::ctrl {
+namespace {
+
+constexpr uint32_t kMaxAgents = 32;
+constexpr size_t kMaxTransactions = 1024;
+
+}  // namespace
+
+MadPort::MadPort(Adapter& adapter, abi::Fd socket) : adapter_(adapter), socket_(std::move(socket)) {
+  const int room = 4 * mad::Rmpp::kMaxMessageBytes;
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
+}
+
+MadPort::Agent& MadPort::agent(uint32_t id) {
+  const auto found = agents_.find(id);
+  if (found == agents_.end())
+    throw abi::Error(EINVAL, fmt::format("MAD agent {} is not registered", id));
+  return found->second;
+}
+
+uint32_t MadPort::register_agent(const abi::RegisterAgent& command) {
+  abi::check_range("the agent's QP number", command.qp_number, 0, 1);
+  uint32_t id = 0;
+  while (agents_.contains(id)) ++id;
+  if (id >= kMaxAgents) throw abi::Error(ENOMEM, "an open port has at most 32 MAD agents");
+
+  const mad::Agent::Methods methods =
+      mad::Agent::Methods(command.methods[1]) << 64 | mad::Agent::Methods(command.methods[0]);
+  Agent added{command.qp_number};
+  // Tools register for QP0 too, though RoCE has none. Nothing ever arrives there.
+  if (methods.any() && command.qp_number == value_of(mad::kQp1)) {
+    const auto service = adapter_.management().agent().serve(
+        {command.management_class, command.class_version, methods,
+         [this, id](const mad::Received& request) { deliver(id, request); }});
+    if (!service) {
+      throw abi::Error(EINVAL,
+                       fmt::format("another agent already serves those methods of class {:#x}",
+                                   command.management_class));
+    }
+    added.service = *service;
+  }
+  agents_.emplace(id, std::move(added));
+  return id;
+}
+
+void MadPort::unregister_agent(uint32_t id) {
+  agent(id);
+  agents_.erase(id);
+}
+
+/// RoCE has no LIDs, so a MAD without a GRH is for the administrator if it is of that class, and
+/// otherwise for the port itself.
+mad::Peer MadPort::peer_of(const ib_user_mad_hdr& header, const mad::Message& message) const {
+  const transport::Port& port = adapter_.device().engine().port();
+  if (header.grh_present != 0) {
+    ibv_ah_attr address{
+        .grh = {.sgid_index = header.gid_index}, .is_global = 1, .port_num = abi::kPortNumber};
+    std::ranges::copy(header.gid, address.grh.dgid.raw);
+    const wire::IpAddress remote{port.vector_for(address).gid};
+    return {port.gids[header.gid_index], remote, wire::Qpn{be32toh(header.qpn) & wire::kMask24}};
+  }
+  if (message.header().management_class != mad::kClassSa)
+    return {port.gids.front(), port.gids.front()};
+  const std::optional<mad::Peer> administrator = adapter_.management().administrator_peer();
+  if (!administrator)
+    throw abi::Error(EHOSTUNREACH, "the device has no `administrator` in its configuration");
+  return *administrator;
+}
+
+void MadPort::send(wire::Bytes bytes) {
+  ib_user_mad_hdr header{};
+  if (bytes.size() < sizeof(header) + sizeof(mad::Header))
+    throw abi::Error(EINVAL, "the MAD is shorter than its header");
+  std::memcpy(&header, bytes.data(), sizeof(header));
+  Agent& sender = agent(header.id);
+  const mad::Message message(bytes.subspan(sizeof(header)));
+  if (sender.qp_number == 0)
+    throw abi::Error(EINVAL, "RoCE has no QP0, so subnet management MADs cannot be sent");
+  if (message.bytes.size() > mad::kMadBytes && !mad::Rmpp::is_active(message)) {
+    throw abi::Error(EINVAL, "a MAD of more than 256 bytes needs an active RMPP header");
+  }
+  const mad::Peer peer = peer_of(header, message);
+  mad::Agent& qp1 = adapter_.management().agent();
+  if (header.timeout_ms == 0 || message.header().is_response()) return qp1.send(peer, message);
+
+  if (sender.transactions.size() >= kMaxTransactions)
+    throw abi::Error(ENOMEM, "the agent has 1,024 open transactions");
+  const auto position = sender.transactions.emplace(sender.transactions.end());
+  *position =
+      qp1.request(peer, message, {std::chrono::milliseconds(header.timeout_ms), header.retries},
+                  [this, &sender, position, header,
+                   sent = message.header()](const mad::Received* response) mutable {
+                    sender.transactions.erase(position);
+                    if (response != nullptr) return deliver(header.id, *response);
+                    header.status = ETIMEDOUT;
+                    pass_on(header, wire::bytes_of(sent));
+                  });
+}
+
+void MadPort::deliver(uint32_t id, const mad::Received& received) {
+  const std::vector<wire::IpAddress>& gids = adapter_.device().engine().port().gids;
+  const auto* area = received.header_area.data();
+  const auto& ipv6 = *reinterpret_cast<const wire::Ipv6Header*>(area);
+  const auto& ipv4 =
+      *reinterpret_cast<const wire::Ipv4Header*>(area + sizeof(ipv6) - sizeof(wire::Ipv4Header));
+  ib_user_mad_hdr header{.id = id,
+                         .qpn = htobe32(value_of(received.peer.qp)),
+                         .qkey = htobe32(mad::kQp1Qkey),
+                         .grh_present = 1,
+                         .gid_index = static_cast<uint8_t>(
+                             std::ranges::find(gids, received.peer.local) - gids.begin()),
+                         .hop_limit = received.is_ipv6 ? ipv6.hop_limit : ipv4.ttl,
+                         .traffic_class = received.is_ipv6 ? ipv6.traffic_class() : ipv4.tos,
+                         .flow_label = htobe32(ipv6.flow_label())};
+  std::ranges::copy(received.peer.remote.bytes, header.gid);
+  pass_on(header, received.message.bytes);
+}
+
+void MadPort::pass_on(ib_user_mad_hdr header, wire::Bytes message) {
+  header.length = sizeof(header) + message.size();
+  std::array<iovec, 2> parts{
+      {{&header, sizeof(header)}, {const_cast<uint8_t*>(message.data()), message.size()}}};
+  const msghdr datagram{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  if (::sendmsg(socket_.get(), &datagram, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+    adapter_.device().engine().counters().add(transport::Counter::kOutOfBuffer);
+  }
+}
+
+}  // namespace urnic::ctrl

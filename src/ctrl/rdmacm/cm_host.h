@@ -1,0 +1,94 @@
+// To rdma_cm, the daemon's devices are one host: they share its port numbers, a wildcard listen
+// hears on all of them, and a destination picks the device. It is for the loop's thread.
+#pragma once
+
+#include <list>
+#include <map>
+#include <random>
+
+#include "ctrl/adapter.h"
+#include "ctrl/rdmacm/cm_address.h"
+
+namespace urnic::ctrl {
+
+class CmId;
+
+class CmHost {
+ public:
+  using Admission = mad::ConnectionManager::Admission;
+  using Connection = mad::ConnectionManager::Owned;
+
+  /// An id's claim to a port.
+  struct Binding {
+    uint16_t port_space = 0;
+    SocketAddress address;
+    bool reuses_address = false;
+    bool is_family_only = false;
+    bool may_listen = false;  ///< it is bound, and has taken no other step
+    /// Set while it listens.
+    std::function<Admission(Adapter&, const Connection&, const Endpoints&)> on_request;
+  };
+
+  struct Route {
+    Adapter* adapter;
+    wire::IpAddress source;
+    wire::IpAddress destination;
+  };
+
+  explicit CmHost(const Adapters& adapters);
+  CmHost(const CmHost&) = delete;
+  CmHost& operator=(const CmHost&) = delete;
+  ~CmHost();
+
+  /// Null if no device has the address.
+  [[nodiscard]] Adapter* owner_of(const wire::IpAddress& address) const;
+  /// From `source` if that is a device's address. Loopback leads from the first device to itself.
+  [[nodiscard]] std::optional<Route> route(const SocketAddress& source,
+                                           const SocketAddress& destination) const;
+
+  /// Gives the binding a free port if it has none. It must stay in place. Throws abi::Error.
+  [[nodiscard]] mad::Hold claim(Binding& binding);
+  /// Throws EADDRINUSE if the binding shares its port, as a listener may not.
+  void check_exclusive(const Binding& binding) const;
+
+  /// Call it when a binding has started to listen.
+  void admit_early_requests();
+
+  /// Every program's, by a number that is never used again.
+  [[nodiscard]] const std::map<uint64_t, const CmId*>& ids() const { return ids_; }
+  /// Lists the id for as long as the result is held.
+  [[nodiscard]] mad::Hold enlist(const CmId& id) {
+    const auto place = ids_.emplace(++last_id_, &id).first;
+    return {nullptr, [this, place](void*) { ids_.erase(place); }};
+  }
+
+  uint32_t random() { return random_(); }
+
+ private:
+  using Key = std::pair<uint16_t, uint16_t>;
+
+  /// A request for a port that is bound but not yet listening. qperf, for one, tells its peer the
+  /// port before it listens, and counts on the peer being slower than it is here.
+  struct EarlyRequest {
+    Adapter& adapter;
+    Connection connection;
+    Endpoints endpoints;
+    std::unique_ptr<mad::Timer> timer;
+  };
+
+  [[nodiscard]] bool is_free(const Binding& binding, bool may_share) const;
+  Admission admit(Adapter& adapter, const Connection& connection);
+  /// The listener for the request, or else a binding that may yet become one, or else null.
+  [[nodiscard]] const Binding* binding_for(const Connection& connection,
+                                           const SocketAddress& destination) const;
+  Admission hold(Adapter& adapter, const Connection& connection, const Endpoints& endpoints);
+
+  const Adapters& adapters_;
+  std::multimap<Key, const Binding*> bindings_;
+  std::map<uint64_t, const CmId*> ids_;
+  uint64_t last_id_ = 0;
+  std::list<EarlyRequest> early_;
+  std::mt19937 random_{std::random_device()()};
+};
+
+}  // namespace urnic::ctrl

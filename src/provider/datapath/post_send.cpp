@@ -1,0 +1,116 @@
+// ibv_post_send and ibv_bind_mw. What only the transport can judge, such as an operation that the
+// QP's type lacks, is posted and fails in its completion, as it does on hardware.
+
+#include "provider/verbs/address.h"
+#include "provider/verbs/qp.h"
+
+namespace urnic::provider {
+namespace {
+
+int set_address(Qp& qp, abi::SendHeader& header, const ibv_send_wr& request) {
+  const auto& atomic = request.wr.atomic;
+  switch (request.opcode) {
+    case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM:
+      if (qp.qp_base.qp_type != IBV_QPT_UD) return 0;
+      return set_datagram(*qp.sends, request.wr.ud.ah, request.wr.ud.remote_qpn,
+                          request.wr.ud.remote_qkey);
+    case IBV_WR_SEND_WITH_INV:
+    case IBV_WR_LOCAL_INV: return 0;
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+    case IBV_WR_RDMA_READ:
+    case IBV_WR_ATOMIC_WRITE:
+      header.rdma = {request.wr.rdma.remote_addr, request.wr.rdma.rkey};
+      return 0;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+      header.atomic = {{atomic.remote_addr, atomic.rkey}, atomic.swap, atomic.compare_add};
+      return 0;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      header.atomic = {{atomic.remote_addr, atomic.rkey}, atomic.compare_add, 0};
+      return 0;
+    case IBV_WR_BIND_MW:
+      header.bind =
+          bind_segment(*request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
+      return 0;
+    default: return qp.sends->refuse(EINVAL, "opcode %d is not supported", request.opcode);
+  }
+}
+
+int set_data(Qp& qp, const ibv_send_wr& request) {
+  if (request.opcode == IBV_WR_BIND_MW || request.opcode == IBV_WR_LOCAL_INV) return 0;
+  if (request.num_sge < 0) return qp.sends->refuse(EINVAL, "num_sge is %d", request.num_sge);
+  const std::span<const ibv_sge> list(request.sg_list, request.num_sge);
+  const bool receives_data = request.opcode == IBV_WR_RDMA_READ ||
+                             request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+                             request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || receives_data) return qp.sends->set_list(list);
+  return qp.sends->set_inline(list, qp.cap.max_inline_data);
+}
+
+int build(Qp& qp, const ibv_send_wr& request) {
+  abi::SendHeader* header = qp.sends->begin(request.opcode, request.send_flags, request.wr_id);
+  if (header == nullptr) return ENOMEM;
+  header->control.operand = request.imm_data;
+  header->control.srq_number = request.qp_type.xrc.remote_srqn;
+  int error = set_address(qp, *header, request);
+  if (error == 0) error = set_data(qp, request);
+  if (error != 0) qp.sends->drop_newest();
+  return error;
+}
+
+/// A type 1 window is bound only by ibv_bind_mw, and a type 2 window only by a work request.
+template <ibv_mw_type kWindowType>
+int post(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad_request) {
+  Qp& qp = Qp::of(verbs);
+  int error = qp.send_error();
+  if (error == 0) {
+    qp.sends->lock.lock();
+    for (; request != nullptr; request = request->next) {
+      const bool wrong_window =
+          request->opcode == IBV_WR_BIND_MW &&
+          (request->bind_mw.mw == nullptr || request->bind_mw.mw->type != kWindowType);
+      error = wrong_window ? qp.sends->refuse(EINVAL, kWrongWindowType) : build(qp, *request);
+      if (error != 0) break;
+    }
+    qp.finish_posting();
+  }
+  if (error != 0) *bad_request = request;
+  return error;
+}
+
+int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  if (qp->context != window->context) {
+    return report("bind_mw",
+                  abi::Error(EINVAL, "the window and the QP belong to different contexts"));
+  }
+  ibv_send_wr request{
+      .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
+  ibv_send_wr* bad_request = nullptr;
+  const int error = post<IBV_MW_TYPE_1>(qp, &request, &bad_request);
+  if (error == 0) window->rkey = request.bind_mw.rkey;
+  return error;
+}
+
+}  // namespace
+
+int set_datagram(SendQueue& queue, const ibv_ah* ah, uint32_t qp_number, uint32_t qkey) {
+  if (ah == nullptr) return queue.refuse(EINVAL, "a UD send needs an address handle");
+  queue.newest().datagram = {static_cast<const Ah*>(ah)->vector, qp_number, qkey};
+  return 0;
+}
+
+abi::BindSegment bind_segment(const ibv_mw& window, uint32_t key, const ibv_mw_bind_info& info) {
+  // Only the low byte of a window's key can change. Any other key would name another window.
+  const bool is_own_key = (key ^ window.rkey) >> 8 == 0;
+  return {info.addr, info.length, is_own_key ? key : 0, info.mr != nullptr ? info.mr->lkey : 0,
+          info.mw_access_flags};
+}
+
+void install_post_verbs(verbs_context& verbs) {
+  verbs.context.ops.post_send = post<IBV_MW_TYPE_2>;
+  verbs.context.ops.bind_mw = bind_mw;
+}
+
+}  // namespace urnic::provider

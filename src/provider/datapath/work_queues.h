@@ -1,0 +1,171 @@
+// The program's end of send and receive queues. None of this makes a system call unless the daemon
+// must be woken.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <span>
+
+#include "abi/completion_queue.h"
+#include "provider/verbs/context.h"
+
+namespace urnic::provider {
+
+/// A mutex that a program can do without, by promising to use one thread at a time. It is
+/// recursive because a program may arm a CQ between ibv_start_poll and ibv_end_poll.
+class QueueLock {
+ public:
+  void disable() { needed_ = false; }
+  void lock() {
+    if (needed_) mutex_.lock();
+  }
+  void unlock() {
+    if (needed_) mutex_.unlock();
+  }
+
+ private:
+  std::recursive_mutex mutex_;
+  bool needed_ = true;
+};
+
+/// As on mlx5, a queue's entries are free again only when their completion has been polled. The
+/// cookie in a completion is the address of this.
+class Credits {
+ public:
+  /// Called under the completion queue's lock.
+  void free_through(uint16_t index) {
+    const uint32_t before = freed_.load(std::memory_order_relaxed);
+    freed_.store(before + static_cast<uint16_t>(index + 1 - before), std::memory_order_release);
+  }
+  [[nodiscard]] uint32_t freed() const { return freed_.load(std::memory_order_acquire); }
+  void reset() { freed_ = 0; }
+  uint64_t cookie() { return reinterpret_cast<uintptr_t>(this); }
+
+ private:
+  std::atomic<uint32_t> freed_ = 0;
+};
+
+inline constexpr const char* kInheritedQueue =
+    "the queue was made before fork(), and only the parent can use it";
+
+/// Builds entries in place. Errors are errno values. All but the constructor need the lock.
+class SendQueue {
+ public:
+  SendQueue(Context& context, ibv_qp_type type, const ibv_qp_cap& cap);
+
+  /// Starts an entry, with no data yet. Null if the queue is full.
+  abi::SendHeader* begin(ibv_wr_opcode opcode, unsigned flags, uint64_t wr_id) {
+    if (tail_.entry - credits.freed() >= ring_.depth()) return refuse_as_full();
+    newest_ = tail_;
+    starts_[tail_.entry & (ring_.depth() - 1)] = tail_.block;
+    tail_ = {tail_.entry + 1, tail_.block + 1};
+    abi::SendHeader& header = newest();
+    header.control = {.opcode = static_cast<uint8_t>(opcode),
+                      .flags = static_cast<uint8_t>(flags & ~IBV_SEND_INLINE),
+                      .blocks = 1,
+                      .wr_id = wr_id};
+    return &header;
+  }
+  [[nodiscard]] abi::SendHeader& newest() const {
+    return *reinterpret_cast<abi::SendHeader*>(ring_.block(newest_.block));
+  }
+  [[nodiscard]] bool has_unpublished() const { return tail_.entry != published_.entry; }
+
+  // These give the newest entry its data.
+  int set_list(std::span<const ibv_sge> list);
+  template <typename Buffer>
+  int set_inline(std::span<const Buffer> buffers, size_t limit) {
+    uint8_t* const start = data();
+    size_t length = 0;
+    for (const Buffer& buffer : buffers) {
+      if (buffer.length > limit - length) {
+        for (const Buffer& rest : std::span(&buffer, buffers.data() + buffers.size()))
+          length += rest.length;
+        return refuse(ENOMEM, "%zu inline bytes are more than max_inline_data, which is %zu",
+                      length, limit);
+      }
+      if (buffer.length == 0) continue;
+      std::memcpy(start + length, reinterpret_cast<const void*>(buffer.addr), buffer.length);
+      length += buffer.length;
+    }
+    newest().control.flags |= IBV_SEND_INLINE;
+    finish_data(start + length, length);
+    return 0;
+  }
+
+  void drop_newest() { tail_ = newest_; }
+  void drop_unpublished() { tail_ = published_; }
+  /// True if the doorbell must be rung.
+  bool publish();
+  void reset();
+  /// Once the daemon has gone: flushes up to `room` of the entries whose completions have not been
+  /// polled. It needs no lock.
+  void flush(size_t room, std::vector<abi::Completion>& flushed);
+
+  [[nodiscard]] const abi::Placement& placement() const { return memory_.placement(); }
+
+  QueueLock lock;
+  Credits credits;
+  PostRefuser refuse;
+
+ private:
+  struct Position {
+    uint32_t entry = 0;
+    uint32_t block = 0;
+  };
+
+  [[nodiscard]] uint8_t* data() const {
+    return ring_.block(newest_.block) + abi::data_offset(type_, newest().control.opcode);
+  }
+  std::nullptr_t refuse_as_full();
+  void finish_data(const uint8_t* end, uint64_t length);
+
+  ibv_qp_type type_;
+  uint32_t max_sge_;
+  abi::SendRing ring_;
+  Arena::Block memory_;
+  std::unique_ptr<uint32_t[]> starts_;  ///< each entry's first block, for flush()
+  Position published_;
+  Position newest_;
+  Position tail_;
+};
+
+class ReceiveQueue : private Birth {
+ public:
+  /// A shared queue's entries complete out of order, so they are free once the daemon has them.
+  ReceiveQueue(Context& context, uint32_t max_wr, uint32_t max_sge, bool shared);
+
+  /// Takes the lock. Calls on `doorbell` only if the daemon wants to flush what is posted.
+  int post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell);
+  /// Needs the lock.
+  void reset();
+  /// As SendQueue::flush(). Takes the lock.
+  void flush(size_t room, std::vector<abi::Completion>& flushed);
+  [[nodiscard]] bool is_shared() const { return shared_; }
+  /// Has `move` tell the daemon of a new ring of that size, and switches to it. Takes the lock.
+  template <typename Move>
+  void resize(uint32_t max_wr, const Move& move) {
+    abi::ReceiveRing ring(max_wr, ring_.max_sge());
+    Arena::Block memory = context_.arena().place(ring);
+    const std::scoped_lock guard(lock);
+    move(memory.placement());
+    ring_ = ring;
+    memory_ = std::move(memory);
+  }
+
+  [[nodiscard]] const abi::Placement& placement() const { return memory_.placement(); }
+
+  QueueLock lock;
+  Credits credits;
+  PostRefuser refuse;
+
+ private:
+  Context& context_;
+  abi::ReceiveRing ring_;
+  Arena::Block memory_;
+  uint32_t posted_ = 0;
+  bool shared_;
+};
+
+}  // namespace urnic::provider

@@ -1,0 +1,248 @@
+// The C library's calls by which programs reach the kernel's RDMA files. Anything that is not ours
+// goes straight on.
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/sysmacros.h>
+
+#include <climits>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+
+#include "provider/libc/hook.h"
+#include "provider/libc/kernel_files.h"
+#include "provider/libc/sysfs.h"
+#include "provider/verbs/api.h"
+
+namespace urnic::provider {
+namespace {
+
+/// Answers with `ours(entry)` or `theirs(at, path)`.
+template <typename Ours, typename Theirs>
+auto by_path(int at, const char* path, const Ours& ours, const Theirs& theirs) {
+  const auto answer = [&](const char* whole) -> decltype(theirs(at, whole)) {
+    const std::optional<SysfsEntry> entry = find_entry(whole);
+    return entry ? ours(*entry) : theirs(at, whole);
+  };
+  const auto result = answer(path);
+  // To the kernel, an open directory of ours is a plain file.
+  if (result >= 0 || at < 0 || errno != ENOTDIR || *path == '/') return result;
+  const std::optional<std::string> directory = directory_behind(at);
+  return directory ? answer((*directory + '/' + path).c_str()) : result;
+}
+
+template <typename Theirs>
+int open_any(int at, const char* path, int flags, const Theirs& theirs) {
+  if (const std::optional<int> device = open_device(path, flags)) return *device;
+  const auto ours = [&](const SysfsEntry& entry) {
+    const std::optional<int> device = open_device(entry.path.c_str(), flags);
+    return device ? *device : entry.open(flags);
+  };
+  return by_path(at, path, ours, theirs);
+}
+
+mode_t mode_in(int flags, va_list arguments) {
+  return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
+}
+
+FILE* open_stream(const SysfsEntry& entry, const char* mode) {
+  const bool writes = *mode != 'r' || std::strchr(mode, '+') != nullptr;
+  abi::Fd file(entry.open((writes ? O_RDWR : O_RDONLY) |
+                          (std::strchr(mode, 'e') != nullptr ? O_CLOEXEC : 0)));
+  FILE* stream = file ? ::fdopen(file.get(), mode) : nullptr;
+  if (stream != nullptr) file.release();
+  return stream;
+}
+
+template <typename Call>
+ssize_t result_of(const char* what, const Call& call) {
+  size_t result = 0;
+  return errno_of(what, [&] { result = call(); }) == 0 ? static_cast<ssize_t>(result) : -1;
+}
+
+int describe(const SysfsEntry& entry, struct stat* status) {
+  *status = entry.status();
+  return 0;
+}
+
+int describe(const SysfsEntry& entry, struct statx* status) {
+  const struct stat plain = entry.status();
+  *status = {.stx_mask = STATX_BASIC_STATS,
+             .stx_blksize = static_cast<uint32_t>(plain.st_blksize),
+             .stx_nlink = static_cast<uint32_t>(plain.st_nlink),
+             .stx_mode = static_cast<uint16_t>(plain.st_mode),
+             .stx_ino = plain.st_ino,
+             .stx_size = static_cast<uint64_t>(plain.st_size),
+             .stx_blocks = static_cast<uint64_t>(plain.st_blocks),
+             .stx_rdev_major = major(plain.st_rdev)};
+  return 0;
+}
+
+mode_t mode_field(const struct stat& status) { return status.st_mode; }
+mode_t mode_field(const struct statx& status) { return status.stx_mode; }
+
+/// Corrects what the kernel said of a descriptor. librdmacm insists on a character device.
+template <typename Status>
+int as_opened(int fd, int result, Status* status) {
+  if (result != 0) return result;
+  if (S_ISSOCK(mode_field(*status)) && find_file(fd))
+    return describe({"/dev/infiniband", abi::FileKind::kDevice}, status);
+  const std::optional<SysfsEntry> entry = entry_behind(fd, mode_field(*status));
+  return entry ? describe(*entry, status) : 0;
+}
+
+template <typename Status, typename Theirs>
+int stat_any(int at, const char* path, Status* status, const Theirs& theirs) {
+  const int result = by_path(
+      at, path, [&](const SysfsEntry& entry) { return describe(entry, status); }, theirs);
+  const bool is_of_descriptor = result == 0 && at >= 0 && (path == nullptr || *path == '\0');
+  return is_of_descriptor ? as_opened(at, result, status) : result;
+}
+
+char* copy_path(const SysfsEntry& entry, char* resolved) {
+  static_assert(sizeof(abi::LookUpFile::path) <= PATH_MAX);
+  if (resolved == nullptr) return ::strdup(entry.path.c_str());
+  return static_cast<char*>(std::memcpy(resolved, entry.path.c_str(), entry.path.size() + 1));
+}
+
+/// What the calls that take no directory start from.
+constexpr int at = AT_FDCWD;  // NOLINT(readability-identifier-naming): it stands for a parameter.
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-macro-parentheses): some arguments are types and parameter lists.
+
+#define URNIC_THEIRS(name, arguments) \
+  [&]([[maybe_unused]] int at, const char* path) { return next_##name() arguments; }
+
+/// `answer` is the result for our `entry`.
+#define URNIC_PATH_HOOK(Result, name, parameters, arguments, answer)                    \
+  URNIC_HOOK(Result, name, parameters) {                                                \
+    const auto ours = [&]([[maybe_unused]] const SysfsEntry& entry) { return answer; }; \
+    return by_path(at, path, ours, URNIC_THEIRS(name, arguments));                      \
+  }
+
+/// The same for a call that returns a pointer.
+#define URNIC_POINTER_HOOK(Result, name, parameters, arguments, answer) \
+  URNIC_HOOK(Result, name, parameters) {                                \
+    const std::optional<SysfsEntry> entry = find_entry(path);           \
+    return entry ? answer : next_##name() arguments;                    \
+  }
+
+#define URNIC_STAT_HOOK(name, parameters, arguments)                  \
+  URNIC_HOOK(int, name, parameters) {                                 \
+    return stat_any(at, path, status, URNIC_THEIRS(name, arguments)); \
+  }
+
+#define URNIC_FSTAT_HOOK(name, parameters, arguments) \
+  URNIC_HOOK(int, name, parameters) { return as_opened(fd, next_##name() arguments, status); }
+
+#define URNIC_OPEN_HOOK(name, parameters, arguments)                 \
+  URNIC_HOOK(int, name, parameters) {                                \
+    va_list rest;                                                    \
+    va_start(rest, flags);                                           \
+    const mode_t mode = mode_in(flags, rest);                        \
+    va_end(rest);                                                    \
+    return open_any(at, path, flags, URNIC_THEIRS(name, arguments)); \
+  }
+
+/// What fortified programs call when they give no mode.
+#define URNIC_FORTIFIED_OPEN_HOOK(name, parameters, arguments)       \
+  URNIC_HOOK(int, name, parameters) {                                \
+    return open_any(at, path, flags, URNIC_THEIRS(name, arguments)); \
+  }
+
+// NOLINTEND(bugprone-macro-parentheses)
+
+// clang-format off
+URNIC_OPEN_HOOK(open, (const char* path, int flags, ...), (path, flags, mode))
+URNIC_OPEN_HOOK(open64, (const char* path, int flags, ...), (path, flags, mode))
+URNIC_OPEN_HOOK(openat, (int at, const char* path, int flags, ...), (at, path, flags, mode))
+URNIC_OPEN_HOOK(openat64, (int at, const char* path, int flags, ...), (at, path, flags, mode))
+URNIC_FORTIFIED_OPEN_HOOK(__open_2, (const char* path, int flags), (path, flags))
+URNIC_FORTIFIED_OPEN_HOOK(__open64_2, (const char* path, int flags), (path, flags))
+URNIC_FORTIFIED_OPEN_HOOK(__openat_2, (int at, const char* path, int flags), (at, path, flags))
+URNIC_FORTIFIED_OPEN_HOOK(__openat64_2, (int at, const char* path, int flags), (at, path, flags))
+
+URNIC_STAT_HOOK(stat, (const char* path, struct stat* status), (path, status))
+URNIC_STAT_HOOK(stat64, (const char* path, struct stat* status), (path, status))
+URNIC_STAT_HOOK(lstat, (const char* path, struct stat* status), (path, status))
+URNIC_STAT_HOOK(lstat64, (const char* path, struct stat* status), (path, status))
+URNIC_STAT_HOOK(fstatat, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags))
+URNIC_STAT_HOOK(fstatat64, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags))
+URNIC_STAT_HOOK(statx, (int at, const char* path, int flags, unsigned mask, struct statx* status), (at, path, flags, mask, status))
+URNIC_FSTAT_HOOK(fstat, (int fd, struct stat* status), (fd, status))
+URNIC_FSTAT_HOOK(fstat64, (int fd, struct stat* status), (fd, status))
+// What programs built for glibc before 2.33 call in their place, and ThreadSanitizer too.
+URNIC_STAT_HOOK(__xstat, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__xstat64, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__lxstat, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__lxstat64, (int version, const char* path, struct stat* status), (version, path, status))
+URNIC_STAT_HOOK(__fxstatat, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags))
+URNIC_STAT_HOOK(__fxstatat64, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags))
+URNIC_FSTAT_HOOK(__fxstat, (int version, int fd, struct stat* status), (version, fd, status))
+URNIC_FSTAT_HOOK(__fxstat64, (int version, int fd, struct stat* status), (version, fd, status))
+
+URNIC_PATH_HOOK(int, access, (const char* path, int mode), (path, mode), entry.access(mode))
+URNIC_PATH_HOOK(int, eaccess, (const char* path, int mode), (path, mode), entry.access(mode))
+URNIC_PATH_HOOK(int, euidaccess, (const char* path, int mode), (path, mode), entry.access(mode))
+URNIC_PATH_HOOK(int, faccessat, (int at, const char* path, int mode, int flags), (at, path, mode, flags), entry.access(mode))
+// No entry is a symbolic link, or has extended attributes.
+URNIC_PATH_HOOK(ssize_t, readlink, (const char* path, char* target, size_t size), (path, target, size), fail_with(EINVAL))
+URNIC_PATH_HOOK(ssize_t, readlinkat, (int at, const char* path, char* target, size_t size), (at, path, target, size), fail_with(EINVAL))
+URNIC_PATH_HOOK(ssize_t, getxattr, (const char* path, const char* name, void* value, size_t size), (path, name, value, size), fail_with(ENODATA))
+URNIC_PATH_HOOK(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size), (path, name, value, size), fail_with(ENODATA))
+
+URNIC_POINTER_HOOK(FILE*, fopen, (const char* path, const char* mode), (path, mode), open_stream(*entry, mode))
+URNIC_POINTER_HOOK(FILE*, fopen64, (const char* path, const char* mode), (path, mode), open_stream(*entry, mode))
+URNIC_POINTER_HOOK(char*, canonicalize_file_name, (const char* path), (path), copy_path(*entry, nullptr))
+// clang-format on
+
+URNIC_HOOK(char*, realpath, (const char* path, char* resolved)) {
+  // dlsym may find the oldest realpath, which cannot allocate.
+  if (resolved == nullptr) return hook_canonicalize_file_name(path);
+  const std::optional<SysfsEntry> entry = find_entry(path);
+  return entry ? copy_path(*entry, resolved) : next_realpath()(path, resolved);
+}
+
+URNIC_HOOK(char*, __realpath_chk, (const char* path, char* resolved, size_t room)) {
+  const std::optional<SysfsEntry> entry = room >= PATH_MAX ? find_entry(path) : std::nullopt;
+  return entry ? copy_path(*entry, resolved) : next___realpath_chk()(path, resolved, room);
+}
+
+URNIC_HOOK(ssize_t, read, (int fd, uint8_t* bytes, size_t size)) {
+  const std::shared_ptr<KernelFile> file = find_file(fd);
+  if (!file) return next_read()(fd, bytes, size);
+  return result_of("read", [&] { return file->read({bytes, size}); });
+}
+
+URNIC_HOOK(ssize_t, write, (int fd, const uint8_t* bytes, size_t size)) {
+  const std::shared_ptr<KernelFile> file = find_file(fd);
+  if (!file) return next_write()(fd, bytes, size);
+  return result_of("write", [&] { return file->write({bytes, size}); });
+}
+
+URNIC_HOOK(int, ioctl, (int fd, unsigned long request, ...)) {
+  va_list rest;
+  va_start(rest, request);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+  const bool is_generic = request == FIONBIO || request == FIOCLEX || request == FIONCLEX;
+  const std::shared_ptr<KernelFile> file = is_generic ? nullptr : find_file(fd);
+  if (!file) return next_ioctl()(fd, request, argument);
+  return zero_or_minus_one("ioctl", [&] { file->control(request, argument); });
+}
+
+URNIC_HOOK(int, close, (int fd)) { return close_file(fd) ? 0 : next_close()(fd); }
+
+/// Signal handlers call these, and may not be the first to look one up.
+[[gnu::constructor]] static void look_up_early() {
+  next_read();
+  next_write();
+  next_close();
+  next_open();
+  next_open64();
+}
+
+}  // namespace urnic::provider

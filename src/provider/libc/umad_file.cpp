@@ -1,0 +1,75 @@
+// /dev/infiniband/umadN. Headers are always the longer kind, which libibumad asks for at once.
+
+#include <rdma/ib_user_mad.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "provider/libc/kernel_files.h"
+
+namespace urnic::provider {
+namespace {
+
+class UmadFile final : public KernelFile {
+ public:
+  using KernelFile::KernelFile;
+
+  size_t write(std::span<const uint8_t> bytes) override {
+    abi::SendMad command{handle(), static_cast<uint32_t>(bytes.size())};
+    abi::check_range("the MAD's length with its header", std::ssize(bytes), 0,
+                     std::ssize(command.bytes));
+    std::ranges::copy(bytes, command.bytes.begin());
+    link().call(command);
+    return bytes.size();
+  }
+
+  /// A message that does not fit stays queued, and its header tells the length that it needs.
+  size_t read(std::span<uint8_t> bytes) override {
+    if (bytes.size() < sizeof(ib_user_mad_hdr))
+      throw abi::Error(EINVAL, "the buffer cannot hold a header");
+    for (;;) {
+      if (peek(bytes) > bytes.size())
+        throw abi::Error(ENOSPC, "the buffer is too small for the message");
+      // Another thread may have taken it meanwhile.
+      const ssize_t size = ::recv(fd(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+      if (size > 0) return size;
+    }
+  }
+
+  void control(unsigned long request, void* argument) override {
+    switch (static_cast<uint32_t>(request)) {
+      case IB_USER_MAD_ENABLE_PKEY: return;
+      case IB_USER_MAD_REGISTER_AGENT:
+        return register_agent(*static_cast<ib_user_mad_reg_req*>(argument));
+      case IB_USER_MAD_REGISTER_AGENT2: {
+        auto& wanted = *static_cast<ib_user_mad_reg_req2*>(argument);
+        // The kernel's way to say which flags it has.
+        if (std::exchange(wanted.flags, 0) != 0)
+          throw abi::Error(EINVAL, "RMPP cannot be left to the program");
+        return register_agent(wanted);
+      }
+      case IB_USER_MAD_UNREGISTER_AGENT:
+        link().call(abi::UnregisterAgent{handle(), *static_cast<uint32_t*>(argument)});
+        return;
+      default: return KernelFile::control(request, argument);
+    }
+  }
+
+ private:
+  template <typename Request>
+  void register_agent(Request& request) {
+    abi::RegisterAgent command{handle(), request.qpn, request.mgmt_class,
+                               request.mgmt_class_version};
+    std::memcpy(command.methods.data(), request.method_mask, sizeof(command.methods));
+    request.id = link().call(command).handle;
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<KernelFile> open_umad_file(const std::shared_ptr<Link>& link, uint32_t index) {
+  return open_file<UmadFile>(link, abi::OpenMadPort{index});
+}
+
+}  // namespace urnic::provider

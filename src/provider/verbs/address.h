@@ -1,0 +1,13 @@
+// An address handle.
+#pragma once
+
+#include "provider/verbs/domains.h"
+
+namespace urnic::provider {
+
+struct Ah : ibv_ah {
+  abi::AddressVector vector;
+  Users::Claim domain;
+};
+
+}  // namespace urnic::provider

@@ -1,0 +1,135 @@
+#include "provider/verbs/context.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "provider/daemon/guards.h"
+
+namespace urnic::provider {
+namespace {
+
+/// Where Yama restricts tracing, the daemon needs this to use process_vm_readv on us.
+void admit_daemon(int socket) {
+  ucred daemon{};
+  socklen_t size = sizeof(daemon);
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &daemon, &size) == 0 && daemon.pid > 0 &&
+      daemon.uid == ::geteuid()) {
+    ::prctl(PR_SET_PTRACER, daemon.pid);
+  }
+}
+
+void relax_processor() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+}  // namespace
+
+Attachment::Attachment(const ibv_device& device, const std::string& socket_path)
+    : link(socket_path) {
+  const abi::Fd page_file = make_shared_file(sizeof(abi::DoorbellPage));
+  doorbells.emplace(page_file, sizeof(abi::DoorbellPage));
+  admit_daemon(link.fd());
+
+  const abi::Fd memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+  uint64_t probe = std::chrono::steady_clock::now().time_since_epoch().count();
+  abi::Open command{.probe_address = reinterpret_cast<uintptr_t>(&probe),
+                    .probe_value = probe,
+                    .wants_silence = wants_silence() ? 1U : 0U};
+  std::memcpy(command.device.data(), device.name, command.device.size());
+  const std::array fds{page_file.get(), memory.get()};
+  std::vector<abi::Fd> received;
+  const auto reply = link.call(command, std::span(fds).first(memory ? 2 : 1), &received);
+  if (reply.maps_pages != 0) pages.enable();
+  wake_fd.emplace(take_fd(received, 0));
+  async_fd.emplace(take_fd(received, 1));
+}
+
+Attachment::~Attachment() {
+  if (link.is_inherited()) return;
+  // The daemon closes its end once it has freed everything, and so has stopped touching our memory.
+  ::shutdown(link.fd(), SHUT_WR);
+  char unused = 0;
+  TEMP_FAILURE_RETRY(::syscall(SYS_read, link.fd(), &unused, 1));
+}
+
+Context::Context(ibv_device* device, std::string socket_path)
+    : verbs_context{}, socket_path_(std::move(socket_path)) {
+  sz = sizeof(verbs_context);
+  context.device = device;
+  context.num_comp_vectors = 1;
+  context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+  attachment();
+  for (const auto install :
+       {install_cq_verbs, install_domain_verbs, install_flow_verbs, install_poll_verbs,
+        install_post_verbs, install_qp_verbs, install_query_verbs, install_region_verbs,
+        install_rss_verbs, install_srq_verbs}) {
+    install(*this);
+  }
+}
+
+Attachment& Context::attachment() {
+  const std::scoped_lock lock(attaching_);
+  if (!attachment_ || attachment_->link.is_inherited()) {
+    attachment_ = std::make_unique<Attachment>(*context.device, socket_path_);
+    is_orphaned_ = false;
+    context.cmd_fd = attachment_->link.fd();
+    context.async_fd = attachment_->async_fd->get();
+  }
+  return *attachment_;
+}
+
+int Context::destroy_in_daemon(const char* verb, abi::Handle handle) {
+  try {
+    link().call(abi::Destroy{handle});
+    return 0;
+  } catch (const abi::Error& error) {
+    return error.code() != EBUSY && birth_.is_inherited() ? error.code() : report(verb, error);
+  } catch (const std::exception& error) {
+    return report(verb, error);
+  }
+}
+
+void Context::wake_daemon() const {
+  // Not write(), which is a cancellation point: the caller may hold a queue's lock.
+  const uint64_t one = 1;
+  ::syscall(SYS_write, attachment_->wake_fd->get(), &one, sizeof(one));
+}
+
+bool Context::is_orphaned() {
+  if (attachment_->link.is_inherited() || !is_lifeline_cut()) return false;
+  if (is_orphaned_) return true;
+  // The lifeline is one thread's, and an lcore may outlast it. The pipe of events closes only with
+  // the last queue, or the last thread. Not poll(), which is a cancellation point.
+  pollfd watched{.fd = attachment_->async_fd->get()};
+  timespec patience{.tv_sec = 1};
+  if (attachment_->async_fd->is_intact() &&
+      ::syscall(SYS_ppoll, &watched, 1, &patience, nullptr, 0) <= 0) {
+    return false;
+  }
+  const KeptErrno kept;
+  report("IBV_EVENT_DEVICE_FATAL", daemon_gone());
+  return is_orphaned_ = true;
+}
+
+bool Context::give_way() const {
+  if (attachment_->page().crowded()) {
+    ::sched_yield();
+    return true;
+  }
+  // The daemon may be on this core's other hardware thread.
+  relax_processor();
+  return false;
+}
+
+}  // namespace urnic::provider

@@ -1,0 +1,124 @@
+// An open device.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "abi/doorbell.h"
+#include "provider/daemon/arena.h"
+#include "provider/daemon/link.h"
+#include "provider/datapath/live_ranges.h"
+#include "provider/memory/shared_pages.h"
+#include "provider/verbs/api.h"
+#include "provider/verbs/events.h"
+
+namespace urnic::provider {
+
+/// What ties a context to the daemon, in one process.
+struct Attachment {
+  Attachment(const ibv_device& device, const std::string& socket_path);
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment();
+
+  [[nodiscard]] abi::DoorbellPage& page() const {
+    return *reinterpret_cast<abi::DoorbellPage*>(doorbells->bytes().data());
+  }
+
+  Link link;
+  Arena arena{link};
+  SharedPages pages;
+  std::optional<abi::Mapping> doorbells;
+  std::optional<PrivateFd> wake_fd;
+  std::optional<PrivateFd> async_fd;
+};
+
+/// A forked child that uses the context attaches anew. It can then make objects of its own, while
+/// those that it inherited are unknown to the daemon and refuse all work.
+class Context : public verbs_context {
+ public:
+  Context(ibv_device* device, std::string socket_path);
+
+  static Context& of(ibv_context* context) {
+    return *static_cast<Context*>(verbs_get_ctx(context));
+  }
+
+  Link& link() { return attachment().link; }
+  Arena& arena() { return attachment().arena; }
+  SharedPages& pages() { return attachment().pages; }
+  EventRouter& events() { return events_; }
+  LiveRanges& live_ranges() { return live_ranges_; }
+
+  void ring(uint32_t doorbell) const {
+    if (attachment_->page().ring(doorbell)) wake_daemon();
+  }
+  /// Prints why work has failed. Only an object made in this process may call it.
+  void explain() const { fetch_explanations(attachment_->link); }
+  /// For a poll that found nothing. True if this core was given up, as the daemon may need it.
+  [[nodiscard]] bool give_way() const;
+
+  /// Whether the daemon has gone or is going. It costs one load.
+  [[nodiscard]] bool is_lifeline_cut() const { return attachment_->page().is_lifeline_cut(); }
+  /// Whether the daemon has gone, and so has finished writing to the queues. If it is going, this
+  /// waits for that.
+  bool is_orphaned();
+
+  /// Has the daemon destroy the object, then runs `clean_up`, and returns an errno. A child leaves
+  /// its parent's objects alone, and the objects of a daemon that has gone are gone, unless the
+  /// shim itself knows that one `is_in_use`.
+  template <typename CleanUp>
+  int destroy(const char* verb, abi::Handle handle, const CleanUp& clean_up,
+              bool is_in_use = false) {
+    const int error = destroy_in_daemon(verb, handle);
+    if (error != 0 && error != EBUSY && birth_.is_inherited()) return 0;
+    if (error != 0 && error != kDaemonGone) return error;
+    if (is_in_use) return errno = EBUSY;
+    clean_up();
+    return 0;
+  }
+
+  /// The on-demand regions by key, for ibv_advise_mr.
+  struct OnDemand {
+    std::mutex mutex;
+    std::unordered_map<uint32_t, const ibv_mr*> regions;
+  } on_demand;
+
+ private:
+  Attachment& attachment();
+  int destroy_in_daemon(const char* verb, abi::Handle handle);
+  void wake_daemon() const;
+
+  Birth birth_;
+  std::string socket_path_;
+  std::atomic<bool> is_orphaned_ = false;
+  std::mutex attaching_;
+  std::unique_ptr<Attachment> attachment_;
+  EventRouter events_;
+  LiveRanges live_ranges_;
+};
+
+// Each file of verbs fills in its own entries of the context's tables.
+void install_cq_verbs(verbs_context& verbs);
+void install_domain_verbs(verbs_context& verbs);
+void install_flow_verbs(verbs_context& verbs);
+void install_poll_verbs(verbs_context& verbs);
+void install_post_verbs(verbs_context& verbs);
+void install_qp_verbs(verbs_context& verbs);
+void install_query_verbs(verbs_context& verbs);
+void install_region_verbs(verbs_context& verbs);
+void install_rss_verbs(verbs_context& verbs);
+void install_srq_verbs(verbs_context& verbs);
+
+/// The daemon's handle for an object of this context, or 0 for null.
+template <typename Object>
+abi::Handle handle_in(const Context& context, const Object* object) {
+  if (object == nullptr) return 0;
+  if (object->context != &context.context) {
+    throw abi::Error(EINVAL, "the objects of one call must all belong to one device context");
+  }
+  return object->handle;
+}
+
+}  // namespace urnic::provider

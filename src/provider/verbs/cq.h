@@ -1,0 +1,39 @@
+// The program's end of a completion queue.
+#pragma once
+
+#include "abi/completion_queue.h"
+#include "provider/datapath/feeders.h"
+#include "provider/verbs/domains.h"
+
+namespace urnic::provider {
+
+/// ibv_cq_ex starts with the members of ibv_cq, so one object is both.
+struct Cq : ibv_cq_ex, Birth {
+  Cq(Context& owner, uint32_t entries)
+      : ibv_cq_ex{}, owner(owner), ring(entries), memory(owner.arena().place(ring)) {}
+
+  static Cq& of(ibv_cq_ex* cq) { return *static_cast<Cq*>(cq); }
+  static Cq& of(ibv_cq* cq) { return of(reinterpret_cast<ibv_cq_ex*>(cq)); }
+
+  /// Removes the completions of a QP that has been reset or destroyed. Takes the lock.
+  void purge(uint32_t qp_number);
+  /// If the daemon has gone and the CQ is empty, fills it with flushed work. True if it then has an
+  /// entry. Takes the lock.
+  [[gnu::cold]] bool flush_if_orphaned();
+
+  Context& owner;
+  abi::CompletionRing ring;
+  Arena::Block memory;
+  QueueLock lock;
+  uint32_t polled = 0;
+  uint32_t doorbell = 0;
+  uint64_t removals_when_empty = 0;          ///< see LiveRanges
+  const abi::Completion* current = nullptr;  ///< between ibv_start_poll and ibv_end_poll
+  Feeders feeders;
+  Users::Claim parent_domain = Users::none();
+};
+
+/// Picks the polling functions. Fields are read only when asked for, so all are always there.
+void install_readers(ibv_cq_ex& cq, bool single_threaded);
+
+}  // namespace urnic::provider
