@@ -35,7 +35,7 @@ Arena::Piece Arena::add_segment(size_t bytes) {
   std::list<abi::Mapping> fresh;
   uint8_t* memory = fresh.emplace_back(file, bytes).bytes().data();
   const int fd = file.get();
-  const abi::Handle handle = link_.call(abi::AddSegment{}, {&fd, 1}).handle;
+  const abi::Handle handle = connection_.call(abi::AddSegment{}, {&fd, 1}).handle;
   segments_.splice(segments_.end(), fresh);
   return {{handle, 0}, memory, bytes};
 }

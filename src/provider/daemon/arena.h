@@ -8,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "provider/daemon/link.h"
+#include "provider/daemon/connection.h"
 
 namespace urnic::provider {
 
@@ -47,7 +47,7 @@ class Arena {
     Piece piece_;
   };
 
-  explicit Arena(Link& link) : link_(link) {}
+  explicit Arena(Connection& connection) : connection_(connection) {}
 
   /// Gives the ring its memory. Thread-safe.
   template <typename Ring>
@@ -62,7 +62,7 @@ class Arena {
   Piece add_segment(size_t bytes);
   void release(const Piece& piece);
 
-  Link& link_;
+  Connection& connection_;
   std::mutex mutex_;
   std::list<abi::Mapping> segments_;
   Piece unused_;  ///< the rest of the newest segment

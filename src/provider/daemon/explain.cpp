@@ -8,8 +8,8 @@
 
 #include "abi/explanation.h"
 #include "abi/socket.h"
+#include "provider/daemon/connection.h"
 #include "provider/daemon/guards.h"
-#include "provider/daemon/link.h"
 
 namespace urnic::provider {
 namespace {
@@ -59,7 +59,7 @@ void publish_refusal(const ibv_device* device, const std::string& line) {
   abi::NoteRefusal note{};
   if (device != nullptr) std::memcpy(note.device.data(), device->name, note.device.size());
   line.copy(note.line.data(), note.line.size());
-  Link(abi::socket_path_from_environment()).call(note);
+  Connection(abi::socket_path_from_environment()).call(note);
 }
 
 void explain_refusal(std::string_view verb, const std::exception& error, int code) {
@@ -107,11 +107,11 @@ int report(const char* verb, const std::exception& error) noexcept {
   return errno = code;
 }
 
-void fetch_explanations(Link& link) noexcept {
+void fetch_explanations(Connection& connection) noexcept {
   if (!shows_explanations()) return;
   if_possible([&] {
-    for (abi::Explain::Reply next = link.call(abi::Explain{}); next.line[0] != '\0';
-         next = link.call(abi::Explain{})) {
+    for (abi::Explain::Reply next = connection.call(abi::Explain{}); next.line[0] != '\0';
+         next = connection.call(abi::Explain{})) {
       if (admit_line()) print_line(abi::text_in(next.line));
     }
   });

@@ -10,7 +10,7 @@
 
 namespace urnic::provider {
 
-class Link;
+class Connection;
 
 /// The refusal of a call that stock programs make on purpose, to find out what the device has.
 class Probe : public abi::Error {
@@ -24,8 +24,8 @@ bool wants_silence();
 /// Explains the exception, sets errno for it and returns that.
 int report(const char* verb, const std::exception& error) noexcept;
 
-/// Prints what the daemon has to say to the link's context. It keeps errno.
-[[gnu::cold]] void fetch_explanations(Link& link) noexcept;
+/// Prints what the daemon has to say to the connection's context. It keeps errno.
+[[gnu::cold]] void fetch_explanations(Connection& connection) noexcept;
 
 /// Refuses the posts to one queue, where an exception would cost too much.
 class PostRefuser {

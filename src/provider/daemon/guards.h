@@ -29,4 +29,19 @@ class Uncancellable {
   int before_ = 0;
 };
 
+/// While one exists, the hooks show this thread the kernel's own RDMA devices and none of urnic's.
+/// The stock library lists devices under it, since it has no driver for urnic's.
+class KernelView {
+ public:
+  KernelView() { ++depth; }
+  KernelView(const KernelView&) = delete;
+  KernelView& operator=(const KernelView&) = delete;
+  ~KernelView() { --depth; }
+
+  static bool is_active() { return depth != 0; }
+
+ private:
+  static inline thread_local unsigned depth = 0;
+};
+
 }  // namespace urnic::provider

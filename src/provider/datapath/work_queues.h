@@ -131,7 +131,7 @@ class SendQueue {
   Position tail_;
 };
 
-class ReceiveQueue : private Birth {
+class ReceiveQueue : private ForkGeneration {
  public:
   /// A shared queue's entries complete out of order, so they are free once the daemon has them.
   ReceiveQueue(Context& context, uint32_t max_wr, uint32_t max_sge, bool shared);

@@ -1,5 +1,7 @@
 // /dev/infiniband/rdma_cm. The daemon carries out the commands; this follows their pointers.
 
+// Before the kernel's headers, which otherwise define its types in their own way.
+#include <netinet/in.h>
 #include <rdma/rdma_user_cm.h>
 
 #include <algorithm>
@@ -54,7 +56,7 @@ class CmFile final : public KernelFile {
   /// Asks only once the socket shows an event, so that reading an empty non-blocking channel never
   /// sleeps.
   abi::CmCommand::Reply take_event(const abi::CmCommand& command) {
-    std::ignore = link();  // refuses a forked child
+    std::ignore = connection();  // refuses a forked child
     for (;;) {
       std::array<uint8_t, 1> signal{};
       peek(signal);
@@ -66,7 +68,7 @@ class CmFile final : public KernelFile {
   /// The error is the same whether the daemon went before a wait or during it.
   abi::CmCommand::Reply call(const abi::CmCommand& command) {
     try {
-      return link().call(command);
+      return connection().call(command);
     } catch (const abi::Error& error) {
       if (error.code() != kDaemonGone) throw;
       throw abi::Error(ENODEV, error.what());
@@ -76,8 +78,8 @@ class CmFile final : public KernelFile {
 
 }  // namespace
 
-std::shared_ptr<KernelFile> open_cm_file(const std::shared_ptr<Link>& link) {
-  return open_file<CmFile>(link, abi::OpenCmChannel{});
+std::shared_ptr<KernelFile> open_cm_file(const std::shared_ptr<Connection>& connection) {
+  return open_file<CmFile>(connection, abi::OpenCmChannel{});
 }
 
 }  // namespace urnic::provider

@@ -72,12 +72,12 @@ bool is_listed(const ifaddrs* list, const in6_addr& address) {
 }
 
 NamedGids missing_from(const ifaddrs* list) {
-  Link link(abi::socket_path_from_environment());
+  Connection connection(abi::socket_path_from_environment());
   NamedGids missing;
-  for (const std::string& device : SysfsEntry::ask(link, "/sys/class/infiniband").names()) {
+  for (const std::string& device : SysfsEntry::ask(connection, "/sys/class/infiniband").names()) {
     const std::string table = "/sys/class/infiniband/" + device + "/ports/1/gids/";
     for (uint32_t slot = 0; slot < abi::kGidTableSize; ++slot) {
-      const std::string text = SysfsEntry::ask(link, table + std::to_string(slot)).text;
+      const std::string text = SysfsEntry::ask(connection, table + std::to_string(slot)).text;
       in6_addr address{};
       ::inet_pton(AF_INET6, text.substr(0, text.find('\n')).c_str(), &address);
       // A link-local address would need the index of a real interface.

@@ -31,7 +31,7 @@ bool is_marked(int fd) {
 
 struct Table {
   std::mutex mutex;
-  std::shared_ptr<Link> link;
+  std::shared_ptr<Connection> connection;
   std::map<int, std::shared_ptr<KernelFile>> files;
 
   std::shared_ptr<KernelFile> remove(int fd) {
@@ -52,17 +52,18 @@ Table& table() {
 }
 
 /// The process's one connection for these files. Null if there is no daemon.
-std::shared_ptr<Link> shared_link() {
-  const auto current = [](const std::shared_ptr<Link>& fresh) {
-    std::shared_ptr<Link> old;
+std::shared_ptr<Connection> shared_connection() {
+  const auto current = [](const std::shared_ptr<Connection>& fresh) {
+    std::shared_ptr<Connection> old;
     const std::scoped_lock lock(table().mutex);
-    std::shared_ptr<Link>& link = table().link;
-    if (!link || link->is_inherited() || link->has_ended()) old = std::exchange(link, fresh);
-    return link;
+    std::shared_ptr<Connection>& connection = table().connection;
+    if (!connection || connection->is_inherited() || connection->has_ended())
+      old = std::exchange(connection, fresh);
+    return connection;
   };
-  if (std::shared_ptr<Link> link = current(nullptr)) return link;
+  if (std::shared_ptr<Connection> connection = current(nullptr)) return connection;
   try {
-    return current(std::make_shared<Link>(abi::socket_path_from_environment()));
+    return current(std::make_shared<Connection>(abi::socket_path_from_environment()));
   } catch (const abi::Error&) {
     return nullptr;
   }
@@ -70,11 +71,11 @@ std::shared_ptr<Link> shared_link() {
 
 }  // namespace
 
-KernelFile::KernelFile(std::shared_ptr<Link> link, abi::Handle handle, abi::Fd fd)
-    : link_(std::move(link)), handle_(handle), fd_(std::move(fd)), pid_(::getpid()) {}
+KernelFile::KernelFile(std::shared_ptr<Connection> connection, abi::Handle handle, abi::Fd fd)
+    : connection_(std::move(connection)), handle_(handle), fd_(std::move(fd)), pid_(::getpid()) {}
 
 KernelFile::~KernelFile() {
-  if (!is_inherited()) errno_of("close", [&] { link_->call(abi::CloseFile{handle_}); });
+  if (!is_inherited()) errno_of("close", [&] { connection_->call(abi::CloseFile{handle_}); });
 }
 
 size_t KernelFile::read(std::span<uint8_t> /*bytes*/) {
@@ -87,10 +88,10 @@ void KernelFile::control(unsigned long /*request*/, void* /*argument*/) {
 
 bool KernelFile::is_of_this_process() const { return is_inherited() || pid_ == ::getpid(); }
 
-Link& KernelFile::link() const {
+Connection& KernelFile::connection() const {
   if (is_inherited())
     throw abi::Error(EPERM, "the file was opened before fork(); the child must open its own");
-  return *link_;
+  return *connection_;
 }
 
 size_t KernelFile::peek(std::span<uint8_t> bytes) const {
@@ -109,12 +110,13 @@ std::optional<int> open_device(const char* path, int flags) {
                            std::from_chars_result{name.end(), std::errc()};
   // There is one rdma_cm device for all, so ours stands in even where the kernel has its own.
   if (name != kCmDevice && (!is_umad || kernel_has(path))) return std::nullopt;
-  const std::shared_ptr<Link> link = shared_link();
-  if (!link) return std::nullopt;
+  const std::shared_ptr<Connection> connection = shared_connection();
+  if (!connection) return std::nullopt;
 
   int fd = -1;
   errno_of("open", [&] {
-    std::shared_ptr<KernelFile> file = is_umad ? open_umad_file(link, index) : open_cm_file(link);
+    std::shared_ptr<KernelFile> file =
+        is_umad ? open_umad_file(connection, index) : open_cm_file(connection);
     if (static_cast<unsigned>(file->fd()) >= kMaxFd)
       throw abi::system_error("cannot keep the file", EMFILE);
     ::fcntl(file->fd(), F_SETFL, flags & O_NONBLOCK);

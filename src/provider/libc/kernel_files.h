@@ -1,5 +1,5 @@
 // Stand-ins for the kernel's rdma_cm and umad devices, so that the stock librdmacm and libibumad
-// work unchanged. libc_hooks.cpp sends the program's calls here.
+// work unchanged. descriptor_hooks.cpp sends the program's calls here.
 #pragma once
 
 #include <memory>
@@ -7,15 +7,15 @@
 #include <string>
 
 #include "abi/management_commands.h"
-#include "provider/daemon/link.h"
+#include "provider/daemon/connection.h"
 
 namespace urnic::provider {
 
 /// An open device. Its descriptor is a socket from the daemon, so poll() and fcntl() need no help.
 /// Its calls throw abi::Error, and block as the descriptor's flags say.
-class KernelFile : public Birth {
+class KernelFile : public ForkGeneration {
  public:
-  KernelFile(std::shared_ptr<Link> link, abi::Handle handle, abi::Fd fd);
+  KernelFile(std::shared_ptr<Connection> connection, abi::Handle handle, abi::Fd fd);
   virtual ~KernelFile();
 
   virtual size_t write(std::span<const uint8_t> bytes) = 0;
@@ -31,26 +31,28 @@ class KernelFile : public Birth {
  protected:
   /// Waits for the socket to hold something, and returns its length. It is a cancellation point.
   size_t peek(std::span<uint8_t> bytes) const;
-  [[nodiscard]] Link& link() const;
+  [[nodiscard]] Connection& connection() const;
   [[nodiscard]] abi::Handle handle() const { return handle_; }
 
  private:
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<Connection> connection_;
   abi::Handle handle_;
   PrivateFd fd_;
   pid_t pid_;
 };
 
 template <typename File, typename Command>
-std::shared_ptr<KernelFile> open_file(const std::shared_ptr<Link>& link, const Command& command) {
+std::shared_ptr<KernelFile> open_file(const std::shared_ptr<Connection>& connection,
+                                      const Command& command) {
   std::vector<abi::Fd> received;
-  const abi::Handle handle = link->call(command, {}, &received).handle;
-  if (received.empty()) link->call(abi::CloseFile{handle});
-  return std::make_shared<File>(link, handle, take_fd(received, 0));
+  const abi::Handle handle = connection->call(command, {}, &received).handle;
+  if (received.empty()) connection->call(abi::CloseFile{handle});
+  return std::make_shared<File>(connection, handle, take_fd(received, 0));
 }
 
-std::shared_ptr<KernelFile> open_cm_file(const std::shared_ptr<Link>& link);
-std::shared_ptr<KernelFile> open_umad_file(const std::shared_ptr<Link>& link, uint32_t index);
+std::shared_ptr<KernelFile> open_cm_file(const std::shared_ptr<Connection>& connection);
+std::shared_ptr<KernelFile> open_umad_file(const std::shared_ptr<Connection>& connection,
+                                           uint32_t index);
 
 // Every program's every call comes through these, so they are quick to say no.
 

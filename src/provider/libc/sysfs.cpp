@@ -62,11 +62,11 @@ mode_t memfd_mode_of(FileKind kind) { return S_IFREG | S_ISVTX | (mode_of(kind) 
 
 }  // namespace
 
-SysfsEntry SysfsEntry::ask(Link& link, std::string path) {
+SysfsEntry SysfsEntry::ask(Connection& connection, std::string path) {
   abi::LookUpFile command{};
   if (path.size() >= command.path.size()) return {std::move(path), FileKind::kMissing};
   path.copy(command.path.data(), path.size());
-  const abi::LookUpFile::Reply reply = link.call(command);
+  const abi::LookUpFile::Reply reply = connection.call(command);
   return {std::move(path),
           reply.kind,
           {reply.text.data(), std::min<size_t>(reply.size, reply.text.size())}};
@@ -122,8 +122,8 @@ std::optional<SysfsEntry> find_entry(const char* path) {
     // The kernel's own devices share the roots with ours.
     if (std::ranges::count(kRoots, normal) == 0 && kernel_has(path)) return std::nullopt;
     // A lasting connection would hold a descriptor that a shell, say, believes to be free.
-    Link link(abi::socket_path_from_environment());
-    SysfsEntry entry = SysfsEntry::ask(link, std::move(normal));
+    Connection connection(abi::socket_path_from_environment());
+    SysfsEntry entry = SysfsEntry::ask(connection, std::move(normal));
     if (entry.kind != FileKind::kMissing) return entry;
   } catch (const std::exception&) {
     // Without a daemon there are no devices, which is what the kernel will say.

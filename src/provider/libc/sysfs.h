@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "abi/management_commands.h"
-#include "provider/daemon/link.h"
+#include "provider/daemon/connection.h"
 
 namespace urnic::provider {
 
@@ -22,7 +22,7 @@ struct SysfsEntry {
   std::string text;
 
   /// Throws abi::Error. `path` must be as above.
-  static SysfsEntry ask(Link& link, std::string path);
+  static SysfsEntry ask(Connection& connection, std::string path);
 
   /// A directory's names, in order.
   [[nodiscard]] std::vector<std::string> names() const;

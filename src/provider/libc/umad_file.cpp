@@ -20,7 +20,7 @@ class UmadFile final : public KernelFile {
     abi::check_range("the MAD's length with its header", std::ssize(bytes), 0,
                      std::ssize(command.bytes));
     std::ranges::copy(bytes, command.bytes.begin());
-    link().call(command);
+    connection().call(command);
     return bytes.size();
   }
 
@@ -50,7 +50,7 @@ class UmadFile final : public KernelFile {
         return register_agent(wanted);
       }
       case IB_USER_MAD_UNREGISTER_AGENT:
-        link().call(abi::UnregisterAgent{handle(), *static_cast<uint32_t*>(argument)});
+        connection().call(abi::UnregisterAgent{handle(), *static_cast<uint32_t*>(argument)});
         return;
       default: return KernelFile::control(request, argument);
     }
@@ -62,14 +62,15 @@ class UmadFile final : public KernelFile {
     abi::RegisterAgent command{handle(), request.qpn, request.mgmt_class,
                                request.mgmt_class_version};
     std::memcpy(command.methods.data(), request.method_mask, sizeof(command.methods));
-    request.id = link().call(command).handle;
+    request.id = connection().call(command).handle;
   }
 };
 
 }  // namespace
 
-std::shared_ptr<KernelFile> open_umad_file(const std::shared_ptr<Link>& link, uint32_t index) {
-  return open_file<UmadFile>(link, abi::OpenMadPort{index});
+std::shared_ptr<KernelFile> open_umad_file(const std::shared_ptr<Connection>& connection,
+                                           uint32_t index) {
+  return open_file<UmadFile>(connection, abi::OpenMadPort{index});
 }
 
 }  // namespace urnic::provider

@@ -166,7 +166,7 @@ void PageClaim::offer(Range whole, abi::MovedPages& pages) {
 }
 
 PageClaim::~PageClaim() {
-  if (birth_.is_inherited()) return;
+  if (generation_.is_inherited()) return;
   const std::scoped_lock lock(page_mutex);
   if (page_account == nullptr) return;
   PageAccount& account = *page_account;
@@ -190,12 +190,14 @@ PageClaim::~PageClaim() {
   if (account.held_offsets.is_empty()) account.file.reset();
 }
 
-abi::Created SharedPages::register_region(Link& link, const abi::RegisterRegion& command) {
-  if (!enabled_ || command.is_null != 0) return link.call(command);
+abi::Created SharedPages::register_region(Connection& connection,
+                                          const abi::RegisterRegion& command) {
+  if (!enabled_ || command.is_null != 0) return connection.call(command);
   abi::RegisterMappedRegion mapped{command};
   auto claim = std::make_unique<PageClaim>(command, mapped.pages);
   const int fd = claim->fd();
-  const abi::Created created = fd >= 0 ? link.call(mapped, {&fd, 1}) : link.call(command);
+  const abi::Created created =
+      fd >= 0 ? connection.call(mapped, {&fd, 1}) : connection.call(command);
   // The claim of a region that this replaces is dropped after the lock.
   const std::scoped_lock lock(mutex_);
   claims_[created.handle].swap(claim);

@@ -11,7 +11,7 @@
 #include <unordered_map>
 
 #include "abi/commands.h"
-#include "provider/daemon/link.h"
+#include "provider/daemon/connection.h"
 #include "provider/memory/memory_map.h"
 
 namespace urnic::provider {
@@ -32,7 +32,7 @@ class PageClaim {
   static void move(Range whole, std::vector<Area>& areas);
   void offer(Range whole, abi::MovedPages& pages);
 
-  Birth birth_;
+  ForkGeneration generation_;
   std::vector<Area> moved_;     ///< in order of address
   std::vector<Range> staying_;  ///< the rest
   int fd_ = -1;
@@ -43,7 +43,7 @@ class SharedPages {
  public:
   /// Until this is called, nothing moves.
   void enable() { enabled_ = true; }
-  abi::Created register_region(Link& link, const abi::RegisterRegion& command);
+  abi::Created register_region(Connection& connection, const abi::RegisterRegion& command);
   /// For a region that the daemon has destroyed.
   void release(abi::Handle region);
 

@@ -42,7 +42,8 @@ using namespace urnic::provider;
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   URNIC_FORWARD(pd->context, ibv_create_ah, pd, attr);
   return object_or_null("create_ah", [&] {
-    const auto created = Context::of(pd->context).link().call(abi::CreateAh{pd->handle, *attr});
+    const auto created =
+        Context::of(pd->context).connection().call(abi::CreateAh{pd->handle, *attr});
     return new Ah{{pd->context, pd, created.handle}, created.vector, Pd::of(pd).users.claim()};
   });
 }
@@ -64,7 +65,7 @@ int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc, ibv_
     ibv_gid local{};
     ah_attr->is_global = 1;
     ah_attr->grh = read_header(*grh, local);
-    const auto gids = Context::of(context).link().call(abi::QueryPort{}).gids;
+    const auto gids = Context::of(context).connection().call(abi::QueryPort{}).gids;
     const auto* found = std::ranges::find_if(
         gids, [&](const ibv_gid& gid) { return std::ranges::equal(gid.raw, local.raw); });
     if (found == gids.end())
@@ -84,7 +85,7 @@ int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attr,
                                 uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t* vid) {
   URNIC_FORWARD(context, ibv_resolve_eth_l2_from_gid, context, attr, eth_mac, vid);
   return -errno_of("resolve_eth_l2_from_gid", [&] {
-    const auto resolved = Context::of(context).link().call(abi::CreateAh{0, *attr});
+    const auto resolved = Context::of(context).connection().call(abi::CreateAh{0, *attr});
     std::ranges::copy(resolved.vector.mac, eth_mac);
     if (vid != nullptr) *vid = resolved.vlan;
   });

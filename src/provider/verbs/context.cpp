@@ -36,10 +36,10 @@ void relax_processor() {
 }  // namespace
 
 Attachment::Attachment(const ibv_device& device, const std::string& socket_path)
-    : link(socket_path) {
+    : connection(socket_path) {
   const abi::Fd page_file = make_shared_file(sizeof(abi::DoorbellPage));
   doorbells.emplace(page_file, sizeof(abi::DoorbellPage));
-  admit_daemon(link.fd());
+  admit_daemon(connection.fd());
 
   const abi::Fd memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
   uint64_t probe = std::chrono::steady_clock::now().time_since_epoch().count();
@@ -49,18 +49,18 @@ Attachment::Attachment(const ibv_device& device, const std::string& socket_path)
   std::memcpy(command.device.data(), device.name, command.device.size());
   const std::array fds{page_file.get(), memory.get()};
   std::vector<abi::Fd> received;
-  const auto reply = link.call(command, std::span(fds).first(memory ? 2 : 1), &received);
+  const auto reply = connection.call(command, std::span(fds).first(memory ? 2 : 1), &received);
   if (reply.maps_pages != 0) pages.enable();
   wake_fd.emplace(take_fd(received, 0));
   async_fd.emplace(take_fd(received, 1));
 }
 
 Attachment::~Attachment() {
-  if (link.is_inherited()) return;
+  if (connection.is_inherited()) return;
   // The daemon closes its end once it has freed everything, and so has stopped touching our memory.
-  ::shutdown(link.fd(), SHUT_WR);
+  ::shutdown(connection.fd(), SHUT_WR);
   char unused = 0;
-  TEMP_FAILURE_RETRY(::syscall(SYS_read, link.fd(), &unused, 1));
+  TEMP_FAILURE_RETRY(::syscall(SYS_read, connection.fd(), &unused, 1));
 }
 
 Context::Context(ibv_device* device, std::string socket_path)
@@ -80,10 +80,10 @@ Context::Context(ibv_device* device, std::string socket_path)
 
 Attachment& Context::attachment() {
   const std::scoped_lock lock(attaching_);
-  if (!attachment_ || attachment_->link.is_inherited()) {
+  if (!attachment_ || attachment_->connection.is_inherited()) {
     attachment_ = std::make_unique<Attachment>(*context.device, socket_path_);
     is_orphaned_ = false;
-    context.cmd_fd = attachment_->link.fd();
+    context.cmd_fd = attachment_->connection.fd();
     context.async_fd = attachment_->async_fd->get();
   }
   return *attachment_;
@@ -91,10 +91,10 @@ Attachment& Context::attachment() {
 
 int Context::destroy_in_daemon(const char* verb, abi::Handle handle) {
   try {
-    link().call(abi::Destroy{handle});
+    connection().call(abi::Destroy{handle});
     return 0;
   } catch (const abi::Error& error) {
-    return error.code() != EBUSY && birth_.is_inherited() ? error.code() : report(verb, error);
+    return error.code() != EBUSY && generation_.is_inherited() ? error.code() : report(verb, error);
   } catch (const std::exception& error) {
     return report(verb, error);
   }
@@ -107,7 +107,7 @@ void Context::wake_daemon() const {
 }
 
 bool Context::is_orphaned() {
-  if (attachment_->link.is_inherited() || !is_lifeline_cut()) return false;
+  if (attachment_->connection.is_inherited() || !is_lifeline_cut()) return false;
   if (is_orphaned_) return true;
   // The lifeline is one thread's, and an lcore may outlast it. The pipe of events closes only with
   // the last queue, or the last thread. Not poll(), which is a cancellation point.

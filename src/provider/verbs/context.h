@@ -8,7 +8,7 @@
 
 #include "abi/doorbell.h"
 #include "provider/daemon/arena.h"
-#include "provider/daemon/link.h"
+#include "provider/daemon/connection.h"
 #include "provider/datapath/live_ranges.h"
 #include "provider/memory/shared_pages.h"
 #include "provider/verbs/api.h"
@@ -27,8 +27,8 @@ struct Attachment {
     return *reinterpret_cast<abi::DoorbellPage*>(doorbells->bytes().data());
   }
 
-  Link link;
-  Arena arena{link};
+  Connection connection;
+  Arena arena{connection};
   SharedPages pages;
   std::optional<abi::Mapping> doorbells;
   std::optional<PrivateFd> wake_fd;
@@ -45,7 +45,7 @@ class Context : public verbs_context {
     return *static_cast<Context*>(verbs_get_ctx(context));
   }
 
-  Link& link() { return attachment().link; }
+  Connection& connection() { return attachment().connection; }
   Arena& arena() { return attachment().arena; }
   SharedPages& pages() { return attachment().pages; }
   EventRouter& events() { return events_; }
@@ -55,7 +55,7 @@ class Context : public verbs_context {
     if (attachment_->page().ring(doorbell)) wake_daemon();
   }
   /// Prints why work has failed. Only an object made in this process may call it.
-  void explain() const { fetch_explanations(attachment_->link); }
+  void explain() const { fetch_explanations(attachment_->connection); }
   /// For a poll that found nothing. True if this core was given up, as the daemon may need it.
   [[nodiscard]] bool give_way() const;
 
@@ -72,7 +72,7 @@ class Context : public verbs_context {
   int destroy(const char* verb, abi::Handle handle, const CleanUp& clean_up,
               bool is_in_use = false) {
     const int error = destroy_in_daemon(verb, handle);
-    if (error != 0 && error != EBUSY && birth_.is_inherited()) return 0;
+    if (error != 0 && error != EBUSY && generation_.is_inherited()) return 0;
     if (error != 0 && error != kDaemonGone) return error;
     if (is_in_use) return errno = EBUSY;
     clean_up();
@@ -90,7 +90,7 @@ class Context : public verbs_context {
   int destroy_in_daemon(const char* verb, abi::Handle handle);
   void wake_daemon() const;
 
-  Birth birth_;
+  ForkGeneration generation_;
   std::string socket_path_;
   std::atomic<bool> is_orphaned_ = false;
   std::mutex attaching_;

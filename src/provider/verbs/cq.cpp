@@ -26,7 +26,7 @@ ibv_cq_ex* create_cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes) 
     cq->parent_domain = Pd::of(attributes.parent_domain).users.claim();
     single_threaded |= Pd::of(attributes.parent_domain).is_single_threaded();
   }
-  const abi::Created created = context.link().call(
+  const abi::Created created = context.connection().call(
       abi::CreateCq{.memory = cq->memory.placement(),
                     .entries = attributes.cqe,
                     .channel = handle_of(context, attributes.channel),
@@ -101,7 +101,7 @@ int ibv_resize_cq(ibv_cq* cq, int cqe) {
     abi::CompletionRing ring(cqe);
     Arena::Block memory = own.owner.arena().place(ring);
     const std::scoped_lock guard(own.lock);
-    own.owner.link().call(abi::ResizeCq{own.handle, ring.depth(), memory.placement()});
+    own.owner.connection().call(abi::ResizeCq{own.handle, ring.depth(), memory.placement()});
     own.ring = ring;
     own.memory = std::move(memory);
     own.polled = 0;

@@ -8,7 +8,7 @@
 namespace urnic::provider {
 
 /// ibv_cq_ex starts with the members of ibv_cq, so one object is both.
-struct Cq : ibv_cq_ex, Birth {
+struct Cq : ibv_cq_ex, ForkGeneration {
   Cq(Context& owner, uint32_t entries)
       : ibv_cq_ex{}, owner(owner), ring(entries), memory(owner.arena().place(ring)) {}
 

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "abi/socket.h"
+#include "provider/daemon/guards.h"
 #include "provider/verbs/context.h"
 
 namespace urnic::provider {
@@ -49,7 +50,7 @@ Device* device_for(const abi::ListDevices::Device& listed, const std::string& so
 void add_daemon_devices(std::vector<ibv_device*>& devices) {
   const std::string path = abi::socket_path_from_environment();
   try {
-    const abi::ListDevices::Reply list = Link(path).call(abi::ListDevices{});
+    const abi::ListDevices::Reply list = Connection(path).call(abi::ListDevices{});
     for (uint32_t i = 0; i < list.count; ++i)
       devices.push_back(device_for(list.devices.at(i), path));
   } catch (const abi::Error& error) {
@@ -72,7 +73,10 @@ ibv_device** ibv_get_device_list(int* num_devices) {
   if (num_devices != nullptr) *num_devices = 0;
   return object_or_null("get_device_list", [&] {
     int count = 0;
-    ibv_device** others = URNIC_STOCK(ibv_get_device_list)(&count);
+    ibv_device** others = [&] {
+      const KernelView kernel_view;
+      return URNIC_STOCK(ibv_get_device_list)(&count);
+    }();
     std::vector<ibv_device*> devices{reinterpret_cast<ibv_device*>(others)};
     if (others != nullptr) devices.insert(devices.end(), others, others + count);
     add_daemon_devices(devices);

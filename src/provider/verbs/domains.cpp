@@ -51,7 +51,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attributes) {
     const std::span<const int> file(&attributes->fd, attributes->fd == -1 ? 0 : 1);
     return new Xrcd{
         {context},
-        Context::of(context).link().call(abi::OpenXrcd{attributes->oflags}, file).handle};
+        Context::of(context).connection().call(abi::OpenXrcd{attributes->oflags}, file).handle};
   });
 }
 
@@ -78,7 +78,7 @@ using namespace urnic::provider;
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
   URNIC_FORWARD(context, ibv_alloc_pd, context);
   return object_or_null("alloc_pd", [&] {
-    return new Pd{{context, Context::of(context).link().call(abi::AllocPd{}).handle}, {}};
+    return new Pd{{context, Context::of(context).connection().call(abi::AllocPd{}).handle}, {}};
   });
 }
 

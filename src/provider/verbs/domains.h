@@ -25,7 +25,7 @@ class Users {
 };
 
 /// A parent domain is another name for its protection domain, and has the same handle.
-struct Pd : ibv_pd, Birth {
+struct Pd : ibv_pd, ForkGeneration {
   static Pd& of(ibv_pd* pd) { return *static_cast<Pd*>(pd); }
 
   /// With a thread domain, the program promises that one thread at a time uses its queues.

@@ -126,10 +126,10 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   URNIC_FORWARD(context, ibv_create_comp_channel, context);
   return object_or_null("create_comp_channel", [&] {
     auto channel = std::make_unique<Channel>();
-    Link& link = Context::of(context).link();
+    Connection& connection = Context::of(context).connection();
     std::vector<abi::Fd> received;
-    channel->handle = link.call(abi::CreateChannel{}, {}, &received).handle;
-    if (received.empty()) link.call(abi::Destroy{channel->handle});
+    channel->handle = connection.call(abi::CreateChannel{}, {}, &received).handle;
+    if (received.empty()) connection.call(abi::Destroy{channel->handle});
     channel->context = context;
     channel->fd = channel->pipe.emplace(take_fd(received, 0)).get();
     return channel.release();
@@ -164,7 +164,7 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   URNIC_FORWARD(context, ibv_get_async_event, context, event);
   Context& own = Context::of(context);
-  int error = errno_of("get_async_event", [&] { own.link(); });
+  int error = errno_of("get_async_event", [&] { own.connection(); });
   if (error != 0) return -1;
   for (abi::Event raw{}; (error = read_event(context->async_fd, raw)) == 0;) {
     if (!own.events().deliver(raw, *event)) continue;

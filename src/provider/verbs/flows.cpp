@@ -13,7 +13,7 @@ struct Counters : ibv_counters {
   std::vector<ibv_counter_attach_attr> points;
 
   abi::ReadCounters::Reply read() {
-    return Context::of(context).link().call(abi::ReadCounters{handle});
+    return Context::of(context).connection().call(abi::ReadCounters{handle});
   }
 };
 
@@ -55,7 +55,7 @@ abi::CreateFlow gather(const ibv_qp& qp, const ibv_flow_attr& flow) {
 ibv_flow* create_flow(ibv_qp* qp, ibv_flow_attr* flow) {
   return object_or_null("create_flow", [&] {
     return new ibv_flow{0, qp->context,
-                        Context::of(qp->context).link().call(gather(*qp, *flow)).handle};
+                        Context::of(qp->context).connection().call(gather(*qp, *flow)).handle};
   });
 }
 
@@ -66,7 +66,8 @@ int destroy_flow(ibv_flow* flow) {
 ibv_counters* create_counters(ibv_context* context, ibv_counters_init_attr* attributes) {
   return object_or_null("create_counters", [&] {
     check_mask("comp_mask", attributes->comp_mask, 0, EOPNOTSUPP);
-    return new Counters{{context}, Context::of(context).link().call(abi::CreateCounters{}).handle};
+    return new Counters{{context},
+                        Context::of(context).connection().call(abi::CreateCounters{}).handle};
   });
 }
 

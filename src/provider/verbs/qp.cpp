@@ -108,7 +108,7 @@ ibv_qp* create_qp(Context& context, ibv_qp_init_attr_ex& attributes) {
     command.receive_memory = queue.placement();
     command.receive_cookie = queue.credits.cookie();
   }
-  const abi::Created created = context.link().call(command);
+  const abi::Created created = context.connection().call(command);
   attributes.cap = qp->cap;
   return adopt(std::move(qp), created);
 }
@@ -134,7 +134,7 @@ ibv_qp* open_qp(ibv_context* verbs, ibv_qp_open_attr* attributes) {
       qp->qp_base.qp_context = attributes->qp_context;
     const abi::OpenQp command{handle_in(context, static_cast<Xrcd*>(attributes->xrcd)),
                               attributes->qp_num};
-    return adopt(std::move(qp), context.link().call(command));
+    return adopt(std::move(qp), context.connection().call(command));
   });
 }
 
@@ -202,7 +202,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   URNIC_FORWARD(qp->context, ibv_modify_qp, qp, attr, attr_mask);
   return errno_of("modify_qp", [&] {
     Qp& own = Qp::of(qp);
-    own.owner.link().call(abi::ModifyQp{qp->handle, static_cast<uint32_t>(attr_mask), *attr});
+    own.owner.connection().call(abi::ModifyQp{qp->handle, static_cast<uint32_t>(attr_mask), *attr});
     if ((attr_mask & IBV_QP_STATE) == 0) return;
     qp->state = attr->qp_state;
     own.in_reset = attr->qp_state == IBV_QPS_RESET;
@@ -217,7 +217,7 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr*
   URNIC_FORWARD(qp->context, ibv_query_qp, qp, attr, attr_mask, init_attr);
   return errno_of("query_qp", [&] {
     const Qp& own = Qp::of(qp);
-    *attr = own.owner.link().call(abi::QueryQp{qp->handle});
+    *attr = own.owner.connection().call(abi::QueryQp{qp->handle});
     *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,           qp->srq,
                   own.cap,        qp->qp_type, own.signal_all ? 1 : 0};
     if ((attr_mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
@@ -233,14 +233,14 @@ int ibv_query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode op, uint32_t flags) {
 int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
   URNIC_FORWARD(qp->context, ibv_attach_mcast, qp, gid, lid);
   return errno_of("attach_mcast", [&] {
-    Qp::of(qp).owner.link().call(abi::AttachGroup{qp->handle, 1, *gid});
+    Qp::of(qp).owner.connection().call(abi::AttachGroup{qp->handle, 1, *gid});
   });
 }
 
 int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
   URNIC_FORWARD(qp->context, ibv_detach_mcast, qp, gid, lid);
   return errno_of("detach_mcast", [&] {
-    Qp::of(qp).owner.link().call(abi::AttachGroup{qp->handle, 0, *gid});
+    Qp::of(qp).owner.connection().call(abi::AttachGroup{qp->handle, 0, *gid});
   });
 }
 

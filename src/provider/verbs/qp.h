@@ -7,7 +7,7 @@
 
 namespace urnic::provider {
 
-struct Qp : ibv_qp_ex, Birth {
+struct Qp : ibv_qp_ex, ForkGeneration {
   explicit Qp(Context& owner) : ibv_qp_ex{}, owner(owner) {}
 
   static Qp& of(ibv_qp_ex* qp) { return *static_cast<Qp*>(qp); }

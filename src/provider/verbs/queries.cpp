@@ -28,7 +28,7 @@ void check_port(uint32_t port) {
 
 abi::QueryPort::Reply port_of(ibv_context* context, uint32_t port) {
   check_port(port);
-  return Context::of(context).link().call(abi::QueryPort{});
+  return Context::of(context).connection().call(abi::QueryPort{});
 }
 
 ibv_gid_entry gid_entry(const abi::QueryPort::Reply& port, int64_t index) {
@@ -54,7 +54,7 @@ int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, si
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/,
                     ibv_device_attr_ex* attributes, size_t size) {
   return errno_of("query_device", [&] {
-    copy_out(Context::of(context).link().call(abi::QueryDevice{}), attributes, size);
+    copy_out(Context::of(context).connection().call(abi::QueryDevice{}), attributes, size);
   });
 }
 

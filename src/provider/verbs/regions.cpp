@@ -54,7 +54,7 @@ void apply(Mr& mr, ibv_pd* pd, abi::RegisterRegion command) {
   if ((command.access & IBV_ACCESS_ZERO_BASED) != 0) command.iova = 0;
   command.pd = handle_in(context, pd);
   command.replaces = mr.handle;
-  const abi::Created created = context.pages().register_region(context.link(), command);
+  const abi::Created created = context.pages().register_region(context.connection(), command);
   if (takes_carried_bytes(command)) context.live_ranges().add(command.address, command.length);
   if (command.replaces != 0) retire(context, mr.registration);
 
@@ -125,7 +125,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return object_or_null("alloc_mw", [&] {
     const abi::Created created =
-        Context::of(pd->context).link().call(abi::AllocWindow{pd->handle, type});
+        Context::of(pd->context).connection().call(abi::AllocWindow{pd->handle, type});
     return new Mw{{pd->context, pd, created.number, created.handle, type},
                   Pd::of(pd).users.claim()};
   });
@@ -170,7 +170,7 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
     check_mask("comp_mask", attributes->comp_mask, 0);
     const size_t length = attributes->length;
     const abi::Handle handle =
-        Context::of(context).link().call(abi::AllocDeviceMemory{length}).handle;
+        Context::of(context).connection().call(abi::AllocDeviceMemory{length}).handle;
     return new Dm{{context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE, handle},
                   std::vector<uint64_t>(length / sizeof(uint64_t) + 1),
                   length};

@@ -39,7 +39,7 @@ ibv_wq* create_wq(ibv_context* verbs, ibv_wq_init_attr* attributes) {
     const uint32_t max_wr = abi::granted_depth(attributes->max_wr);
     const uint32_t max_sge = std::max(attributes->max_sge, 1U);
     auto wq = std::make_unique<Wq>(context, max_wr, max_sge);
-    const abi::Created created = context.link().call(abi::CreateWq{
+    const abi::Created created = context.connection().call(abi::CreateWq{
         wq->queue.placement(), wq->queue.credits.cookie(), max_wr, max_sge,
         handle_in(context, attributes->pd), handle_in(context, attributes->cq), flags});
     wq->context = verbs;
@@ -64,7 +64,7 @@ int modify_wq(ibv_wq* wq, ibv_wq_attr* attributes) {
     if ((attributes->attr_mask & IBV_WQ_ATTR_FLAGS) != 0) {
       check_mask("flags_mask", attributes->flags_mask, IBV_WQ_FLAGS_CVLAN_STRIPPING, EOPNOTSUPP);
     }
-    Context::of(wq->context).link().call(abi::ModifyWq{wq->handle, *attributes});
+    Context::of(wq->context).connection().call(abi::ModifyWq{wq->handle, *attributes});
     if ((attributes->attr_mask & IBV_WQ_ATTR_STATE) == 0) return;
     const ibv_wq_state from = std::exchange(wq->state, attributes->wq_state);
     if (wq->state != IBV_WQS_RESET || from == IBV_WQS_RESET) return;
@@ -93,7 +93,7 @@ ibv_rwq_ind_table* create_table(ibv_context* verbs, ibv_rwq_ind_table_init_attr*
     abi::CreateIndirectionTable command{1U << attributes->log_ind_tbl_size};
     for (uint32_t i = 0; i < command.size; ++i)
       command.wqs.at(i) = handle_in(context, attributes->ind_tbl[i]);
-    const abi::Handle handle = context.link().call(command).handle;
+    const abi::Handle handle = context.connection().call(command).handle;
     return new IndirectionTable{{verbs, static_cast<int>(handle), static_cast<int>(handle)},
                                 handle};
   });
@@ -131,7 +131,7 @@ abi::Created create_rss_qp(Context& context, const ibv_qp_init_attr_ex& attribut
   constexpr int64_t kKeyBytes = std::tuple_size_v<decltype(command.key)>;
   abi::check_range("rx_hash_key_len", hash.rx_hash_key_len, kKeyBytes, kKeyBytes);
   std::copy_n(hash.rx_hash_key, kKeyBytes, command.key.begin());
-  return context.link().call(command);
+  return context.connection().call(command);
 }
 
 void install_rss_verbs(verbs_context& verbs) {

@@ -41,7 +41,7 @@ ibv_srq* create_srq(Context& context, ibv_srq_init_attr_ex& attributes) {
   const ibv_srq_attr size{abi::granted_depth(attributes.attr.max_wr),
                           std::max(attributes.attr.max_sge, 1U)};
   auto srq = std::make_unique<Srq>(context, size);
-  const abi::Created created = context.link().call(
+  const abi::Created created = context.connection().call(
       abi::CreateSrq{.memory = srq->queue.placement(),
                      .max_wr = size.max_wr,
                      .max_sge = size.max_sge,
@@ -111,7 +111,7 @@ int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int srq_attr_mask) {
     const auto modify = [&](const abi::Placement& memory) {
       const abi::ModifySrq command{srq->handle, static_cast<uint32_t>(srq_attr_mask),
                                    srq_attr->max_wr, srq_attr->srq_limit, memory};
-      const ibv_srq_attr result = Context::of(srq->context).link().call(command);
+      const ibv_srq_attr result = Context::of(srq->context).connection().call(command);
       if ((srq_attr_mask & IBV_SRQ_MAX_WR) != 0) srq_attr->max_wr = result.max_wr;
     };
     if ((srq_attr_mask & IBV_SRQ_MAX_WR) == 0) return modify({});
@@ -123,7 +123,7 @@ int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int srq_attr_mask) {
 int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
   URNIC_FORWARD(srq->context, ibv_query_srq, srq, srq_attr);
   return errno_of("query_srq", [&] {
-    *srq_attr = Context::of(srq->context).link().call(abi::ModifySrq{srq->handle});
+    *srq_attr = Context::of(srq->context).connection().call(abi::ModifySrq{srq->handle});
   });
 }
 

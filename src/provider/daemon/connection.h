@@ -1,7 +1,6 @@
-// A connection to the daemon, and what becomes of it in a forked child.
+// A connection to the daemon.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <span>
 #include <string>
@@ -9,49 +8,9 @@
 
 #include "abi/commands.h"
 #include "abi/fd.h"
+#include "provider/daemon/fork.h"
 
 namespace urnic::provider {
-
-/// Remembers in which process its owner was made.
-class Birth {
- public:
-  /// Whether this process is a child of that one.
-  [[nodiscard]] bool is_inherited() const { return at_ != forks.load(std::memory_order_relaxed); }
-
-  /// How many forks lie between the first process and this one.
-  static inline std::atomic<unsigned> forks = 0;
-
- private:
-  unsigned at_ = forks;
-};
-
-/// A descriptor that leads to the daemon. In a forked child it leads to an empty file instead, so
-/// the child can neither take its parent's events nor keep its objects alive. If the program closes
-/// or replaces it, whatever then has the number is left alone.
-class PrivateFd {
- public:
-  explicit PrivateFd(abi::Fd fd);
-  PrivateFd(const PrivateFd&) = delete;
-  PrivateFd& operator=(const PrivateFd&) = delete;
-  ~PrivateFd();
-
-  [[nodiscard]] const abi::Fd& fd() const { return fd_; }
-  [[nodiscard]] int get() const { return fd_.get(); }
-  /// Whether the number still means the same file.
-  [[nodiscard]] bool is_intact() const;
-
- private:
-  /// The device and the inode.
-  using Identity = std::array<uint64_t, 3>;
-
-  static Identity identity_of(int fd);
-  static void disown_all();
-  struct Registry;
-  static Registry& registry();
-
-  abi::Fd fd_;
-  Identity identity_;
-};
 
 /// An error that the daemon gave, and so already knows of.
 struct DaemonRefusal : abi::Error {
@@ -59,9 +18,9 @@ struct DaemonRefusal : abi::Error {
   abi::Op op;
 };
 
-class Link : public Birth {
+class Connection : public ForkGeneration {
  public:
-  explicit Link(const std::string& socket_path);
+  explicit Connection(const std::string& socket_path);
 
   [[nodiscard]] int fd() const { return socket_.get(); }
   /// Whether the daemon has gone, or the program has closed the descriptor.

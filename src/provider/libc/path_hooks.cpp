@@ -2,7 +2,6 @@
 // goes straight on.
 
 #include <fcntl.h>
-#include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
 #include <climits>
@@ -53,12 +52,6 @@ FILE* open_stream(const SysfsEntry& entry, const char* mode) {
   FILE* stream = file ? ::fdopen(file.get(), mode) : nullptr;
   if (stream != nullptr) file.release();
   return stream;
-}
-
-template <typename Call>
-ssize_t result_of(const char* what, const Call& call) {
-  size_t result = 0;
-  return errno_of(what, [&] { result = call(); }) == 0 ? static_cast<ssize_t>(result) : -1;
 }
 
 int describe(const SysfsEntry& entry, struct stat* status) {
@@ -211,36 +204,8 @@ URNIC_HOOK(char*, __realpath_chk, (const char* path, char* resolved, size_t room
   return entry ? copy_path(*entry, resolved) : next___realpath_chk()(path, resolved, room);
 }
 
-URNIC_HOOK(ssize_t, read, (int fd, uint8_t* bytes, size_t size)) {
-  const std::shared_ptr<KernelFile> file = find_file(fd);
-  if (!file) return next_read()(fd, bytes, size);
-  return result_of("read", [&] { return file->read({bytes, size}); });
-}
-
-URNIC_HOOK(ssize_t, write, (int fd, const uint8_t* bytes, size_t size)) {
-  const std::shared_ptr<KernelFile> file = find_file(fd);
-  if (!file) return next_write()(fd, bytes, size);
-  return result_of("write", [&] { return file->write({bytes, size}); });
-}
-
-URNIC_HOOK(int, ioctl, (int fd, unsigned long request, ...)) {
-  va_list rest;
-  va_start(rest, request);
-  void* argument = va_arg(rest, void*);
-  va_end(rest);
-  const bool is_generic = request == FIONBIO || request == FIOCLEX || request == FIONCLEX;
-  const std::shared_ptr<KernelFile> file = is_generic ? nullptr : find_file(fd);
-  if (!file) return next_ioctl()(fd, request, argument);
-  return zero_or_minus_one("ioctl", [&] { file->control(request, argument); });
-}
-
-URNIC_HOOK(int, close, (int fd)) { return close_file(fd) ? 0 : next_close()(fd); }
-
 /// Signal handlers call these, and may not be the first to look one up.
-[[gnu::constructor]] static void look_up_early() {
-  next_read();
-  next_write();
-  next_close();
+[[gnu::constructor]] static void look_up_path_calls() {
   next_open();
   next_open64();
 }

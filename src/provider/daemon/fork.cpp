@@ -1,0 +1,65 @@
+#include "provider/daemon/fork.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <mutex>
+#include <set>
+
+namespace urnic::provider {
+
+struct PrivateFd::Registry {
+  std::mutex mutex;
+  std::set<PrivateFd*> all;
+};
+
+/// Never destroyed, as a program may close a device from its own exit handlers.
+PrivateFd::Registry& PrivateFd::registry() {
+  static Registry& instance = *[] {
+    ::pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                     disown_all);
+    return new Registry;
+  }();
+  return instance;
+}
+
+// Under the registry's lock, these make bare system calls: the C library's lead to hooks that take
+// locks of their own, and its close() is a cancellation point.
+
+PrivateFd::Identity PrivateFd::identity_of(int fd) {
+  struct statx status {};
+  ::syscall(SYS_statx, fd, "", AT_EMPTY_PATH, STATX_INO, &status);
+  return {status.stx_dev_major, status.stx_dev_minor, status.stx_ino};
+}
+
+void PrivateFd::disown_all() {
+  ++ForkGeneration::forks;
+  // Unlike /dev/null, this cannot be taken for a file that the child opens later.
+  const int empty = ::memfd_create("urnic-inherited", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  ::syscall(SYS_fcntl, empty, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW);
+  for (PrivateFd* one : registry().all) {
+    if (one->is_intact() && ::dup3(empty, one->get(), O_CLOEXEC) >= 0)
+      one->identity_ = identity_of(empty);
+  }
+  ::syscall(SYS_close, empty);
+  registry().mutex.unlock();
+}
+
+PrivateFd::PrivateFd(abi::Fd fd) : fd_(std::move(fd)), identity_(identity_of(fd_.get())) {
+  const std::scoped_lock lock(registry().mutex);
+  registry().all.insert(this);
+}
+
+PrivateFd::~PrivateFd() {
+  const std::scoped_lock lock(registry().mutex);
+  registry().all.erase(this);
+  if (is_intact()) ::syscall(SYS_close, get());
+  fd_.release();
+}
+
+bool PrivateFd::is_intact() const { return identity_of(get()) == identity_; }
+
+}  // namespace urnic::provider

@@ -1,0 +1,53 @@
+// What becomes of the shim's objects and descriptors in a forked child.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "abi/fd.h"
+
+namespace urnic::provider {
+
+/// Remembers in which process its owner was made.
+class ForkGeneration {
+ public:
+  /// Whether this process is a child of that one.
+  [[nodiscard]] bool is_inherited() const { return at_ != forks.load(std::memory_order_relaxed); }
+
+  /// How many forks lie between the first process and this one.
+  static inline std::atomic<unsigned> forks = 0;
+
+ private:
+  unsigned at_ = forks;
+};
+
+/// A descriptor that leads to the daemon. In a forked child it leads to an empty file instead, so
+/// the child can neither take its parent's events nor keep its objects alive. If the program closes
+/// or replaces it, whatever then has the number is left alone.
+class PrivateFd {
+ public:
+  explicit PrivateFd(abi::Fd fd);
+  PrivateFd(const PrivateFd&) = delete;
+  PrivateFd& operator=(const PrivateFd&) = delete;
+  ~PrivateFd();
+
+  [[nodiscard]] const abi::Fd& fd() const { return fd_; }
+  [[nodiscard]] int get() const { return fd_.get(); }
+  /// Whether the number still means the same file.
+  [[nodiscard]] bool is_intact() const;
+
+ private:
+  /// The device and the inode.
+  using Identity = std::array<uint64_t, 3>;
+
+  static Identity identity_of(int fd);
+  static void disown_all();
+  struct Registry;
+  static Registry& registry();
+
+  abi::Fd fd_;
+  Identity identity_;
+};
+
+}  // namespace urnic::provider
