@@ -4,6 +4,7 @@
 #include <cstring>
 #include <list>
 
+#include "abi/device_numbers.h"
 #include "abi/socket.h"
 #include "provider/daemon/guards.h"
 #include "provider/verbs/context.h"
@@ -15,6 +16,7 @@ struct Device : ibv_device {
   /// libmlx5 and libefa recognise their own devices by what follows the public structure.
   std::array<uint8_t, 256> zeros{};
   uint64_t guid = 0;
+  uint32_t position = 0;
   std::string socket_path;
 };
 
@@ -22,14 +24,15 @@ struct Device : ibv_device {
 void mark(ibv_context* /*context*/) {}
 
 /// Devices are never freed: librdmacm compares them by address from one listing to the next.
-Device* device_for(const abi::ListDevices::Device& listed, const std::string& socket_path) {
+Device* device_for(const abi::ListDevices::Device& listed, uint32_t position,
+                   const std::string& socket_path) {
   static std::mutex mutex;
   static auto& known = *new std::list<Device>;
   const std::scoped_lock lock(mutex);
   const char* name = listed.name.data();
   for (Device& device : known) {
-    if (device.guid == listed.guid && device.socket_path == socket_path &&
-        std::strcmp(device.name, name) == 0) {
+    if (device.guid == listed.guid && device.position == position &&
+        device.socket_path == socket_path && std::strcmp(device.name, name) == 0) {
       return &device;
     }
   }
@@ -38,11 +41,12 @@ Device* device_for(const abi::ListDevices::Device& listed, const std::string& so
   device.node_type = IBV_NODE_CA;
   device.transport_type = IBV_TRANSPORT_IB;
   std::snprintf(device.name, sizeof(device.name), "%.63s", name);
-  std::snprintf(device.dev_name, sizeof(device.dev_name), "uverbs_%.56s", name);
-  std::snprintf(device.dev_path, sizeof(device.dev_path),
-                "/sys/class/infiniband_verbs/uverbs_%.56s", name);
+  std::snprintf(device.dev_name, sizeof(device.dev_name), "uverbs%u", abi::uverbs_number(position));
+  std::snprintf(device.dev_path, sizeof(device.dev_path), "/sys/class/infiniband_verbs/uverbs%u",
+                abi::uverbs_number(position));
   std::snprintf(device.ibdev_path, sizeof(device.ibdev_path), "/sys/class/infiniband/%.63s", name);
   device.guid = listed.guid;
+  device.position = position;
   device.socket_path = socket_path;
   return &device;
 }
@@ -52,7 +56,7 @@ void add_daemon_devices(std::vector<ibv_device*>& devices) {
   try {
     const abi::ListDevices::Reply list = Connection(path).call(abi::ListDevices{});
     for (uint32_t i = 0; i < list.count; ++i)
-      devices.push_back(device_for(list.devices.at(i), path));
+      devices.push_back(device_for(list.devices.at(i), i, path));
   } catch (const abi::Error& error) {
     static std::atomic<bool> said = false;
     if (said.exchange(true)) return;
@@ -103,7 +107,7 @@ __be64 ibv_get_device_guid(ibv_device* device) {
 
 int ibv_get_device_index(ibv_device* device) {
   URNIC_FORWARD(device, ibv_get_device_index, device);
-  return -1;  // The kernel does not know this device.
+  return static_cast<int>(urnic::abi::device_index(static_cast<Device*>(device)->position));
 }
 
 ibv_context* ibv_open_device(ibv_device* device) {
