@@ -204,7 +204,7 @@ void expect_traffic(const Connection& connection, const Device& from, const Devi
 TEST_F(Capacity, Holds65536QpsCqsAndRegionsAndStillWorks) {
   constexpr size_t kCount = 65536;
   // Closing the device frees them all at once, which saves as many calls again.
-  const auto context = open_device("urnic0");
+  const auto context = open_device(device_name(0));
   ibv_pd* pd = own(ibv_alloc_pd(context.get())).release();
   const size_t page = ::getpagesize();
   const Pages memory(kCount * page);
@@ -277,8 +277,8 @@ int wait_status(pid_t child, int options = 0) {
 }
 
 void use_own_devices() {
-  const Device from("urnic0");
-  const Device to("urnic1");
+  const Device from(device_name(0));
+  const Device to(device_name(1));
   expect_traffic(Connection(from, to), from, to);
 }
 
@@ -335,7 +335,7 @@ TEST_F(Processes, AChildIsRefusedItsParentsCmChannelWithoutWaiting) {
 TEST_F(Processes, WhatAKilledClientHeldIsFreed) {
   ibv_alloc_dm_attr all_of_it{.length = local.limits().max_dm_size};
   const pid_t child = spawn([&] {
-    const Device device("urnic0");
+    const Device device(device_name(0));
     const auto dm = own(ibv_alloc_dm(device.context.get(), &all_of_it));
     const Connection connection(device, device);
     must(send().post(connection.requester.get()));

@@ -1,5 +1,8 @@
 // Verbs objects that free themselves, for tests that run under `urnic run`. A step that must work
 // throws if it does not, which fails the test and names the errno. Every wait has a deadline.
+//
+// The same tests run on Linux's rxe, so they take the devices' names and addresses from
+// `device_name` and `ip_address`.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -94,6 +97,19 @@ bool eventually(const auto& condition, std::chrono::milliseconds limit = kPatien
 inline bool in_mapped_mode() {
   const char* mode = std::getenv("URNIC_TEST_DMA");
   return mode != nullptr && std::string_view(mode) == "mapped";
+}
+
+/// The name of device 0 or 1. URNIC_TEST_DEVICE0 and URNIC_TEST_DEVICE1 choose another NIC's.
+inline std::string device_name(int device) {
+  const char* name = std::getenv(("URNIC_TEST_DEVICE" + std::to_string(device)).c_str());
+  return name != nullptr ? name : "urnic" + std::to_string(device);
+}
+
+/// The IPv4 address of device 0 or 1, which `urnic run` puts in the environment.
+inline const char* ip_address(int device) {
+  const char* address = std::getenv(device == 0 ? "URNIC0_ADDR" : "URNIC1_ADDR");
+  if (address == nullptr) must(ENOENT, "reading URNIC0_ADDR and URNIC1_ADDR");
+  return address;
 }
 
 inline bool is_readable(int fd, std::chrono::milliseconds limit = kPatience) {
@@ -352,10 +368,10 @@ struct Connection {
   Owned<ibv_qp> responder;
 };
 
-/// The two devices of `urnic run`.
+/// Two devices that reach each other.
 struct TwoDevices : testing::Test {
-  Device local{"urnic0"};
-  Device remote{"urnic1"};
+  Device local{device_name(0)};
+  Device remote{device_name(1)};
 };
 
 }  // namespace urnic::verbs

@@ -373,7 +373,7 @@ TEST_F(Domains, AFileSharesAnXrcDomainAndItsQps) {
     return ibv_open_xrcd(device.context.get(), &attributes);
   };
   const int fd = ::fileno(file.get());
-  const Device other("urnic1");
+  const Device other(device_name(1));
   EXPECT_NE(refusal(open_domain(other, fd, 0)), 0);
   const auto first = own(open_domain(remote, fd, O_CREAT));
   EXPECT_NE(refusal(open_domain(other, fd, O_CREAT | O_EXCL)), 0);

@@ -145,7 +145,7 @@ TEST_F(Steering, EqualRulesEachGetACopyUnlessTheirTagsDiffer) {
 }
 
 TEST_F(Steering, ClosingAContextTakesItsRulesAway) {
-  ibv_context* context = open_device("urnic1").release();
+  ibv_context* context = open_device(device_name(1)).release();
   ibv_cq* cq = ibv_create_cq(context, 1, nullptr, nullptr, 0);
   ibv_qp_init_attr attributes{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RAW_PACKET};
   ASSERT_NE(add_rule(ibv_create_qp(ibv_alloc_pd(context), &attributes), {}, to_port(1), tagged(1)),

@@ -356,7 +356,7 @@ TEST_P(Connected, LocalInvalidateFreesAWindowsRegion) {
 using Loopback = TwoDevices;
 
 TEST_F(Loopback, ADeviceReachesItself) {
-  const Device again("urnic0");
+  const Device again(device_name(0));
   for (const Device* peer : {&std::as_const(local), &again}) {
     const Connection connection(local, *peer);
     const Buffer source = local.buffer(random_bytes(100'000));
