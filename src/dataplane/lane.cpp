@@ -88,7 +88,7 @@ unsigned Lane::build(std::span<rte_mbuf*, kBurst> frames) {
   for (const transport::TxBatch::Frame& frame : batch.frames()) {
     rte_mbuf* buffer = spares_[spent_++];
     buffer->pkt_len = buffer->data_len = frame.length;
-    set_sender(buffer, value_of(frame.sender->number()));
+    set_sender(buffer, frame.sender != nullptr ? value_of(frame.sender->number()) : 0);
     if (frame.wants_checksums) ask_for_checksums(buffer);
     if (frame.length != 0) {
       frames[count++] = buffer;

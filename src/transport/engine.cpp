@@ -92,7 +92,18 @@ void Engine::handle_timeouts() {
   settle();
 }
 
+void Engine::transmit_final_replies(TxBatch& batch) {
+  auto reply = final_replies_.begin();
+  for (; reply != final_replies_.end() && batch.room() != 0; ++reply) {
+    const OpenPacket packet = batch.add_roce(nullptr, reply->route, reply->head, 0);
+    packet.set(packet.info.aeth, reply->aeth);
+    packet.set(packet.info.atomic_ack_eth, wire::Be64(reply->original));
+  }
+  final_replies_.erase(final_replies_.begin(), reply);
+}
+
 void Engine::poll_transmit(TxBatch& batch) {
+  if (!final_replies_.empty()) transmit_final_replies(batch);
   while (batch.room() != 0 && !acknowledgements_.empty()) {
     QueuePair& qp = *acknowledgements_.front();
     dequeue(acknowledgements_, qp.ticket().acknowledgement);
@@ -109,7 +120,7 @@ void Engine::poll_transmit(TxBatch& batch) {
   finish_copies(batch.frames());
   for (const TxBatch::Frame& frame : batch.frames()) {
     if (frame.length == 0) continue;
-    frame.sender->activity().sent.add(frame.length - frame.ip_offset);
+    if (frame.sender != nullptr) frame.sender->activity().sent.add(frame.length - frame.ip_offset);
     if (frame.ip_offset == 0) continue;
     const wire::MutableBytes datagram{frame.data + frame.ip_offset, frame.data + frame.length};
     if (frame.payload_source == nullptr) {

@@ -44,6 +44,14 @@ struct StagedCompletion {
   bool silent;  ///< unsignalled, so published only if it turns into an error
 };
 
+/// A reply that a queue pair still owed when it was destroyed or reset.
+struct FinalReply {
+  wire::RoceRoute route;
+  PacketHead head;
+  wire::Aeth aeth;
+  uint64_t original;  ///< the result of an atomic
+};
+
 /// A queue pair's place in the engine's lists. Nodes move between lists, so that nothing is
 /// allocated on the packet path.
 struct Ticket {
@@ -84,7 +92,9 @@ class Engine {
 
   /// Fills `batch` with finished frames, and settles.
   void poll_transmit(TxBatch& batch);
-  [[nodiscard]] bool has_work() const { return !turns_.empty() || !acknowledgements_.empty(); }
+  [[nodiscard]] bool has_work() const {
+    return !turns_.empty() || !acknowledgements_.empty() || !final_replies_.empty();
+  }
   /// May be earlier than the first timer that is really running.
   [[nodiscard]] Time next_deadline() const {
     return timers_.empty() ? kNever : timers_.begin()->first;
@@ -120,6 +130,8 @@ class Engine {
   void schedule(QueuePair& qp);
   /// Acknowledgements go ahead of all data, so that a busy port does not make its peers time out.
   void schedule_acknowledgement(QueuePair& qp);
+  /// Sends the reply ahead of every later packet. It allocates.
+  void add_final_reply(const FinalReply& reply) { final_replies_.push_back(reply); }
   /// Calls the QP's handle_timeout() no later than `deadline`, and perhaps earlier.
   void wake_by(QueuePair& qp, Time deadline);
   /// A zeroed completion for the caller to fill in.
@@ -149,6 +161,7 @@ class Engine {
     std::atomic<ForcedStatus> forced_status;
   };
 
+  void transmit_final_replies(TxBatch& batch);
   void finish_copies(std::span<TxBatch::Frame> frames);
   bool revoke_completions(const Origin& origin);
   void apply_forced_status();
@@ -162,6 +175,7 @@ class Engine {
   DmaQueue dma_;
   Ticket::Queue turns_;
   Ticket::Queue acknowledgements_;
+  std::vector<FinalReply> final_replies_;
   Ticket::Timers timers_;
   std::map<decltype(wire::IpAddress::bytes), std::weak_ptr<SendWindow>> windows_;
   std::vector<StagedCompletion> staged_;

@@ -31,6 +31,7 @@ QueuePair::QueuePair(Engine& engine, Setup setup)
 }
 
 QueuePair::~QueuePair() {
+  replies_.hand_to_engine();
   requester_.stop();
   engine_->withdraw(*this);
   engine_->qps().remove(value_of(number_));
@@ -96,6 +97,7 @@ void QueuePair::enter_state(ibv_qp_state from) {
 }
 
 void QueuePair::reset() {
+  replies_.hand_to_engine();
   requester_.join(nullptr);
   congestion_.reset();
   engine_->withdraw(*this);
@@ -107,7 +109,6 @@ void QueuePair::reset() {
   if (owns_receive_queue()) setup_.receives->reset();
   requester_.start({});
   responder_.start({});
-  replies_.clear();
   receiver_.forget();
 }
 

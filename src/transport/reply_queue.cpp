@@ -70,7 +70,23 @@ void ReplyQueue::owe_fatal_nak(wire::Nak nak, wire::Psn psn) {
   owe_nak(static_cast<uint8_t>(nak));
 }
 
-void ReplyQueue::clear() {
+void ReplyQueue::hand_to_engine() {
+  const auto hand_over = [&](Code code, wire::Psn psn, Aeth aeth, uint64_t original = 0) {
+    qp_.engine().add_final_reply(
+        {qp_.route(), {qp_.opcode(code), qp_.peer_number(), psn}, aeth, original});
+  };
+  for (; count_ != 0; pop()) {
+    const Reply& reply = at(0);
+    if (reply.ack_first) {
+      hand_over(Code::kAck, reply.psn - 1, {Aeth::kAckWithoutCredits, Be24(reply.msn - 1)});
+    }
+    if (reply.remaining != 0) break;
+    hand_over(reply.is_atomic ? Code::kAtomicAck : Code::kReadResponseOnly, reply.psn,
+              {Aeth::kAckWithoutCredits, Be24(reply.msn)}, reply.address_or_original);
+  }
+  if (count_ == 0 && syndrome_) {
+    hand_over(Code::kAck, acknowledged_psn(), {*syndrome_, Be24(qp_.responder().msn())});
+  }
   count_ = 0;
   syndrome_.reset();
   fatal_psn_.reset();
@@ -97,12 +113,14 @@ bool ReplyQueue::transmit(TxBatch& batch, uint32_t& budget) {
   return is_pending();
 }
 
+/// The PSN of the ACK or NAK that is owed.
+wire::Psn ReplyQueue::acknowledged_psn() const {
+  return fatal_psn_.value_or(qp_.responder().expected() - (Aeth{*syndrome_}.is_ack() ? 1 : 0));
+}
+
 void ReplyQueue::transmit_acknowledgement(TxBatch& batch) {
   if (count_ != 0 || !syndrome_) return;
-  const Responder& responder = qp_.responder();
-  const Aeth aeth{*syndrome_, Be24(responder.msn())};
-  send(batch, Code::kAck, fatal_psn_.value_or(responder.expected() - (aeth.is_ack() ? 1 : 0)),
-       aeth);
+  send(batch, Code::kAck, acknowledged_psn(), {*syndrome_, Be24(qp_.responder().msn())});
   syndrome_.reset();
 }
 

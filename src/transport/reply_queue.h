@@ -46,7 +46,10 @@ class ReplyQueue {
   void cancel_rnr_nak();
   /// Drops whatever was owed for `psn` and later, and ends with this NAK.
   void owe_fatal_nak(wire::Nak nak, wire::Psn psn);
-  void clear();
+  /// For a QP that is destroyed or reset. The engine takes over all that is owed, up to the first
+  /// READ that still needs the program's memory, so that what was delivered does not fail at its
+  /// sender. The queue is then empty.
+  void hand_to_engine();
 
   /// Sends at most `budget` packets, and takes them off it. True if more are owed.
   bool transmit(TxBatch& batch, uint32_t& budget);
@@ -55,6 +58,7 @@ class ReplyQueue {
 
  private:
   [[nodiscard]] Reply& at(uint32_t index) { return replies_[(first_ + index) % replies_.size()]; }
+  [[nodiscard]] wire::Psn acknowledged_psn() const;
   void drop_from(wire::Psn psn);
   void schedule();
   void send_next_of(Reply& reply, TxBatch& batch);

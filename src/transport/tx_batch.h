@@ -41,9 +41,9 @@ class TxBatch {
 
   struct Frame {
     uint8_t* data;
-    const QueuePair* sender;
-    uint16_t length;    ///< zero if the frame was withdrawn and must not be sent
-    uint8_t ip_offset;  ///< zero for a raw frame, which gets no ICRC
+    const QueuePair* sender;  ///< null if it has been destroyed or reset
+    uint16_t length;          ///< zero if the frame was withdrawn and must not be sent
+    uint8_t ip_offset;        ///< zero for a raw frame, which gets no ICRC
     bool wants_checksums;
     /// A payload that is copied only as the ICRC is worked out, and where in the frame it goes.
     uint8_t payload_offset;
@@ -65,18 +65,20 @@ class TxBatch {
   /// Frame i is in buffer i.
   [[nodiscard]] std::span<Frame> frames() { return {frames_.data(), size_}; }
 
-  Frame& add_raw(const QueuePair& sender, uint32_t length) {
-    uint8_t* data = buffers_[size_];
-    return frames_[size_++] = {data, &sender, static_cast<uint16_t>(length)};
-  }
+  Frame& add_raw(const QueuePair& sender, uint32_t length) { return add(&sender, length); }
 
   OpenPacket add_roce(const QueuePair& sender, const wire::RoceRoute& route, const PacketHead& head,
+                      uint32_t payload_bytes) {
+    return add_roce(&sender, route, head, payload_bytes);
+  }
+
+  OpenPacket add_roce(const QueuePair* sender, const wire::RoceRoute& route, const PacketHead& head,
                       uint32_t payload_bytes) {
     using wire::Bth;
     const wire::OpcodeInfo& info = wire::opcode_info(head.opcode);
     const uint32_t pad = -payload_bytes % 4;
     const uint32_t body = info.header_bytes + payload_bytes + pad + wire::kIcrcBytes;
-    Frame& frame = add_raw(sender, 0);
+    Frame& frame = add(sender, 0);
     const OpenPacket packet{route.stamp(frame.data, body), info};
     frame.length = packet.bth - frame.data + body;
     bytes_ += frame.length;
@@ -96,6 +98,11 @@ class TxBatch {
   }
 
  private:
+  Frame& add(const QueuePair* sender, uint32_t length) {
+    uint8_t* data = buffers_[size_];
+    return frames_[size_++] = {data, sender, static_cast<uint16_t>(length)};
+  }
+
   std::span<uint8_t* const> buffers_;
   std::array<Frame, kMaxFrames> frames_;
   uint32_t size_ = 0;

@@ -187,6 +187,63 @@ TEST(States, ResetDiscardsWorkInSilenceAndTheQueuePairWorksAgain) {
   EXPECT_EQ(link.b.receive_cq.poll().at(0).byte_length, 16);
 }
 
+/// The responder's QP is destroyed, or else reset, before its port has had room for any reply.
+class ResponderGoes : public testing::TestWithParam<bool> {
+ protected:
+  Statuses statuses_at_requester() {
+    link_.second.receive(link_.first.transmit());
+    if (GetParam()) {
+      link_.b.qp.reset();
+    } else {
+      link_.b.move_to(IBV_QPS_RESET);
+    }
+    while (link_.second.engine.has_work()) link_.first.receive(link_.second.transmit_burst(1));
+    link_.run();
+    return link_.a.send_cq.statuses();
+  }
+
+  Connection link_;
+};
+
+INSTANTIATE_TEST_SUITE_P(States, ResponderGoes, testing::Bool());
+
+TEST_P(ResponderGoes, ADeliveredMessageSucceeds) {
+  link_.b.post_receive(0, 64);
+  link_.a.post_send(8);
+  EXPECT_THAT(statuses_at_requester(), ElementsAre(kSuccess));
+  EXPECT_EQ(link_.first.count(Counter::kAckTimeout), 0);
+}
+
+TEST_P(ResponderGoes, AtomicsThatWereCarriedOutReturnTheirResults) {
+  constexpr uint64_t kWord = 4096;
+  const uint64_t original = link_.b.memory().word(kWord);
+  link_.b.post_receive(0, 64);
+  link_.b.post_receive(0, 64);
+  link_.a.post_send(8);
+  link_.a.post({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+                .list = {link_.first.sge(64, 8)},
+                .remote = kWord,
+                .swap_or_add = 1});
+  link_.a.post({.opcode = IBV_WR_ATOMIC_WRITE, .list = {link_.first.sge(0, 8)}, .remote = 128});
+  link_.a.post_send(8);
+  EXPECT_EQ(statuses_at_requester(), Statuses(4, kSuccess));
+  EXPECT_EQ(link_.a.memory().word(64), original);
+}
+
+TEST_P(ResponderGoes, AReadFailsButNotTheMessageBeforeIt) {
+  link_.b.post_receive(0, 64);
+  link_.b.post_receive(0, 64);
+  link_.a.post_send(8);
+  link_.a.post({.opcode = IBV_WR_RDMA_READ, .list = {link_.first.sge(64, 8)}});
+  link_.a.post_send(8);
+  EXPECT_THAT(statuses_at_requester(), ElementsAre(kSuccess, IBV_WC_RETRY_EXC_ERR, kFlushed));
+}
+
+TEST_P(ResponderGoes, ARefusedRequestFailsForItsOwnReason) {
+  link_.a.post({.opcode = IBV_WR_RDMA_WRITE, .list = {link_.first.sge(0, 8)}, .rkey = 0});
+  EXPECT_THAT(statuses_at_requester(), ElementsAre(IBV_WC_REM_ACCESS_ERR));
+}
+
 TEST(States, OnlyTheFirstPacketInRtrRaisesCommEst) {
   Connection link({.state = IBV_QPS_RTR});
   for (const uint32_t psn : {1000, 1001}) {
