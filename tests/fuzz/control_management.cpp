@@ -147,7 +147,7 @@ void Program::call_management() {
       abi::LookUpFile command{};
       const std::string path =
           std::string("/sys/class/infiniband") +
-          input_.pick({"", "_mad/umad0", "/urnic0/ports/1/gids/1", "/urnic1/ports/1/state",
+          input_.pick({"", "_mad/umad63", "/urnic0/ports/1/gids/1", "/urnic1/ports/1/state",
                        "/urnic0/ports/1/gid_attrs/types/9", "/urnic0/ports/1/hw_counters",
                        "/urnic0/ports/1/counters/port_rcv_data"});
       path.copy(command.path.data(), command.path.size());

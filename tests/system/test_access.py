@@ -33,7 +33,7 @@ def make(kind, qkey=1):
     qp.QP(domain, qp.QPInitAttr(kind, scq=completions, rcq=completions), attributes)
 for step in (lambda: make(enums.IBV_QPT_UD), lambda: make(enums.IBV_QPT_RAW_PACKET),
              lambda: make(enums.IBV_QPT_UD, 0x80010000),
-             lambda: os.open("/dev/infiniband/umad0", os.O_RDWR)):
+             lambda: os.open("/dev/infiniband/umad63", os.O_RDWR)):
     try:
         step()
         print("yes")

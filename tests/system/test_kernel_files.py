@@ -52,7 +52,7 @@ def test_tools_can_walk_and_copy_it(devices, scratch):
     assert sorted(found) == sorted(path.name for path in (scratch / "counters").iterdir())
     assert (scratch / "counters/port_rcv_errors").read_text() == "0\n"
     assert shell(devices[0], f"realpath {PORT}/.././1//rate").stdout == f"{PORT}/rate\n"
-    shell(devices[0], "test -c /dev/infiniband/uverbs_urnic0 -a -w /dev/infiniband/uverbs_urnic0")
+    shell(devices[0], "test -c /dev/infiniband/uverbs8192 -a -w /dev/infiniband/uverbs8192")
 
 
 @pytest.mark.parametrize("script, complaint", [

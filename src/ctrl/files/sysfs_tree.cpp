@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "abi/capacity.h"
+#include "abi/device_numbers.h"
 
 namespace urnic::ctrl {
 namespace {
@@ -62,12 +63,13 @@ void SysfsTree::add_device(Adapter& adapter, size_t index) {
   }
   add_port(adapter, folder + "ports/1/");
 
-  const std::string umad = fmt::format("/sys/class/infiniband_mad/umad{}/", index);
+  const std::string umad =
+      fmt::format("/sys/class/infiniband_mad/umad{}/", abi::umad_number(index));
   files_[umad + "ibdev"] = fixed(settings.name);
   files_[umad + "port"] = fixed("1");
-  files_[fmt::format("/dev/infiniband/umad{}", index)] = nullptr;
+  files_[fmt::format("/dev/infiniband/umad{}", abi::umad_number(index))] = nullptr;
   // UCX passes over a device that has no such node.
-  files_["/dev/infiniband/uverbs_" + settings.name] = nullptr;
+  files_[fmt::format("/dev/infiniband/uverbs{}", abi::uverbs_number(index))] = nullptr;
 }
 
 void SysfsTree::add_port(Adapter& adapter, const std::string& folder) {

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <map>
 
+#include "abi/device_numbers.h"
 #include "abi/socket.h"
 #include "provider/libc/sysfs.h"
 #include "provider/verbs/api.h"
@@ -109,14 +110,14 @@ std::optional<int> open_device(const char* path, int flags) {
                        std::from_chars(path + kUmadDevice.size(), name.end(), index) ==
                            std::from_chars_result{name.end(), std::errc()};
   // There is one rdma_cm device for all, so ours stands in even where the kernel has its own.
-  if (name != kCmDevice && (!is_umad || kernel_has(path))) return std::nullopt;
+  if (name != kCmDevice && (!is_umad || !find_entry(path))) return std::nullopt;
   const std::shared_ptr<Connection> connection = shared_connection();
   if (!connection) return std::nullopt;
 
   int fd = -1;
   errno_of("open", [&] {
     std::shared_ptr<KernelFile> file =
-        is_umad ? open_umad_file(connection, index) : open_cm_file(connection);
+        is_umad ? open_umad_file(connection, abi::umad_number(index)) : open_cm_file(connection);
     if (static_cast<unsigned>(file->fd()) >= kMaxFd)
       throw abi::system_error("cannot keep the file", EMFILE);
     ::fcntl(file->fd(), F_SETFL, flags & O_NONBLOCK);
