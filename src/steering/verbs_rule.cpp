@@ -73,10 +73,10 @@ class SpecReader {
   }
   void imply(Field field, Value value) { rule_.match.require(field.in(layer_), value); }
 
-  void refuse_if_matched(const char* name, uint8_t value, uint8_t mask) const;
+  void refuse_if_matched(const char* name, uint16_t value, uint16_t mask) const;
   void refuse_if_inner(const char* name) const;
   void read_ethernet();
-  void read_ipv4();
+  void read_ipv4_addresses(const auto& spec);
   void read_ipv4_ext();
   void read_ipv6();
   void read_ports(uint8_t protocol, Field source, Field destination);
@@ -96,7 +96,7 @@ void SpecReader::read(uint32_t type, wire::Bytes spec) {
   layer_ = (type & IBV_FLOW_SPEC_INNER) != 0 ? Layer::kInner : Layer::kOuter;
   switch (type & ~uint32_t{IBV_FLOW_SPEC_INNER}) {
     case IBV_FLOW_SPEC_ETH: read_ethernet(); break;
-    case IBV_FLOW_SPEC_IPV4: read_ipv4(); break;
+    case IBV_FLOW_SPEC_IPV4: read_ipv4_addresses(as<ibv_flow_spec_ipv4>()); break;
     case IBV_FLOW_SPEC_IPV4_EXT: read_ipv4_ext(); break;
     case IBV_FLOW_SPEC_IPV6: read_ipv6(); break;
     case IBV_FLOW_SPEC_TCP:
@@ -114,7 +114,7 @@ void SpecReader::read(uint32_t type, wire::Bytes spec) {
   ++index_;
 }
 
-void SpecReader::refuse_if_matched(const char* name, uint8_t value, uint8_t mask) const {
+void SpecReader::refuse_if_matched(const char* name, uint16_t value, uint16_t mask) const {
   if ((value & ~mask) != 0) {
     refuse(EINVAL, "flow spec {}: {} {:#x} has bits outside its mask {:#x}", index_, name, value,
            mask);
@@ -148,8 +148,8 @@ void SpecReader::read_ethernet() {
   }
 }
 
-void SpecReader::read_ipv4() {
-  const auto spec = as<ibv_flow_spec_ipv4>();
+/// For IPV4 and IPV4_EXT, which libibverbs gives to the kernel as one type of spec.
+void SpecReader::read_ipv4_addresses(const auto& spec) {
   imply(field("ip.version"), 4);
   match(field("ipv4.src"), spec.val.src_ip, spec.mask.src_ip);
   match(field("ipv4.dst"), spec.val.dst_ip, spec.mask.dst_ip);
@@ -163,9 +163,7 @@ void SpecReader::read_ipv4_ext() {
   const auto spec = as<ibv_flow_spec_ipv4_ext>();
   refuse_if_matched("ttl", spec.val.ttl, spec.mask.ttl);
   refuse_if_matched("flags", spec.val.flags, spec.mask.flags);
-  imply(field("ip.version"), 4);
-  match(field("ipv4.src"), spec.val.src_ip, spec.mask.src_ip);
-  match(field("ipv4.dst"), spec.val.dst_ip, spec.mask.dst_ip);
+  read_ipv4_addresses(spec);
   match(field("ip.proto"), spec.val.proto, spec.mask.proto);
   match(field("ip.tos"), spec.val.tos, spec.mask.tos);
 }
@@ -198,8 +196,9 @@ void SpecReader::read_vxlan() {
 void SpecReader::read_gre() {
   refuse_if_inner("GRE");
   const auto spec = as<ibv_flow_spec_gre>();
+  refuse_if_matched("c_ks_res0_ver", be16toh(spec.val.c_ks_res0_ver),
+                    be16toh(spec.mask.c_ks_res0_ver));
   imply(field("ip.proto"), wire::kProtocolGre);
-  match(field("gre.flags"), spec.val.c_ks_res0_ver, spec.mask.c_ks_res0_ver);
   match(field("gre.proto"), spec.val.protocol, spec.mask.protocol);
   match(field("gre.key"), spec.val.key, spec.mask.key);
 }

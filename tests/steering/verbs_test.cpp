@@ -202,6 +202,13 @@ TEST_F(VerbsFlow, OnlyTheFirstSpecMakesARuleMulticastOnlyAndLast) {
   EXPECT_THAT(steer(multicast()), ElementsAre(to(3)));
 }
 
+TEST_F(VerbsFlow, AnExtendedIpv4SpecMakesARuleMulticastOnlyToo) {
+  add(1, flow(kNormal, ipv4_ext({.dst_ip = inet_addr("239.1.1.1")}, {.dst_ip = ~0U})));
+  EXPECT_THAT(steer(multicast()), ElementsAre(to(1)));
+  add(2, flow({.priority = 15}, udp_to(53)));
+  EXPECT_THAT(steer(multicast()), ElementsAre(to(2)));
+}
+
 TEST_F(VerbsFlow, IdenticalMulticastRulesFeedEveryListener) {
   const RuleId first = add(1, flow(kNormal, ipv4_to("239.1.1.1")));
   add(2, flow({.priority = 3}, ipv4_to("239.1.1.1")));
@@ -330,6 +337,8 @@ TEST_F(VerbsFlow, BadSpecsGetTheErrnoOfMlx5) {
   EXPECT_EQ(errno_of(flow(kNormal, ipv4_ext({}, {.ttl = 1}))), EOPNOTSUPP);
   EXPECT_EQ(errno_of(flow(kNormal, ipv4_ext({}, {.flags = 1}))), EOPNOTSUPP);
   EXPECT_EQ(errno_of(flow(kNormal, ipv6_spec({}, {.hop_limit = 1}))), EOPNOTSUPP);
+  const ibv_flow_spec_gre with_key_bit{.mask = {.c_ks_res0_ver = htons(0x2000)}};
+  EXPECT_EQ(errno_of(flow(kNormal, sized(IBV_FLOW_SPEC_GRE, with_key_bit))), EOPNOTSUPP);
   EXPECT_EQ(errno_of(flow(kNormal, sized(IBV_FLOW_SPEC_ESP, ibv_flow_spec_esp{}))), EOPNOTSUPP);
 }
 
