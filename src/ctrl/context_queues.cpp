@@ -110,9 +110,9 @@ abi::Created Context::handle(const abi::CreateQp& command) {
   if (command.type == IBV_QPT_RAW_PACKET) client_.require_operator("a raw packet QP");
   abi::check_qp_cap(command.cap);
   adapter_.faults().count_call(DeviceFaults::Verb::kCreateQp);
-  const uint32_t known_flags = command.type == IBV_QPT_RAW_PACKET ? IBV_QP_CREATE_CVLAN_STRIPPING
-                               : command.type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB
-                                                            : 0;
+  const uint32_t known_flags =
+      IBV_QP_CREATE_BLOCK_SELF_MCAST_LB |
+      (command.type == IBV_QPT_RAW_PACKET ? IBV_QP_CREATE_CVLAN_STRIPPING : 0);
   if ((command.flags & ~known_flags) != 0) {
     throw abi::Error(EOPNOTSUPP,
                      fmt::format("create flags {:#x} are not supported on this type of QP",

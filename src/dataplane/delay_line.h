@@ -15,6 +15,7 @@ struct Traveller {
   Scars scars = 0;
   /// Sent, it comes back if it is multicast. Received, it was sent by a device of this daemon.
   bool is_local = false;
+  uint32_t sender = 0;  ///< the QP of this device that sent it, if it was looped back
 };
 
 class DelayLine {

@@ -83,6 +83,7 @@ class Device {
   struct Arrival {
     rte_mbuf* buffer;
     const wire::Packet& packet;
+    uint32_t sender = 0;  ///< the QP of this device that sent it, if it was looped back
   };
 
   void count(transport::Counter counter, uint64_t amount = 1) {
@@ -96,7 +97,7 @@ class Device {
   // device_receive.cpp
   bool receive();
   [[nodiscard]] bool can_take_burst() const;
-  void receive_burst(std::span<rte_mbuf*> frames, bool is_local);
+  void receive_burst(std::span<rte_mbuf*> frames, bool is_looped);
   void admit(const Traveller& traveller);
   void finish_admitting();
   void record_casualties();
@@ -105,6 +106,7 @@ class Device {
   std::optional<transport::Counter> offer_to_transport(const Arrival& arrival, uint32_t flow_tag);
   std::optional<transport::Counter> offer_to_host(const wire::Packet& packet);
   void deliver(const Arrival& arrival, const steering::Verdict& verdict);
+  [[nodiscard]] bool is_own_frame(const Arrival& arrival, const transport::QueuePair& qp) const;
   void pass_to(transport::QueuePair& qp, const Arrival& arrival,
                const steering::Delivery& delivery);
   /// Ends a burst of deliveries, after which their buffers may be let go.

@@ -20,6 +20,12 @@ void flip_a_bit(wire::MutableBytes frame, const wire::Headers& headers, uint64_t
   frame[part.data() - frame.data() + noise / 8 % part.size()] ^= 1U << noise % 8;
 }
 
+rte_mbuf* copy_frame(const Mempool& pool, const rte_mbuf* frame) {
+  rte_mbuf* copy = pool.make_frame({bytes_in(frame)});
+  if (copy != nullptr) set_sender(copy, sender_of(frame));
+  return copy;
+}
+
 }  // namespace
 
 std::optional<steering::FaultRules::Place> Device::place_of(const rte_mbuf* frame,
@@ -46,7 +52,7 @@ void Device::run_gauntlet(Traveller traveller, bool is_sent) {
   if (outcome.mark || outcome.corrupt) damage(traveller, outcome);
 
   Traveller twin = traveller;
-  twin.frame = outcome.duplicate ? pool_.make_frame({bytes_in(traveller.frame)}) : nullptr;
+  twin.frame = outcome.duplicate ? copy_frame(pool_, traveller.frame) : nullptr;
   hold_or_pass_on(traveller, is_sent, outcome);
   if (twin.frame == nullptr) return;
   twin.scars = 0;
@@ -61,7 +67,7 @@ void Device::scar(Traveller& traveller, Counter fault) {
 
 void Device::damage(Traveller& traveller, const steering::FaultRules::Outcome& outcome) {
   // Other devices may be reading the same buffer.
-  rte_mbuf* copy = pool_.make_frame({bytes_in(traveller.frame)});
+  rte_mbuf* copy = copy_frame(pool_, traveller.frame);
   if (copy == nullptr) return;
   rte_pktmbuf_free(std::exchange(traveller.frame, copy));
   const wire::Headers headers = wire::parse(bytes_in(copy)).outer;

@@ -57,13 +57,17 @@ bool Device::receive() {
       drop({frame}, false, Counter::kDropTooLong);
     }
   }
-  receive_burst(received.first(whole), settings_.is_on_switch());
+  receive_burst(received.first(whole), false);
   return true;
 }
 
-void Device::receive_burst(std::span<rte_mbuf*> frames, bool is_local) {
+void Device::receive_burst(std::span<rte_mbuf*> frames, bool is_looped) {
+  const auto own_sender = [&](const rte_mbuf* frame) { return is_looped ? sender_of(frame) : 0; };
   if (flows_.faults().watch(false) || !captures_.empty()) {
-    for (rte_mbuf* frame : frames) run_gauntlet({.frame = frame, .is_local = is_local}, false);
+    const bool is_local = is_looped || settings_.is_on_switch();
+    for (rte_mbuf* frame : frames) {
+      run_gauntlet({.frame = frame, .is_local = is_local, .sender = own_sender(frame)}, false);
+    }
     return finish_admitting();
   }
   if (flows_.empty()) {
@@ -78,7 +82,8 @@ void Device::receive_burst(std::span<rte_mbuf*> frames, bool is_local) {
     }
     const std::span<const wire::Packet> packets(parsed_.data(), frames.size());
     flows_.steer_burst(packets, [&](const wire::Packet& packet, const steering::Verdict& verdict) {
-      follow_verdict({frames[&packet - parsed_.data()], packet}, verdict);
+      rte_mbuf* frame = frames[&packet - parsed_.data()];
+      follow_verdict({frame, packet, own_sender(frame)}, verdict);
     });
   }
   settle();
@@ -90,7 +95,7 @@ void Device::admit(const Traveller& traveller) {
   const wire::Packet packet = wire::parse(bytes_in(traveller.frame));
   captures_.begin_arrival(packet, traveller.scars, traveller.is_local);
   engine_.counters().last_drop.reset();
-  follow_verdict({traveller.frame, packet}, flows_.steer(packet));
+  follow_verdict({traveller.frame, packet, traveller.sender}, flows_.steer(packet));
   captures_.end_arrival(packet, engine_.counters().last_drop);
   admitted_.push_back(traveller.frame);
   if (admitted_.size() == kBurst) finish_admitting();
@@ -181,13 +186,24 @@ std::optional<Counter> Device::offer_to_host(const wire::Packet& packet) {
 void Device::deliver(const Arrival& arrival, const steering::Verdict& verdict) {
   if (verdict.dropped) count(Counter::kDropByRule);
   for (const steering::Delivery& delivery : verdict.deliveries) {
+    transport::QueuePair* qp = engine_.qps().find(value_of(delivery.qpn));
+    if (qp != nullptr && is_own_frame(arrival, *qp)) continue;
     count(Counter::kRxSteeredPackets);
-    if (transport::QueuePair* qp = engine_.qps().find(value_of(delivery.qpn))) {
+    if (qp != nullptr) {
       pass_to(*qp, arrival, delivery);
     } else {
       count(Counter::kDropUnknownQp);
     }
   }
+}
+
+/// As on mlx5, the raw packet QPs of one context do not receive each other's frames. Each context
+/// has an address space object of its own.
+bool Device::is_own_frame(const Arrival& arrival, const transport::QueuePair& qp) const {
+  if (arrival.sender == 0 || qp.type() != IBV_QPT_RAW_PACKET) return false;
+  const transport::QueuePair* sender = engine_.qps().find(arrival.sender);
+  return sender != nullptr && sender->type() == IBV_QPT_RAW_PACKET &&
+         sender->pd()->space == qp.pd()->space;
 }
 
 void Device::pass_to(transport::QueuePair& qp, const Arrival& arrival,

@@ -176,6 +176,26 @@ TEST_F(Steering, ASnifferSeesWhatIsSentEvenIfAnEgressRuleDropsIt) {
   EXPECT_TRUE(one.is_quiet());
 }
 
+TEST_F(Steering, AFrameComesBackOnlyToTheDevicesOtherContexts) {
+  const Device again(device_name(0));
+  const RawPort stranger(again);
+  const RawPort sibling(local, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
+  std::vector<Owned<ibv_flow>> rules;
+  for (const RawPort* port : {&std::as_const(sender), &sibling, &stranger}) {
+    rules.push_back(own(add_rule(port->qp.get(), {}, to_port(1))));
+  }
+  ibv_ah_attr self = local.address();
+  std::array<uint8_t, ETHERNET_LL_SIZE> own_mac{};
+  must(-ibv_resolve_eth_l2_from_gid(local.context.get(), &self, own_mac.data(), nullptr));
+  for (const auto& destination : {own_mac, {0x01, 0x00, 0x5e, 1, 2, 3}}) {
+    Frame frame = datagram_to(1);
+    std::ranges::copy(destination, frame.begin());
+    sender.transmit(frame);
+    EXPECT_EQ(stranger.next().frame, frame);
+    EXPECT_TRUE(sender.is_quiet() && sibling.is_quiet());
+  }
+}
+
 TEST_F(Steering, CountersSumPacketsAndBytesAndOutliveTheirFlow) {
   ibv_counters_init_attr none{};
   const auto counters = own(ibv_create_counters(remote.context.get(), &none));
