@@ -64,12 +64,9 @@ void Context::move_to_lcore(unsigned lcore) {
 
 Context::Entry& Context::entry(abi::Handle handle) {
   const auto found = entries_.find(handle);
-  if (found == entries_.end()) {
-    throw abi::Error(EINVAL, handle == 0
-                                 ? "an object that the call needs is missing"
-                                 : "an object is gone, or belongs to another context or process");
-  }
-  return found->second;
+  if (found != entries_.end()) return found->second;
+  if (handle == 0) throw abi::Error(EINVAL, "an object that the call needs is missing");
+  throw abi::Error(ENOENT, "an object is gone, or belongs to another context or process");
 }
 
 abi::Created Context::add(Entry entry, uint32_t number) {

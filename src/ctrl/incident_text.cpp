@@ -122,6 +122,10 @@ std::string packet_problem(const Incident& incident) {
 
 std::string receive_problem(const Incident& incident) {
   const Evidence& evidence = incident.evidence;
+  if (incident.qp.type == IBV_QPT_RAW_PACKET) {
+    return fmt::format("the receive (wr_id {:#x}) holds {} bytes, and the frame has {}",
+                       evidence.wr_id.value_or(0), evidence.allowed, evidence.actual);
+  }
   const bool is_ud = incident.qp.type == IBV_QPT_UD;
   return fmt::format("the receive (wr_id {:#x}) holds {} bytes, and the message {} {}{}",
                      evidence.wr_id.value_or(0), evidence.allowed, is_ud ? "needs" : "has at least",
@@ -328,8 +332,9 @@ std::string explain(const Incident& incident, const Surroundings& around, Reader
   const std::string work =
       fmt::format("{} {}{}", name, work_name(evidence),
                   evidence.wr_id ? fmt::format(" (wr_id {:#x})", *evidence.wr_id) : "");
+  const bool is_raw = qp.type == IBV_QPT_RAW_PACKET;
   if (incident.is_drop) {
-    return fmt::format("{} {} dropped: {}", name, work_name(evidence),
+    return fmt::format("{} {} dropped: {}", name, is_raw ? "frame" : work_name(evidence),
                        own_reason(incident, reader));
   }
   switch (incident.fault) {
@@ -356,9 +361,10 @@ std::string explain(const Incident& incident, const Surroundings& around, Reader
   }
   const std::string reason = own_reason(incident, reader);
   if (incident.fault >= Fault::kCqOverrun) return fmt::format("{} failed: {}", name, reason);
-  return info_of(incident.fault).nak
-             ? fmt::format("{} {} refused: {}", name, work_name(evidence), reason)
-             : fmt::format("{} failed: {}", work, reason);
+  if (!info_of(incident.fault).nak) return fmt::format("{} failed: {}", work, reason);
+  // Nothing goes back to the sender of a frame or a datagram, so only the receive has failed.
+  if (is_raw || qp.type == IBV_QPT_UD) return fmt::format("{} receive failed: {}", name, reason);
+  return fmt::format("{} {} refused: {}", name, work_name(evidence), reason);
 }
 
 }  // namespace urnic::ctrl

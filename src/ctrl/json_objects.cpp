@@ -117,7 +117,7 @@ Json access_labels(uint32_t access) {
       {IBV_ACCESS_LOCAL_WRITE, "local_write"}, {IBV_ACCESS_REMOTE_WRITE, "remote_write"},
       {IBV_ACCESS_REMOTE_READ, "remote_read"}, {IBV_ACCESS_REMOTE_ATOMIC, "remote_atomic"},
       {IBV_ACCESS_MW_BIND, "mw_bind"},         {IBV_ACCESS_ZERO_BASED, "zero_based"},
-      {IBV_ACCESS_ON_DEMAND, "on_demand"}};
+      {IBV_ACCESS_ON_DEMAND, "on_demand"},     {transport::kAccessFlushGlobal, "flush_global"}};
   Json labels = Json::array();
   for (const auto& [flag, label] : kFlags) {
     if ((access & flag) != 0) labels.push_back(label);

@@ -120,7 +120,9 @@ Evidence Responder::evidence(Fault fault, const wire::RocePacket& packet) const 
     case Fault::kRemoteKey:
     case Fault::kRemoteKeyWithImmediate:
       evidence.key = keys.examine_remote(claimant, target.rkey, target.address, target.remaining,
-                                         right_for(info.operation));
+                                         info.operation == wire::Operation::kFlush
+                                             ? right_to_flush(target.rkey)
+                                             : right_for(info.operation));
       break;
     case Fault::kInvalidateRefused:
       evidence.key = keys.examine_invalidation(claimant, packet.ieth().rkey.get());

@@ -8,12 +8,15 @@ namespace urnic::transport {
 namespace {
 
 constexpr uint32_t kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-constexpr uint32_t kRemoteAccess = kRemoteChange | IBV_ACCESS_REMOTE_READ;
+constexpr uint32_t kRemoteAccess = kRemoteChange | IBV_ACCESS_REMOTE_READ | kAccessFlushGlobal;
 constexpr uint32_t kKnownAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND |
                                   IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
                                   IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
 
 Grant checked(Grant grant) {
+  if ((grant.access & kAccessFlushPersistent) != 0) {
+    throw abi::Error(EOPNOTSUPP, "IBV_ACCESS_FLUSH_PERSISTENT is not supported");
+  }
   if ((grant.access & ~kKnownAccess) != 0) {
     throw abi::Error(EINVAL,
                      fmt::format("unknown access flags {:#x}", grant.access & ~kKnownAccess));
@@ -156,6 +159,7 @@ bool KeyTable::bind(Claimant claimant, const abi::BindSegment& request) {
 bool KeyTable::invalidate_locally(Claimant claimant, uint32_t key) {
   MemoryKey* window = find(claimant.pd, key);
   if (window == nullptr || window->kind_ != MemoryKey::Kind::kWindowType2) return false;
+  if (window->bound_region_ && window->bound_qp_ != claimant.qp) return false;
   window->unbind();
   return true;
 }

@@ -18,6 +18,10 @@
 
 namespace urnic::transport {
 
+// IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which rdma-core 44's header lacks.
+inline constexpr uint32_t kAccessFlushGlobal = 1U << 8;
+inline constexpr uint32_t kAccessFlushPersistent = 1U << 9;
+
 struct ProtectionDomain {
   std::shared_ptr<AddressSpace> space;
 };

@@ -300,17 +300,24 @@ Fault Responder::execute_atomic_write(const RocePacket& packet) {
   return Fault::kNone;
 }
 
+/// A FLUSH needs its own right or the right to write, as every WRITE is made visible anyway.
+uint32_t Responder::right_to_flush(uint32_t rkey) const {
+  const bool has_own_right =
+      qp_.engine().keys().grants(qp_.claimant(srq_number_), rkey, kAccessFlushGlobal);
+  return has_own_right ? kAccessFlushGlobal : uint32_t{IBV_ACCESS_REMOTE_WRITE};
+}
+
 /// Replies leave only after earlier WRITEs have landed, so visibility needs no work. Persistence
 /// cannot be promised for a program's memory, and is refused.
 Fault Responder::execute_flush(const RocePacket& packet) {
   const wire::Reth& reth = packet.reth();
-  if (const Fault fault = admit_query(IBV_ACCESS_REMOTE_WRITE); fault != Fault::kNone) return fault;
+  const Fault fault = admit_query(kAccessFlushGlobal | IBV_ACCESS_REMOTE_WRITE);
+  if (fault != Fault::kNone) return fault;
+  const uint32_t right = right_to_flush(reth.rkey.get());
   const bool granted =
       packet.feth().whole_region()
-          ? qp_.engine().keys().grants(qp_.claimant(srq_number_), reth.rkey.get(),
-                                       IBV_ACCESS_REMOTE_WRITE)
-          : resolve(reth.rkey.get(), reth.address.get(), reth.length.get(), IBV_ACCESS_REMOTE_WRITE)
-                .has_value();
+          ? qp_.engine().keys().grants(qp_.claimant(srq_number_), reth.rkey.get(), right)
+          : resolve(reth.rkey.get(), reth.address.get(), reth.length.get(), right).has_value();
   if (!granted || packet.feth().wants_persistence()) return Fault::kRemoteKey;
   qp_.replies().add(reply_to(packet, msn_ + 1));
   return Fault::kNone;

@@ -61,6 +61,7 @@ class Responder {
   Fault execute_atomic(const wire::RocePacket& packet);
   Fault execute_atomic_write(const wire::RocePacket& packet);
   Fault execute_flush(const wire::RocePacket& packet);
+  [[nodiscard]] uint32_t right_to_flush(uint32_t rkey) const;
 
   [[nodiscard]] Evidence evidence(Fault fault, const wire::RocePacket& packet) const;
   bool take_receive();

@@ -192,6 +192,22 @@ TEST(ScriptedPeer, AFlushForVisibilityGetsAnEmptyReadResponseEachTimeItIsSent) {
   }
 }
 
+TEST(ScriptedPeer, AFlushNeedsItsOwnRightOrTheRightToWrite) {
+  constexpr uint32_t kFlush = transport::kAccessFlushGlobal;
+  constexpr uint32_t kRead = IBV_ACCESS_REMOTE_READ;
+  const auto naks_with = [](uint32_t qp_access, uint32_t region_access) {
+    Connection link({.access = qp_access});
+    link.second.key = link.second.add_region(0, 4096, region_access);
+    const Frames answers =
+        link.second.answer({link.a.craft({.code = Code::kFlush, .length = 8, .operand = 1})});
+    EXPECT_EQ(answers.size(), 1);
+    return naks_in(answers);
+  };
+  EXPECT_EQ(naks_with(kFlush, kFlush), std::vector<int>{});
+  EXPECT_EQ(naks_with(kRead, kFlush), std::vector{0x61});
+  EXPECT_EQ(naks_with(kFlush, kRead), std::vector{0x62});
+}
+
 TEST(ScriptedPeer, AFlushForPersistenceOrOutOfRangeIsRefused) {
   for (const auto& [feth, address] : {std::pair<uint64_t, uint64_t>(2, 0), {1, 2 * kUnmapped}}) {
     Connection link;

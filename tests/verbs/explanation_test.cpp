@@ -56,6 +56,12 @@ TEST_F(RefusedVerb, SaysThatAPostCameInReset) {
   expect_line("post_send {:#x}: the QP is in RESET", here.number());
 }
 
+TEST_F(RefusedVerb, SaysThatASendCameBeforeRts) {
+  here.bring_to(IBV_QPS_INIT);
+  EXPECT_EQ(send().post(here.qp.get()), EINVAL);
+  expect_line("post_send {:#x}: the QP has not reached RTS", here.number());
+}
+
 TEST_F(RefusedVerb, SaysOnceThatUnsignalledSendsHaveFilledTheQueue) {
   connect_both();
   Request request = write(here.memory.sge(0, 8)).at(there.memory).unsignalled();
@@ -342,6 +348,30 @@ TEST_F(Unreliable, ComparesADatagramWithTheMtu) {
   EXPECT_EQ(sender.run(send({sender.memory.sge(), sender.memory.sge(0, 1)}).to(ah.get(), 2)),
             IBV_WC_LOC_LEN_ERR);
   expect_line("4097 bytes are more than the 4096 that fit the port's MTU");
+}
+
+TEST_F(Unreliable, NamesTheReceiveThatADatagramFailedIn) {
+  const Buffer target = remote.buffer(Bytes(64), 0);
+  post_receive(receiver.qp.get(), {target.sge()}, 9);
+  ASSERT_EQ(sender.run(datagram(8)), IBV_WC_SUCCESS);
+  EXPECT_EQ(next_completion(receiver.cq.get()).status, IBV_WC_LOC_PROT_ERR);
+  expect_line("QP {:#x} receive failed: in the receive (wr_id 0x9), lkey", receiver.number());
+}
+
+TEST_F(Unreliable, ComparesAFrameWithItsReceive) {
+  const End from(local, IBV_QPT_RAW_PACKET);
+  const End to(remote, IBV_QPT_RAW_PACKET);
+  activate(from.qp.get());
+  activate(to.qp.get());
+  ibv_flow_attr everything{.type = IBV_FLOW_ATTR_ALL_DEFAULT, .port = kPort};
+  const auto rule = own(ibv_create_flow(to.qp.get(), &everything));
+  post_receive(to.qp.get(), {to.memory.sge(0, 20)}, 2);
+  const Buffer broadcast = local.buffer(Bytes(100, 0xff));
+  ASSERT_EQ(from.run(send({broadcast.sge()})), IBV_WC_SUCCESS);
+  EXPECT_EQ(next_completion(to.cq.get()).status, IBV_WC_LOC_LEN_ERR);
+  expect_line(
+      "QP {:#x} receive failed: the receive (wr_id 0x2) holds 20 bytes, and the frame has 100",
+      to.number());
 }
 
 TEST_F(Unreliable, ExplainsUcToo) {

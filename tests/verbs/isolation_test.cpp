@@ -325,13 +325,13 @@ TEST_F(Isolation, AnothersHandlesAndKeysAreUseless) {
   const uint32_t qp = owned.requester->handle;
   for (const uint32_t handle :
        {owner.pd->handle, secret.mr->handle, owned.requester_cq->handle, qp}) {
-    EXPECT_EQ(ask(thief, abi::Destroy{handle}), EINVAL);
+    EXPECT_EQ(ask(thief, abi::Destroy{handle}), ENOENT);
   }
-  EXPECT_EQ(ask(thief, abi::QueryQp{qp}), EINVAL);
-  EXPECT_EQ(ask(thief, abi::ModifyQp{qp, IBV_QP_STATE, {.qp_state = IBV_QPS_ERR}}), EINVAL);
-  EXPECT_EQ(ask(thief, abi::RegisterRegion{.pd = owner.pd->handle, .length = 1}), EINVAL);
-  EXPECT_EQ(ask(thief, abi::RegisterRegion{secret.mr->handle, thief.pd->handle}), EINVAL);
-  EXPECT_EQ(ask(thief, abi::AllocWindow{owner.pd->handle, IBV_MW_TYPE_1}), EINVAL);
+  EXPECT_EQ(ask(thief, abi::QueryQp{qp}), ENOENT);
+  EXPECT_EQ(ask(thief, abi::ModifyQp{qp, IBV_QP_STATE, {.qp_state = IBV_QPS_ERR}}), ENOENT);
+  EXPECT_EQ(ask(thief, abi::RegisterRegion{.pd = owner.pd->handle, .length = 1}), ENOENT);
+  EXPECT_EQ(ask(thief, abi::RegisterRegion{secret.mr->handle, thief.pd->handle}), ENOENT);
+  EXPECT_EQ(ask(thief, abi::AllocWindow{owner.pd->handle, IBV_MW_TYPE_1}), ENOENT);
 
   const auto attempt = [&](const Request& request) {
     return Connection(thief, thief).run(request);

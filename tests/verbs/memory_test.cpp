@@ -65,6 +65,24 @@ TEST_F(Memory, RegistrationNeedsPagesWithTheRightsAskedFor) {
   EXPECT_EQ(try_region(nullptr, kSize, 0), EFAULT);
 }
 
+TEST_F(Memory, AnEmptyRegionServesEmptyRequestsUnlessItStartsAPage) {
+  const Pages pages;
+  EXPECT_EQ(try_region(pages.data(), 0, kFullAccess), EINVAL);
+  const auto from = local.region(pages.data() + 8, 0);
+  const auto to = remote.region(pages.data() + 16, 0);
+  post_receive(connection.responder.get(), {sge_of(to)});
+  EXPECT_EQ(connection.run(send({sge_of(from)})), IBV_WC_SUCCESS);
+  EXPECT_EQ(next_success(connection.responder_cq.get()).byte_len, 0U);
+  EXPECT_EQ(write_to(address_of(to->addr), to->rkey, 1), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(pages.bytes(), Bytes(kSize));
+}
+
+TEST_F(Memory, ARegionMayAllowAFlushForVisibilityButNotForPersistence) {
+  // IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which rdma-core 44's header lacks.
+  EXPECT_EQ(try_region(source.bytes.data(), kSize, kFullAccess | 1U << 8), 0);
+  EXPECT_EQ(try_region(source.bytes.data(), kSize, kFullAccess | 1U << 9), EOPNOTSUPP);
+}
+
 /// In mapped mode, unmapped pages live on for their region, as pinned ones do.
 ibv_wc_status unless_pinned(ibv_wc_status failure) {
   return in_mapped_mode() ? IBV_WC_SUCCESS : failure;
@@ -141,6 +159,21 @@ TEST_F(Memory, ARegionCanHaveAnyAddress) {
   expect_usable(mr, kIova);
   EXPECT_EQ(pages.bytes(), source.bytes);
   EXPECT_EQ(write_to(address_of(pages.data()), mr->rkey), IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(Memory, AnIovaNeedsThePageOffsetOfItsAddress) {
+  const Pages pages;
+  const auto try_iova = [&](uint64_t iova) {
+    return refusal(ibv_reg_mr_iova(remote.pd.get(), pages.data() + 8, 64, iova, kFullAccess));
+  };
+  EXPECT_EQ(try_iova(0), EINVAL);
+  EXPECT_EQ(try_iova(address_of(pages.data())), EINVAL);
+  EXPECT_EQ(try_iova(8), 0);
+}
+
+TEST_F(Memory, ReregistrationMustChangeSomething) {
+  EXPECT_EQ(ibv_rereg_mr(source.mr.get(), 0, nullptr, nullptr, 0, 0), IBV_REREG_MR_ERR_CMD);
+  EXPECT_EQ(errno, EINVAL);
 }
 
 TEST_F(Memory, AZeroBasedRegionIsAddressedByOffset) {
@@ -280,16 +313,43 @@ TEST_F(Window, CannotReachPastItsRegion) {
   EXPECT_EQ(bind_type1({target.mr.get(), target.address(), 301}), IBV_WC_MW_BIND_ERR);
 }
 
-TEST_F(Window, Type2ServesOnlyTheQpThatBoundIt) {
-  window = own(ibv_alloc_mw(remote.pd.get(), IBV_MW_TYPE_2));
+TEST_F(Window, Type1CannotBeZeroBased) {
+  ibv_mw_bind bind{.bind_info = middle()};
+  bind.bind_info.mw_access_flags |= IBV_ACCESS_ZERO_BASED;
+  EXPECT_EQ(ibv_bind_mw(connection.responder.get(), window.get(), &bind), EINVAL);
+}
+
+struct Type2Window : Window {
+  Type2Window() { window = own(ibv_alloc_mw(remote.pd.get(), IBV_MW_TYPE_2)); }
+
+  void bind(uint32_t key) const {
+    Request request(IBV_WR_BIND_MW);
+    request.wr.bind_mw = {window.get(), key, middle()};
+    must(request.post(connection.responder.get()));
+    next_success(connection.responder_cq.get());
+  }
+};
+
+TEST_F(Type2Window, ServesOnlyTheQpThatBoundIt) {
   const uint32_t key = ibv_inc_rkey(window->rkey);
-  Request bind(IBV_WR_BIND_MW);
-  bind.wr.bind_mw = {window.get(), key, middle()};
-  must(bind.post(connection.responder.get()));
-  next_success(connection.responder_cq.get());
+  bind(key);
   EXPECT_EQ(write_to(target.address(100), key, 100), IBV_WC_SUCCESS);
   EXPECT_EQ(Connection(local, remote).run(write(source.sge(0, 1)).at(target.address(100), key)),
             IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(Type2Window, ABindTakesOnlyTheLowByteOfItsKey) {
+  const uint32_t key = ibv_inc_rkey(window->rkey);
+  bind(key & 0xff);
+  EXPECT_EQ(write_to(target.address(100), key, 100), IBV_WC_SUCCESS);
+}
+
+TEST_F(Type2Window, OnlyTheQpThatBoundItCanInvalidateIt) {
+  const uint32_t key = ibv_inc_rkey(window->rkey);
+  bind(key);
+  ASSERT_EQ(Connection(remote, local).run(Request(IBV_WR_LOCAL_INV).operand(key)),
+            IBV_WC_MW_BIND_ERR);
+  EXPECT_EQ(write_to(target.address(100), key, 100), IBV_WC_SUCCESS);
 }
 
 struct Domains : Memory {
@@ -364,6 +424,22 @@ TEST_F(Domains, QueuesAndChannelsInUseAreBusy) {
   EXPECT_EQ(ibv_destroy_comp_channel(channel.get()), EBUSY);
   EXPECT_EQ(ibv_destroy_cq(user.responder_cq.get()), EBUSY);
   EXPECT_EQ(ibv_destroy_srq(srq.get()), EBUSY);
+}
+
+TEST_F(Domains, DestroyingAnUnknownHandleSaysThatThereIsNone) {
+  const auto with_wrong_handle = [](const auto& object) {
+    constexpr uint32_t kDamage = 0x5555'0000;
+    object->handle ^= kDamage;
+    const int error = destroy(object.get());
+    object->handle ^= kDamage;
+    return error;
+  };
+  EXPECT_EQ(with_wrong_handle(own(ibv_alloc_pd(local.context.get()))), ENOENT);
+  EXPECT_EQ(with_wrong_handle(source.mr), ENOENT);
+  EXPECT_EQ(with_wrong_handle(local.cq()), ENOENT);
+  EXPECT_EQ(with_wrong_handle(local.srq(1)), ENOENT);
+  EXPECT_EQ(with_wrong_handle(connection.requester), ENOENT);
+  EXPECT_EQ(with_wrong_handle(local.ah(remote.address())), ENOENT);
 }
 
 TEST_F(Domains, AFileSharesAnXrcDomainAndItsQps) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <future>
+#include <set>
 
 #include "verbs/fixture.h"
 
@@ -83,6 +84,37 @@ TEST_F(Posting, IsRefusedInReset) {
   ibv_recv_wr* bad = nullptr;
   EXPECT_EQ(ibv_post_recv(qp.get(), &request, &bad), EINVAL);
   EXPECT_EQ(send().post(qp.get()), EINVAL);
+}
+
+TEST_F(Posting, SendsAreRefusedUntilRtsThoughReceivesAreNot) {
+  const auto cq = local.cq();
+  const auto qp = local.qp(IBV_QPT_UD, cq.get());
+  const auto ah = local.ah(remote.address());
+  Request datagram = send().to(ah.get(), 0xabcdef);
+  for (int life = 0; life < 2; ++life) {
+    move_to(qp.get(), IBV_QPS_INIT, {.port_num = kPort},
+            IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_QKEY);
+    post_receive(qp.get());
+    ASSERT_EQ(datagram.post(qp.get()), EINVAL);
+    move_to(qp.get(), IBV_QPS_RTR);
+    ASSERT_EQ(datagram.post(qp.get()), EINVAL);
+    move_to(qp.get(), IBV_QPS_RTS, {}, IBV_QP_SQ_PSN);
+    EXPECT_TRUE(stays_empty(cq.get()));
+    must(datagram.post(qp.get()));
+    next_success(cq.get());
+    move_to(qp.get(), IBV_QPS_RESET);
+  }
+}
+
+TEST_F(Posting, ABatchIsRefusedUntilRts) {
+  const auto cq = local.cq();
+  const auto plain = local.qp(IBV_QPT_RC, cq.get());
+  move_to(plain.get(), IBV_QPS_INIT, {.port_num = kPort},
+          IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS);
+  ibv_qp_ex* qp = ibv_qp_to_qp_ex(plain.get());
+  ibv_wr_start(qp);
+  ibv_wr_send(qp);
+  EXPECT_EQ(ibv_wr_complete(qp), EINVAL);
 }
 
 TEST_F(Posting, TheInlineLimitCanBeFoundByTrial) {
@@ -300,6 +332,22 @@ TEST_F(Completions, ExtendedFieldsDescribeTheMessageAndItsTime) {
   EXPECT_EQ(target.bytes, source.bytes);
   EXPECT_EQ(ibv_next_poll(cq), ENOENT);
   ibv_end_poll(cq);
+}
+
+TEST_F(Completions, TheWallClockKeepsOneDistanceFromTheDevicesClock) {
+  constexpr uint64_t kFields =
+      IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+  const Connection connection(local, remote, extended_cq(remote, {.cqe = 4, .wc_flags = kFields}));
+  std::set<uint64_t> distances;
+  for (int message = 0; message < 200; ++message) {
+    deliver(connection);
+    ibv_cq_ex* cq = start_batch(connection.responder_cq);
+    for (int reading = 0; reading < 100; ++reading) {
+      distances.insert(ibv_wc_read_completion_wallclock_ns(cq) - ibv_wc_read_completion_ts(cq));
+    }
+    ibv_end_poll(cq);
+  }
+  EXPECT_EQ(distances.size(), 1U);
 }
 
 TEST_F(Completions, ResettingOrDestroyingAQpRemovesOnlyItsOwn) {

@@ -1,6 +1,6 @@
 // Polling and arming completion queues, through both interfaces.
 
-#include <chrono>
+#include <ctime>
 
 #include "provider/verbs/cq.h"
 
@@ -150,10 +150,27 @@ Result read_zero(ibv_cq_ex* /*cq*/) {
   return 0;
 }
 
+uint64_t nanoseconds_on(clockid_t clock) {
+  timespec now{};
+  ::clock_gettime(clock, &now);
+  return now.tv_sec * uint64_t{1'000'000'000} + now.tv_nsec;
+}
+
+/// How far the wall clock is ahead of the device's, which changes only when the wall clock is set.
+/// The coarse clocks advance together at each tick, so between two ticks their difference is exact.
+uint64_t wallclock_offset() {
+  constexpr int kAttempts = 4;
+  uint64_t offset = 0;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const uint64_t tick = nanoseconds_on(CLOCK_MONOTONIC_COARSE);
+    offset = nanoseconds_on(CLOCK_REALTIME_COARSE) - tick;
+    if (nanoseconds_on(CLOCK_MONOTONIC_COARSE) == tick) break;
+  }
+  return offset;
+}
+
 uint64_t read_wallclock(ibv_cq_ex* cq) {
-  const std::chrono::nanoseconds offset = std::chrono::system_clock::now().time_since_epoch() -
-                                          std::chrono::steady_clock::now().time_since_epoch();
-  return Cq::of(cq).current->timestamp + offset.count();
+  return Cq::of(cq).current->timestamp + wallclock_offset();
 }
 
 }  // namespace

@@ -84,6 +84,9 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
     return report("bind_mw",
                   abi::Error(EINVAL, "the window and the QP belong to different contexts"));
   }
+  if ((bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) {
+    return report("bind_mw", abi::Error(EINVAL, "a type 1 window cannot be IBV_ACCESS_ZERO_BASED"));
+  }
   ibv_send_wr request{
       .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
@@ -102,10 +105,10 @@ int set_datagram(SendQueue& queue, const ibv_ah* ah, uint32_t qp_number, uint32_
 }
 
 abi::BindSegment bind_segment(const ibv_mw& window, uint32_t key, const ibv_mw_bind_info& info) {
-  // Only the low byte of a window's key can change. Any other key would name another window.
-  const bool is_own_key = (key ^ window.rkey) >> 8 == 0;
-  return {info.addr, info.length, is_own_key ? key : 0, info.mr != nullptr ? info.mr->lkey : 0,
-          info.mw_access_flags};
+  // The rest of the key names the window, so only the low byte is taken from the request.
+  constexpr uint32_t kTag = 0xff;
+  return {info.addr, info.length, (window.rkey & ~kTag) | (key & kTag),
+          info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags};
 }
 
 void install_post_verbs(verbs_context& verbs) {

@@ -7,8 +7,6 @@
 namespace urnic::provider {
 namespace {
 
-constexpr const char* kQpInReset = "the QP is in RESET; move it to INIT first";
-
 /// For a post to a queue that the QP does not have.
 int refuse_for_lack(const ibv_qp& qp, const char* verb, const char* reason) {
   PostRefuser refuse;
@@ -156,7 +154,7 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad_request) {
     return qp.receives->post(request, bad_request, qp.doorbell);
   }
   *bad_request = request;
-  if (qp.receives) return qp.receives->refuse(EINVAL, kQpInReset);
+  if (qp.receives) return qp.receives->refuse(EINVAL, "the QP is in RESET; move it to INIT first");
   return refuse_for_lack(*verbs, "post_recv",
                          verbs->srq != nullptr ? "the QP has an SRQ; use ibv_post_srq_recv"
                                                : "this type of QP has no receive queue");
@@ -166,7 +164,9 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad_request) {
 
 int Qp::refuse_sends() {
   if (!sends) return refuse_for_lack(qp_base, "post_send", "this type of QP has no send queue");
-  return is_inherited() ? sends->refuse(EPERM, kInheritedQueue) : sends->refuse(EINVAL, kQpInReset);
+  if (is_inherited()) return sends->refuse(EPERM, kInheritedQueue);
+  return sends->refuse(EINVAL, in_reset ? "the QP is in RESET; move it through INIT and RTR to RTS"
+                                        : "the QP has not reached RTS; move it there first");
 }
 
 void install_qp_verbs(verbs_context& verbs) {
@@ -206,7 +206,9 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     if ((attr_mask & IBV_QP_STATE) == 0) return;
     qp->state = attr->qp_state;
     own.in_reset = attr->qp_state == IBV_QPS_RESET;
+    if (attr->qp_state == IBV_QPS_RTS) own.has_reached_rts = true;
     if (!own.in_reset) return;
+    own.has_reached_rts = false;
     purge_completions(*qp);
     reset(own.sends);
     reset(own.receives);

@@ -13,9 +13,10 @@ struct Qp : ibv_qp_ex, ForkGeneration {
   static Qp& of(ibv_qp_ex* qp) { return *static_cast<Qp*>(qp); }
   static Qp& of(ibv_qp* qp) { return of(reinterpret_cast<ibv_qp_ex*>(qp)); }
 
-  /// 0, or the errno for every send that is posted now. Work posted before RTS waits for it.
+  /// 0, or the errno for every send that is posted now.
   [[nodiscard]] int send_error() {
-    const bool is_open = !is_inherited() && sends && !in_reset.load(std::memory_order_relaxed);
+    const bool is_open =
+        !is_inherited() && sends && has_reached_rts.load(std::memory_order_relaxed);
     return is_open ? 0 : refuse_sends();
   }
   [[gnu::cold]] int refuse_sends();
@@ -32,6 +33,7 @@ struct Qp : ibv_qp_ex, ForkGeneration {
   ibv_qp_cap cap{};
   uint32_t doorbell = 0;
   std::atomic<bool> in_reset = true;
+  std::atomic<bool> has_reached_rts = false;  ///< since the last reset
   bool signal_all = false;
   int batch_error = 0;  ///< the first since ibv_wr_start
   Users::Claim domain = Users::none();

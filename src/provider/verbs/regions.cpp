@@ -1,5 +1,7 @@
 // Memory regions, windows and device memory.
 
+#include <unistd.h>
+
 #include <cstring>
 
 #include "provider/memory/populate.h"
@@ -42,12 +44,16 @@ struct Dm : ibv_dm {
   }
 };
 
+uint64_t page_offset(uint64_t address) { return address % ::getpagesize(); }
+
 /// Registers `mr` anew or, if it has a handle, changes it. On failure it stays as it was.
 void apply(Mr& mr, ibv_pd* pd, abi::RegisterRegion command) {
   Context& context = Context::of(mr.context);
   const bool on_demand = (command.access & IBV_ACCESS_ON_DEMAND) != 0;
-  if (command.length == 0 && command.device_memory == 0)
-    throw abi::Error(EINVAL, "a region cannot be empty");
+  // Linux counts the pages that a region touches, and an empty one inside a page touches that page.
+  if (command.length == 0 && command.device_memory == 0 && page_offset(command.address) == 0) {
+    throw abi::Error(EINVAL, "a region of 0 bytes cannot start on a page boundary");
+  }
   if (!on_demand && command.is_null == 0 && command.device_memory == 0) {
     populate(command.address, command.length, (command.access & kWritable) != 0);
   }
@@ -79,6 +85,9 @@ ibv_mr* create_region(ibv_pd* pd, const abi::RegisterRegion& command) {
 
 ibv_mr* register_memory(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
   return object_or_null("reg_mr", [&] {
+    if (page_offset(iova) != page_offset(reinterpret_cast<uintptr_t>(address))) {
+      throw abi::Error(EINVAL, "the iova and the address must have the same offset in a page");
+    }
     return create_region(pd, {.access = access,
                               .address = reinterpret_cast<uintptr_t>(address),
                               .length = length,
@@ -253,7 +262,11 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
   }
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) command.access = access;
   if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
-  return errno_of("rereg_mr", [&] { apply(own, pd, command); }) == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
+  const auto change = [&] {
+    if (flags == 0) throw abi::Error(EINVAL, "flags names nothing to change");
+    apply(own, pd, command);
+  };
+  return errno_of("rereg_mr", change) == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {
