@@ -104,8 +104,11 @@ std::vector<dataplane::Route> routes_through(nl_sock* netlink, int interface) {
       if (rtnl_route_nh_get_ifindex(hop) != interface) continue;
       dataplane::Route found{
           {ip_of(network, family), static_cast<uint8_t>(nl_addr_get_prefixlen(network))}};
-      if (const nl_addr* gateway = rtnl_route_nh_get_gateway(hop))
+      if (const nl_addr* gateway = rtnl_route_nh_get_gateway(hop)) {
         found.gateway = ip_of(gateway, family);
+      } else if (const nl_addr* of_other_family = rtnl_route_nh_get_via(hop)) {
+        found.gateway = ip_of(of_other_family, nl_addr_get_family(of_other_family));
+      }
       by_metric.emplace(rtnl_route_get_priority(route), found);
     }
   });

@@ -151,7 +151,9 @@ std::optional<MacAddress> HostStack::resolve(const IpAddress& source, const IpAd
     send_arp(ARPOP_REQUEST, MacAddress::broadcast(), source, hop);
   } else {
     const IpAddress group = hop.solicited_node();
-    send_discovery(ND_NEIGHBOR_SOLICIT, 0, group.multicast_mac(), {source, group}, hop);
+    // An IPv4 route can have an IPv6 gateway, which is asked from the link-local address.
+    const IpAddress& asker = source.is_ipv4() ? engine_.port().gids.front() : source;
+    send_discovery(ND_NEIGHBOR_SOLICIT, 0, group.multicast_mac(), {asker, group}, hop);
   }
   return answer.mac;
 }

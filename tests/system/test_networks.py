@@ -102,6 +102,23 @@ def test_traffic_crosses_a_router(urnic, routed, configured, scratch, gid):
     cm.rping(left, right)
 
 
+@pytest.mark.parametrize("commands, gateway", [
+    (["route add 10.2.0.0/24 via inet6 fe80::ff:fe00:1fe dev wire"], "fe80::ff:fe00:1fe"),
+    (["route add 10.2.0.0/24 nexthop via inet6 fd00:1::fe nexthop via inet6 fe80::ff:fe00:1fe "
+      "dev wire"], "fd00:1::fe"),
+    (["nexthop add id 1 via fd00:1::fe dev wire", "route add 10.2.0.0/24 nhid 1"], "fd00:1::fe"),
+], ids=["link-local", "multipath", "nexthop-object"])
+def test_an_ipv4_route_may_have_an_ipv6_gateway(urnic, routed, configured, commands, gateway):
+    left, right = (configured(routed[index], f"10.{index + 1}.0.1", ON_WIRE) for index in (0, 1))
+    for command in commands:
+        routed[0].ip(command)
+    wait_until(lambda: {"to": "10.2.0.0/24", "via": gateway}
+               in urnic.ask(left, "device")[0]["routes"], "it had the new route")
+    run_pair(left, right, "ibv_rc_pingpong -c -n 20 -g 1")
+    assert urnic.counters(right)["rx_roce_packets"] >= 20
+    assert gateway in [entry["address"] for entry in urnic.ask(left, "neighbour", "urnic0")]
+
+
 def test_a_static_neighbour_is_never_asked_for(urnic, hosts, configured, scratch):
     left = configured(hosts[0], "192.0.2.1", ON_WIRE + 'addresses = ["192.0.2.101/24"]\n'
                       'neighbours = [{address = "192.0.2.2", mac = "02:00:00:00:00:02"}]')
