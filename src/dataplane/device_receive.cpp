@@ -16,6 +16,24 @@ bool is_in_vlan(const wire::Headers& headers, std::optional<uint16_t> vlan) {
          (headers.vlan != nullptr ? headers.vlan->id() : 0) == vlan.value_or(0);
 }
 
+/// Reads the port even if the UDP length is wrong.
+bool is_to_roce_port(const wire::Headers& headers) {
+  wire::Bytes rest = headers.ip_payload;
+  const auto* udp = wire::take<wire::UdpHeader>(rest);
+  return headers.protocol == wire::kProtocolUdp && !headers.fragment && udp != nullptr &&
+         udp->destination_port.get() == wire::kRocePort;
+}
+
+/// A frame beyond the MTU seems damaged because af_packet has cut it short. On a kernel interface
+/// most of them are the kernel's own traffic, which it has joined from segments or fragments.
+Counter counter_for_defect(const wire::Packet& packet, const DeviceSettings& settings) {
+  if (packet.frame.size() <= settings.mtu + sizeof(wire::EthernetHeader) + sizeof(wire::VlanTag)) {
+    return counter_for(packet.outer.defect);
+  }
+  const bool is_for_kernel = !settings.interface.empty() && !is_to_roce_port(packet.outer);
+  return is_for_kernel ? Counter::kDropUnclaimed : Counter::kDropTooLong;
+}
+
 }  // namespace
 
 /// Frames wait in the link, rather than being lost, while what they are bound for is full.
@@ -138,7 +156,7 @@ std::optional<Counter> Device::offer_to_device(const Arrival& arrival, uint32_t 
   const wire::MacAddress& destination = headers.ethernet->destination;
   if (destination != settings_.mac && !destination.is_group()) return Counter::kDropOtherMac;
   if (!is_in_vlan(headers, settings_.vlan)) return Counter::kDropOtherVlan;
-  if (headers.defect != wire::Defect::kNone) return counter_for(headers.defect);
+  if (headers.defect != wire::Defect::kNone) return counter_for_defect(arrival.packet, settings_);
   return headers.is_roce() ? offer_to_transport(arrival, flow_tag) : offer_to_host(arrival.packet);
 }
 

@@ -15,6 +15,22 @@ from harness.programs import WATCH_EVENTS
 
 ON_WIRE = '[[device]]\ninterface = "wire"\n'
 
+RECEIVE_STREAM = """
+import socket
+listener = socket.create_server(("::", 7000), family=socket.AF_INET6, dualstack_ipv6=True)
+assert len(listener.accept()[0].makefile("rb").read()) == 1 << 20
+"""
+
+SEND_IN_BULK = """
+import socket, sys
+UDP_SEGMENT = 103
+with socket.create_connection((sys.argv[1], 7000)) as stream:
+    stream.sendall(bytes(1 << 20))
+    datagrams = socket.socket(stream.family, socket.SOCK_DGRAM)
+    datagrams.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 1000)
+    datagrams.sendto(bytes(20000), (sys.argv[1], 7000))
+"""
+
 
 def gids_of(urnic, end):
     return {gid["index"]: gid["address"] for gid in urnic.ask(end, "device")[0]["gids"]}
@@ -28,6 +44,33 @@ def test_the_kernel_sends_no_port_unreachable(hosts, configured, scratch, gid):
     assert checked_roce_frames(scratch / "wire.pcap")
     assert not [frame for frame in read_frames(scratch / "wire.pcap")
                 if ICMP in frame or ICMPv6DestUnreach in frame]
+
+
+def damage_in(counters):
+    return {name: count for name, count in counters.items()
+            if count and name.startswith(("drop_truncated", "drop_too_long", "drop_bad_"))}
+
+
+@pytest.mark.parametrize("address", ["192.0.2.1", "2001:db8::1"])
+def test_the_kernels_own_traffic_is_not_counted_as_damage(urnic, hosts, configured, address):
+    """The kernel joins TCP segments, UDP datagrams and IP fragments into frames beyond the MTU."""
+    ours = configured(hosts[0], "192.0.2.1", ON_WIRE)
+    with Process([*hosts[0].as_admin, PYTHON, "-c", RECEIVE_STREAM]) as server:
+        server.wait_until(lambda: hosts[0].is_listening(7000), "it listened")
+        run([*hosts[1].as_admin, PYTHON, "-c", SEND_IN_BULK, address])
+        assert server.wait() == 0, repr(server)
+    run([*hosts[1].as_admin, "ping", "-c", "1", "-s", "8000", address])
+    counters = urnic.counters(ours)
+    assert counters["drop_unclaimed"] > 0 and damage_in(counters) == {}
+
+
+def test_roce_beyond_the_mtu_is_counted_as_too_long(urnic, hosts, configured):
+    ours = configured(hosts[0], "192.0.2.1", ON_WIRE)
+    for host in hosts:
+        host.ip("link set wire mtu 4200")
+    run([*hosts[1].as_admin, "bash", "-c",
+         "dd if=/dev/zero bs=4112 count=1 >/dev/udp/192.0.2.1/4791"])
+    assert wait_until(lambda: damage_in(urnic.counters(ours)), "it arrived") == {"drop_too_long": 1}
 
 
 def test_the_gid_table_follows_the_interface(urnic, hosts, configured):
