@@ -4,6 +4,7 @@
 
 #include "dataplane/ethdev.h"
 #include "dataplane/kernel_port.h"
+#include "dataplane/links/packet_ring.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -22,7 +23,7 @@ std::vector<Mempool::Size> pool_sizes(const Settings& settings) {
   std::vector<Mempool::Size> sizes{{reserved, kStandardMtu}};
   for (const DeviceSettings& device : settings.devices) {
     if (has_own_pool(device)) {
-      sizes.push_back({reserved + for_device + kDriverBuffers, std::max(device.mtu, kStandardMtu)});
+      sizes.push_back(pool_size_for_driver(device, reserved + for_device + kDriverBuffers));
     } else {
       sizes.front() = {sizes.front().count + for_device, std::max(sizes.front().mtu, device.mtu)};
     }
@@ -45,9 +46,11 @@ Dataplane::Dataplane(const Settings& settings)
     : eal_(settings, memory_needed(settings)), lcores_(settings) {
   for (const Mempool::Size& size : pool_sizes(settings)) pools_.emplace_back(size);
   auto own_pool = pools_.begin();
+  unsigned packet_rings_left = std::ranges::count_if(settings.devices, needs_packet_ring);
   for (DeviceSettings device : settings.devices) {
     Mempool& pool = has_own_pool(device) ? *++own_pool : pools_.front();
-    std::unique_ptr<Link> link = open_link(device, pool);
+    std::unique_ptr<Link> link = open_link(device, pool, packet_rings_left);
+    if (needs_packet_ring(device)) --packet_rings_left;
     devices_.list.push_back(
         std::make_unique<Device>(std::move(device), std::move(link), pool, lcores_));
   }
@@ -55,9 +58,10 @@ Dataplane::Dataplane(const Settings& settings)
   if (!settings.telemetry.empty()) telemetry_.emplace(devices_.list, *loop_);
 }
 
-std::unique_ptr<Link> Dataplane::open_link(DeviceSettings& settings, const Mempool& pool) {
-  if (!settings.interface.empty()) return open_kernel_port(settings, pool);
-  if (!settings.dpdk.empty()) return open_dpdk_port(settings, pool);
+std::unique_ptr<Link> Dataplane::open_link(DeviceSettings& settings, const Mempool& pool,
+                                           unsigned packet_rings_left) {
+  if (!settings.interface.empty()) return open_kernel_port(settings, pool, packet_rings_left);
+  if (!settings.dpdk.empty()) return open_dpdk_port(settings, pool, packet_rings_left);
   if (!settings.overlay) return switch_.add_port(settings.mac);
   const auto underlay = std::ranges::find_if(devices_.list, [&](const auto& device) {
     return device->settings().name == settings.overlay->underlay;

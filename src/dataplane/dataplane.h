@@ -30,7 +30,8 @@ class Dataplane {
     }
   };
 
-  std::unique_ptr<Link> open_link(DeviceSettings& settings, const Mempool& pool);
+  std::unique_ptr<Link> open_link(DeviceSettings& settings, const Mempool& pool,
+                                  unsigned packet_rings_left);
 
   Eal eal_;
   std::list<Mempool> pools_;

@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr transport::Time kStallRetry = 50us;
 constexpr transport::Time kLongestPollInterval = 1ms;
-constexpr transport::Time kLinkCheckInterval = 200ms;
+constexpr transport::Time kLinkCheckInterval = 100ms;
 
 transport::Engine::Setup engine_setup(const DeviceSettings& settings) {
   std::random_device random;

@@ -13,6 +13,11 @@ using transport::Counter;
 /// A link that takes nothing for this long is treated as dead, and loses frames.
 constexpr auto kStallLimit = std::chrono::milliseconds(20);
 
+void pad_with_zeros(rte_mbuf* frame, uint16_t length) {
+  std::memset(rte_pktmbuf_mtod_offset(frame, void*, frame->data_len), 0, length - frame->data_len);
+  frame->pkt_len = frame->data_len = length;
+}
+
 }  // namespace
 
 bool Device::transmit() {
@@ -66,6 +71,10 @@ void Device::send_frame(std::initializer_list<wire::Bytes> parts) {
 }
 
 void Device::emit(rte_mbuf* frame, bool hears_own_multicast) {
+  if (frame->pkt_len < link().min_frame_bytes &&
+      *rte_pktmbuf_mtod(frame, const wire::MacAddress*) != settings_.mac) {
+    pad_with_zeros(frame, link().min_frame_bytes);
+  }
   const bool has_faults = flows_.faults().watch(true);
   if (asks_for_checksums(frame)) {
     const auto& destination = *rte_pktmbuf_mtod(frame, const wire::MacAddress*);

@@ -142,9 +142,7 @@ Eal::~Eal() {
 }
 
 uint16_t Mempool::Size::frame_bytes() const {
-  // Room for two VLAN tags, and for the header that af_packet counts as part of the frame.
-  constexpr unsigned kBeyondMtu = 96;
-  return RTE_ALIGN_CEIL(std::max(mtu + kBeyondMtu, unsigned{RTE_MBUF_DEFAULT_DATAROOM}), 512U);
+  return RTE_ALIGN_CEIL(std::max(mtu + beyond_mtu, RTE_MBUF_DEFAULT_DATAROOM), int{granule});
 }
 
 size_t Mempool::Size::total_bytes() const {

@@ -41,8 +41,12 @@ class Mempool {
   struct Size {
     unsigned count;
     uint16_t mtu;
+    /// What a buffer needs beyond the MTU. This covers two VLAN tags, and the header that af_packet
+    /// counts as part of the frame.
+    uint16_t beyond_mtu = 96;
+    /// A buffer's size is a multiple of this. af_packet needs 512.
+    uint16_t granule = 512;
 
-    /// A multiple of 512, as the af_packet driver needs.
     [[nodiscard]] uint16_t frame_bytes() const;
     [[nodiscard]] size_t total_bytes() const;
   };
@@ -58,6 +62,7 @@ class Mempool {
   [[nodiscard]] rte_mempool* get() const { return pool_.get(); }
   [[nodiscard]] uint16_t frame_bytes() const { return size_.frame_bytes(); }
   [[nodiscard]] uint16_t largest_mtu() const { return size_.mtu; }
+  [[nodiscard]] size_t total_bytes() const { return size_.total_bytes(); }
   [[nodiscard]] unsigned in_use() const;
   /// A frame made of the parts and padded to Ethernet's minimum. Null if there is no buffer, or
   /// they do not fit in one.

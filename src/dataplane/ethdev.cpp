@@ -1,6 +1,7 @@
 #include "dataplane/ethdev.h"
 
 #include <fmt/core.h>
+#include <net/if.h>
 #include <rte_dev.h>
 #include <rte_ethdev.h>
 #include <sys/socket.h>
@@ -10,6 +11,9 @@
 #include <set>
 
 #include "dataplane/interrupt_gate.h"
+#include "dataplane/links/hardware_roce.h"
+#include "dataplane/links/packet_ring.h"
+#include "dataplane/links/port_monitor.h"
 #include "dataplane/machine.h"
 
 namespace urnic::dataplane {
@@ -21,6 +25,13 @@ constexpr uint64_t kTxChecksums =
 /// These report a standard frame as their limit, and carry whatever fits in a buffer.
 constexpr std::string_view kDriversWithoutMtu[] = {"net_af_packet", "net_memif", "net_pcap",
                                                    "net_vhost"};
+
+/// The kernel keeps 256 bytes of each af_xdp buffer for itself.
+constexpr uint16_t kXdpBeyondMtu = 256 + RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN;
+/// What is left of a page after DPDK's headers and padding. The driver claims a little more.
+constexpr uint16_t kXdpLargestBuffer = 3712;
+
+bool is_af_xdp(const DeviceSettings& settings) { return settings.dpdk.starts_with("net_af_xdp"); }
 
 /// The descriptors of this process on which the kernel delivers frames.
 std::set<int> frame_descriptors() {
@@ -70,7 +81,8 @@ uint16_t choose_mtu(uint16_t port, const Mempool& pool, DeviceSettings& settings
       std::ranges::count(kDriversWithoutMtu, std::string_view(info.driver_name)) != 0) {
     return 0;
   }
-  const uint32_t most = std::min<uint32_t>(info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN);
+  uint32_t most = std::min<uint32_t>(info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN);
+  if (is_af_xdp(settings)) most = std::min<uint32_t>(most, kXdpLargestBuffer - kXdpBeyondMtu);
   if (settings.mtu > most) {
     throw abi::Error(EINVAL, fmt::format("{} carries an MTU of at most {}; lower `mtu` from {}",
                                          info.driver_name, most, settings.mtu));
@@ -89,6 +101,19 @@ bool choose_mac(uint16_t port, DeviceSettings& settings) {
   }
   return settings.mac != own;
 }
+
+/// A port that only its driver knows the state of.
+class MonitoredPort final : public Ethdev {
+ public:
+  MonitoredPort(const Probed& port, const Mempool& pool, const Options& options)
+      : Ethdev(port, pool, options), monitor_(port.id) {}
+
+  bool is_up() override { return monitor_.is_up(); }
+  uint64_t take_missed() override { return monitor_.take_missed(); }
+
+ private:
+  PortMonitor monitor_;
+};
 
 /// When its peer goes, the memif driver unmaps the rings from the interrupt thread, whatever else
 /// is using them. So the port is used only behind that thread's gate, which the loop never waits
@@ -111,7 +136,7 @@ class GatedPort final : public Link {
     const std::unique_lock gate(interrupt_gate, std::try_to_lock);
     return gate ? port_->send(frames) : 0;
   }
-  // The driver has no count of missed frames, and its link state is one word outside the rings.
+  // The driver has no count of missed frames. What the monitor reads is outside the rings.
   bool is_up() override { return port_->is_up(); }
 
  private:
@@ -182,7 +207,13 @@ Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options) : id_(p
   traits_ = {.driver = std::string(driver),
              .wake_fds = port.wake_fds,
              .must_be_polled = port.wake_fds.empty(),
-             .fills_checksums = fills_checksums};
+             .fills_checksums = fills_checksums,
+             // NICs pad to this themselves, but i40e, ice and iavf take no frame under 17 bytes.
+             .min_frame_bytes = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN};
+  std::array<char, IF_NAMESIZE> interface {};
+  if (::if_indextoname(info.if_index, interface.data()) != nullptr) {
+    warn_of_hardware_roce(interface.data());
+  }
 }
 
 Ethdev::~Ethdev() {
@@ -191,36 +222,49 @@ Ethdev::~Ethdev() {
 }
 
 unsigned Ethdev::receive(std::span<rte_mbuf*> frames) {
-  return rte_eth_rx_burst(id_, 0, frames.data(), frames.size());
+  const unsigned count = rte_eth_rx_burst(id_, 0, frames.data(), frames.size());
+  // A driver may use only part of each buffer, and chain the rest of a frame: e1000 uses a power of
+  // two. The first buffer has room for any frame up to the MTU, so only longer ones stay chained.
+  for (rte_mbuf* frame : frames.first(count)) std::ignore = rte_pktmbuf_linearize(frame);
+  return count;
 }
 
 unsigned Ethdev::send(std::span<rte_mbuf*> frames) {
   return rte_eth_tx_burst(id_, 0, frames.data(), frames.size());
 }
 
-bool Ethdev::is_up() {
-  rte_eth_link link{};
-  return rte_eth_link_get_nowait(id_, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
+Mempool::Size pool_size_for_driver(const DeviceSettings& settings, unsigned count) {
+  Mempool::Size size{count, std::max<uint16_t>(settings.mtu, RTE_ETHER_MTU)};
+  // igb, igc and ixgbe use whole KiB of a buffer, and i40e, ice and iavf multiples of 128 bytes.
+  if (pci_address_in(settings.dpdk)) size.granule = 1024;
+  if (is_af_xdp(settings)) {
+    size.beyond_mtu = kXdpBeyondMtu;
+    size.granule = 128;
+  }
+  return size;
 }
 
-uint64_t Ethdev::take_missed() {
-  rte_eth_stats stats{};
-  if (rte_eth_stats_get(id_, &stats) != 0) return 0;
-  return stats.imissed - std::exchange(missed_, stats.imissed);
-}
-
-std::unique_ptr<Link> open_dpdk_port(DeviceSettings& settings, const Mempool& pool) {
+std::unique_ptr<Link> open_dpdk_port(DeviceSettings& settings, const Mempool& pool,
+                                     unsigned packet_rings_left) {
   try {
-    const Ethdev::Probed port = Ethdev::probe(settings.dpdk);
+    std::string arguments = settings.dpdk;
+    if (needs_packet_ring(settings)) {
+      arguments += "," + packet_ring_arguments(settings, pool.frame_bytes(), packet_rings_left);
+    }
+    const Ethdev::Probed port = Ethdev::probe(arguments);
     const Ethdev::Options options{choose_mtu(port.id, pool, settings),
                                   choose_mac(port.id, settings)};
-    auto link = std::make_unique<Ethdev>(port, pool, options);
+    auto link = std::make_unique<MonitoredPort>(port, pool, options);
     if (link->traits().driver == "memif") return std::make_unique<GatedPort>(std::move(link));
     return link;
   } catch (const abi::Error& error) {
-    throw abi::Error(error.code(),
-                     fmt::format("cannot open '{}' for {}: {}{}", settings.dpdk, settings.name,
-                                 error.what(), advice_for_device(settings.dpdk, error.code())));
+    std::string advice = advice_for_device(settings.dpdk, error.code());
+    // The kernel locks all of an af_xdp port's buffers.
+    if (is_af_xdp(settings) && !can_lock_memory(pool.total_bytes())) {
+      advice += advice_for_locking(pool.total_bytes());
+    }
+    throw abi::Error(error.code(), fmt::format("cannot open '{}' for {}: {}{}", settings.dpdk,
+                                               settings.name, error.what(), advice));
   }
 }
 

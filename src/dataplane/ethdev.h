@@ -30,18 +30,20 @@ class Ethdev : public Link {
 
   unsigned receive(std::span<rte_mbuf*> frames) final;
   unsigned send(std::span<rte_mbuf*> frames) final;
-  bool is_up() override;
-  uint64_t take_missed() override;
 
  private:
   uint16_t id_;
-  uint64_t missed_ = 0;
 };
 
 /// How many buffers a driver may hold in its rings.
 inline constexpr unsigned kDriverBuffers = 6144;
 
+/// A pool of `count` buffers, of a size that suits the driver of `settings.dpdk`.
+Mempool::Size pool_size_for_driver(const DeviceSettings& settings, unsigned count);
+
 /// Opens `settings.dpdk`, and fills in the MAC and MTU that were left to the driver.
-std::unique_ptr<Link> open_dpdk_port(DeviceSettings& settings, const Mempool& pool);
+/// `packet_rings_left` is for packet_ring_arguments().
+std::unique_ptr<Link> open_dpdk_port(DeviceSettings& settings, const Mempool& pool,
+                                     unsigned packet_rings_left);
 
 }  // namespace urnic::dataplane

@@ -10,14 +10,11 @@
 #include <sys/socket.h>
 
 #include "dataplane/ethdev.h"
+#include "dataplane/links/packet_ring.h"
 #include "wire/net_headers.h"
 
 namespace urnic::dataplane {
 namespace {
-
-constexpr unsigned kRingFrames = 1024;
-/// The driver wants blocks that are whole frames, and the kernel blocks that are whole pages.
-constexpr unsigned kFrameAlignment = 512;
 
 int flags_of(int socket, const std::string& interface) {
   ifreq request{};
@@ -92,7 +89,8 @@ abi::Fd hold_udp_port(const std::string& interface, int family, uint16_t port) {
   return socket;
 }
 
-std::unique_ptr<Link> open_kernel_port(const DeviceSettings& settings, const Mempool& pool) {
+std::unique_ptr<Link> open_kernel_port(const DeviceSettings& settings, const Mempool& pool,
+                                       unsigned packet_rings_left) {
   const std::string what = fmt::format("cannot open {} for {}", settings.interface, settings.name);
   const std::string advice = "; it takes root, or CAP_NET_RAW and CAP_NET_ADMIN";
   if (!abi::Fd(::socket(AF_PACKET, SOCK_RAW, 0))) {
@@ -100,13 +98,11 @@ std::unique_ptr<Link> open_kernel_port(const DeviceSettings& settings, const Mem
     throw abi::Error(error.code(), error.what() + advice);
   }
 
-  const unsigned frame = pool.frame_bytes();
-  const auto block = static_cast<unsigned>(frame * (::sysconf(_SC_PAGESIZE) / kFrameAlignment));
-  // Without the bypass, frames pass the interface's qdisc and show in tcpdump.
-  const std::string arguments =
-      fmt::format("net_af_packet_{},iface={},framesz={},blocksz={},framecnt={},qdisc_bypass=0",
-                  rte_eth_dev_count_total(), settings.interface, frame, block, kRingFrames);
   try {
+    // Without the bypass, frames pass the interface's qdisc and show in tcpdump.
+    const std::string arguments = fmt::format(
+        "net_af_packet_{},iface={},{},qdisc_bypass=0", rte_eth_dev_count_total(),
+        settings.interface, packet_ring_arguments(settings, pool.frame_bytes(), packet_rings_left));
     return std::make_unique<KernelPort>(Ethdev::probe(arguments), pool, settings);
   } catch (const abi::Error& error) {
     throw abi::Error(error.code(),

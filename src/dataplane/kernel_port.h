@@ -8,8 +8,10 @@
 
 namespace urnic::dataplane {
 
-/// Needs CAP_NET_RAW and CAP_NET_ADMIN. Throws abi::Error.
-std::unique_ptr<Link> open_kernel_port(const DeviceSettings& settings, const Mempool& pool);
+/// Needs CAP_NET_RAW and CAP_NET_ADMIN. `packet_rings_left` is for packet_ring_arguments(). Throws
+/// abi::Error.
+std::unique_ptr<Link> open_kernel_port(const DeviceSettings& settings, const Mempool& pool,
+                                       unsigned packet_rings_left);
 
 /// Holds a UDP port open on the interface and discards what arrives, so that the kernel does not
 /// answer our traffic with "port unreachable". Empty, with errno set, if that fails.

@@ -22,6 +22,7 @@ class Link {
     bool must_be_polled = false;  ///< frames arrive with nothing to announce them
     bool is_lossless = false;     ///< it takes every frame in the end
     bool fills_checksums = false;
+    uint16_t min_frame_bytes = 0;  ///< shorter frames must be padded for it
     unsigned interface_index = 0;  ///< the kernel's
   };
 
@@ -36,6 +37,7 @@ class Link {
   virtual unsigned receive(std::span<rte_mbuf*> frames) = 0;
   /// Returns how many of `frames` it took over.
   virtual unsigned send(std::span<rte_mbuf*> frames) = 0;
+  /// Like take_missed(), it is called on an lcore and must not wait for hardware.
   [[nodiscard]] virtual bool is_up() = 0;
   /// Frames lost before the loop saw them, since the last call.
   virtual uint64_t take_missed() { return 0; }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 #include <rte_pci.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -22,8 +24,8 @@ std::string advice_for_pci(const std::string& address) {
   // Mellanox NICs stay with their kernel driver.
   if (driver == "vfio-pci" || driver.find("uio") != std::string::npos ||
       driver.starts_with("mlx")) {
-    return "; check that its librte-net package is installed, that huge pages are free, and that "
-           "this user may open the device";
+    return "; check that its librte-net package is installed, that huge pages are free, that "
+           "`ulimit -l` covers them, and that this user may open the device";
   }
   return fmt::format("; it is bound to {}, so run `dpdk-devbind.py --bind=vfio-pci {}`",
                      driver.empty() ? "no driver" : driver, address);
@@ -41,6 +43,22 @@ size_t free_huge_page_bytes() {
     total += pages * 1024 * std::stoul(size.path().filename().string().substr(kPrefix.size()));
   }
   return total;
+}
+
+/// The kernel weighs the limit, the capability and what is locked already. It fills no page of a
+/// mapping that cannot be read.
+bool can_lock_memory(size_t bytes) {
+  void* trial = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+  return trial != MAP_FAILED && ::munmap(trial, bytes) == 0;
+}
+
+std::string advice_for_locking(size_t bytes) {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_MEMLOCK, &limit);
+  return fmt::format(
+      "; it must lock {} KiB of memory and `ulimit -l` is {}, so raise that limit or give the "
+      "daemon CAP_IPC_LOCK",
+      bytes >> 10, limit.rlim_cur >> 10);
 }
 
 std::optional<std::string> pci_address_in(const std::string& device_arguments) {

@@ -1,5 +1,5 @@
-// What sysfs says about the things that DPDK needs from the machine, so that an error can name the
-// fix.
+// What the kernel says about the things that DPDK needs from the machine, so that an error can name
+// the fix.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,12 @@ namespace urnic::dataplane {
 
 /// Over all page sizes.
 size_t free_huge_page_bytes();
+
+/// Whether this process may lock that much more memory.
+bool can_lock_memory(size_t bytes);
+
+/// "; what to do" for a device that must lock that much memory and may not.
+std::string advice_for_locking(size_t bytes);
 
 /// The whole address, such as 0000:03:00.0, if these are the arguments of a PCI device.
 std::optional<std::string> pci_address_in(const std::string& device_arguments);

@@ -122,3 +122,62 @@ def test_an_address_that_nobody_answers_for_fails(start, gid, present, absent):
     left = start(1)
     assert left.run(PYTHON, "-c", CREATE_ADDRESS_HANDLE, gid, absent).stdout == "failed\n"
     assert left.run(PYTHON, "-c", CREATE_ADDRESS_HANDLE, gid, present).stdout == "resolved\n"
+
+
+def limited_to(host, kibibytes):
+    return [*host.as_user("net_raw", "net_admin"), "prlimit", f"--memlock={kibibytes << 10}"]
+
+
+@pytest.mark.parametrize("mtu, interfaces", [(4200, 1), (9216, 1), (4200, 3)])
+def test_the_rings_fit_the_usual_limit_on_locked_memory(urnic, hosts, start, scratch, mtu,
+                                                        interfaces):
+    for host in hosts:
+        host.ip(f"link set wire mtu {mtu}")
+    hosts[0].ip(f"link add spare0 mtu {mtu} type veth peer name spare1 mtu {mtu}")
+    names = ["wire", "spare0", "spare1"][:interfaces]
+    (scratch / "nic.toml").write_text("".join(f'[[device]]\ninterface = "{n}"\n' for n in names))
+    with urnic.serving(limited_to(hosts[0], 8192), scratch / "nic.sock", "--config",
+                       scratch / "nic.toml") as daemon:
+        assert daemon.stderr.count("to fit `ulimit -l`") == interfaces
+        ours = urnic.endpoint(hosts[0], scratch / "nic.sock", "192.0.2.1")
+        # This goes round the rings several times.
+        run_pair(ours, start(2), "ib_write_bw -F -x 1 -m 4096 -s 65536 -n 200")
+        assert urnic.counters(ours)["rx_write_requests"] >= 200
+
+
+def test_a_limit_on_locked_memory_that_no_ring_fits_is_named(urnic, hosts, scratch):
+    attempt = run([*limited_to(hosts[0], 64), urnic.daemon, "--interface", "wire",
+                   "--socket", scratch / "nic.sock"], status=1)
+    assert "it must lock 256 KiB of memory and `ulimit -l` is 64" in attempt.stderr
+
+
+@pytest.mark.parametrize("netdev, driver, gid_types, advice", [
+    ("wire", "mlx5_core", ["IB/RoCE v1", "RoCE v2"],
+     "`devlink dev param set pci/0000:03:00.0 name enable_roce value false cmode driverinit`"),
+    ("wire/lower_bond0/lower_eth2", "mlx5_core", ["RoCE v2"],
+     "`devlink dev reload pci/0000:03:00.0`"),
+    ("wire", "bnxt_en", ["RoCE v2"], "switch RoCE off in its driver, bnxt_en"),
+    ("wire", "mlx5_core", [], None),
+    ("other", "mlx5_core", ["RoCE v2"], None),
+], ids=["connectx", "under-a-bond", "other-vendor", "roce-off", "other-interface"])
+def test_a_nic_that_keeps_roce_for_itself_is_named(urnic, hosts, scratch, netdev, driver, gid_types,
+                                                   advice):
+    """The daemon sees a made-up /sys/class/net."""
+    nic = scratch / "0000:03:00.0"
+    types = nic / "infiniband/rocep3s0/ports/1/gid_attrs/types"
+    types.mkdir(parents=True)
+    for index, text in enumerate(gid_types):
+        (types / str(index)).write_text(text + "\n")
+    (nic / "driver").symlink_to(f"../bus/pci/drivers/{driver}")
+    (nic / "subsystem").symlink_to("../bus/pci")
+    (scratch / "net" / netdev).mkdir(parents=True)
+    (scratch / "net" / netdev / "device").symlink_to(nic)
+
+    launcher = [*hosts[0].as_admin, "unshare", "--mount", "sh", "-c",
+                f'mount --bind {scratch}/net /sys/class/net && exec "$@"', "sh"]
+    with urnic.serving(launcher, scratch / "nic.sock", "--interface", "wire") as daemon:
+        if advice:
+            assert "no RoCE packet will arrive on wire" in daemon.stderr
+            assert "rocep3s0" in daemon.stderr and advice in daemon.stderr
+        else:
+            assert "4791" not in daemon.stderr

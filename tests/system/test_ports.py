@@ -12,8 +12,8 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
 
 from harness import cm
+from harness.applications import compile_program
 from harness.capture import capture, checked_roce_frames, read_frames
-from harness.guest import guest
 from harness.hosts import new_host
 from harness.nic import run_pair
 from harness.process import PYTHON, Process, run, wait_until
@@ -103,6 +103,47 @@ def test_checksums_are_left_to_a_port_that_has_the_offload(host, configured, scr
         ours.run(PYTHON, "-c", SEND_WITH_CHECKSUMS, *(bytes(frame).hex() for frame in blank))
     seen = [bytes(frame) for frame in read_frames(scratch / "wire.pcap") if frame.src == start.src]
     assert seen == [bytes(frame) for frame in right]
+
+
+@pytest.mark.parametrize("link, far_host, far_end", [
+    ('dpdk = "net_tap0,iface=side"', 0, "side"), ('interface = "wire"', 1, "wire")])
+def test_short_frames_are_padded_with_zeros(hosts, configured, scratch, link, far_host, far_end):
+    ours = configured(hosts[0], None, f"[[device]]\n{link}\n")
+    header = Ether(dst="02:00:00:00:00:09", src="02:00:00:00:00:08", type=0x88B5)
+    # The long frames come first, so that every buffer has bytes that must not show.
+    sizes = 70 * [100] + [14, 15, 16, 17, 59, 60, 61]
+    frames = [bytes(header).ljust(size, b"\xff") for size in sizes]
+    with capture(hosts[far_host], far_end, scratch / "wire.pcap"):
+        ours.run(PYTHON, "-c", SEND_WITH_CHECKSUMS, *(frame.hex() for frame in frames))
+    seen = [bytes(frame) for frame in read_frames(scratch / "wire.pcap") if frame.src == header.src]
+    assert seen == [frame.ljust(60, b"\0") for frame in frames]
+
+
+@pytest.mark.parametrize("driver, mtu", [("af_packet", 4200), ("af_xdp", 1950), ("af_xdp", 3434)])
+def test_a_virtual_port_carries_frames_of_its_whole_mtu(urnic, hosts, configured, driver, mtu):
+    for host in hosts:
+        host.ip(f"link set wire mtu {mtu}")
+    ours = configured(hosts[0], None, f'[[device]]\ndpdk = "net_{driver}0,iface=wire"\n'
+                      f'mtu = {mtu}\naddresses = ["192.0.2.101/24"]\n')
+    run([*hosts[1].as_admin, "ping", "-c", 1, "-M", "do", "-s", mtu - 28, "192.0.2.101"])
+    assert urnic.counters(ours)["echo_replies"] == 1
+
+
+def test_traffic_does_not_wait_for_a_drivers_firmware(urnic, host, scratch):
+    firmware = compile_program("slow_firmware", scratch, "-shared", "-fPIC")
+    (scratch / "nic.toml").write_text((EXAMPLES / "memif.toml").read_text())
+    stall = scratch / "stall"
+    launcher = [*host.as_admin, "env", f"LD_PRELOAD={firmware}", f"STALL_FILE={stall}"]
+    with urnic.serving(launcher, scratch / "s.sock", "--config", scratch / "nic.toml") as daemon:
+        ends = [urnic.endpoint(host, scratch / "s.sock", "127.0.101.1", name)
+                for name in ("urnic0", "urnic1")]
+        wait_until(lambda: all(each["state"] == "active" for each in urnic.ask(ends[0], "device")),
+                   "both links were up")
+        stall.touch()
+        daemon.wait_until(lambda: "the firmware stalls" in daemon.stderr, "it asked the driver")
+        run_pair(*ends, "ibv_rc_pingpong -c -n 20 -g 1")
+        assert urnic.counters(ends[0])["rx_roce_packets"] >= 20
+        stall.unlink()
 
 
 def test_the_taps_traffic_is_in_the_devices_vlan(hosts, configured, scratch):
@@ -217,6 +258,14 @@ def test_a_port_that_cannot_open_names_the_fix(urnic, hosts, scratch, text, advi
     assert not (scratch / "nic.sock").exists()
 
 
+def test_af_xdp_names_the_limit_on_locked_memory(urnic, hosts, scratch):
+    (scratch / "nic.toml").write_text('[[device]]\ndpdk = "net_af_xdp0,iface=wire"')
+    attempt = run([*hosts[0].as_admin, "prlimit", "--memlock=1048576", "setpriv",
+                   "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock", urnic.daemon,
+                   "--config", scratch / "nic.toml", "--socket", scratch / "nic.sock"], status=1)
+    assert "`ulimit -l` is 1024" in attempt.stderr
+
+
 @pytest.mark.parametrize("name", ["interface", "pci", "memif", "overlay", "switch"])
 def test_the_example_configurations_pass_the_check(urnic, host, name):
     host.ip("link add eth0 type veth peer name eth1")
@@ -228,32 +277,3 @@ def test_the_memif_example_carries_traffic(urnic, host, configured):
     server = configured(host, "127.0.101.1", (EXAMPLES / "memif.toml").read_text())
     wait_until(lambda: is_active(urnic, server), "the link was up")
     run_pair(server, dataclasses.replace(server, device="urnic1"), "ib_write_bw -F -x 1 -n 100")
-
-
-def test_a_pci_nic_with_huge_pages(urnic, host, configured, scratch):
-    """The NIC is the guest's emulated virtio-net."""
-    host.ip("tuntap add tap0 mode tap")
-    host.bring_up("tap0", 1)
-    ours = configured(host, "192.0.2.1", '[[device]]\ninterface = "tap0"\n')
-    with guest(host, "--share", scratch) as machine:
-        nic = machine.run("sh", "-c", "basename $(realpath /sys/class/net/eth0/device/..)")
-        address = nic.stdout.strip()
-        (scratch / "nic.toml").write_text(
-            f'[[device]]\ndpdk = "{address}"\ntap = "side"\naddresses = ["192.0.2.2/24"]\n')
-        daemon = [urnic.daemon, "--config", scratch / "nic.toml", "--socket", "/run/nic.sock"]
-        machine.run("sh", "-ec", f"""
-            cd /sys/bus/pci
-            echo 64 >/proc/sys/vm/nr_hugepages
-            echo {address} >drivers/virtio-pci/unbind""")
-        assert "it is bound to no driver" in machine.run(*daemon, status=1).stderr
-        machine.run("sh", "-ec", f"""
-            cd /sys/bus/pci
-            echo uio_pci_generic >devices/{address}/driver_override
-            echo {address} >drivers_probe""")
-
-        with Process([*machine.launcher, *daemon]) as inside:
-            inside.wait_until(lambda: "is ready" in inside.stderr, "the daemon was ready")
-            assert "huge pages" in inside.stderr
-            launcher = [*machine.launcher, urnic.cli, "exec", "--socket", "/run/nic.sock", "--"]
-            theirs = dataclasses.replace(machine, launcher=launcher, device="urnic0")
-            run_pair(ours, theirs, "ibv_rc_pingpong -c -n 20 -g 1")
