@@ -49,7 +49,14 @@ class KernelPort : public Ethdev {
     ::setsockopt(socket_, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &membership, sizeof(membership));
   }
 
-  bool is_up() override { return (flags_of(socket_, interface_) & IFF_RUNNING) != 0; }
+  /// Asking for the flags of a name that has gone would make the kernel run modprobe and wait for
+  /// it. And a new interface of the same name is not the one that the socket is bound to.
+  bool is_up() override {
+    ifreq request{};
+    request.ifr_ifindex = static_cast<int>(traits_.interface_index);
+    return ::ioctl(socket_, SIOCGIFNAME, &request) == 0 && request.ifr_name == interface_ &&
+           (flags_of(socket_, interface_) & IFF_RUNNING) != 0;
+  }
 
   uint64_t take_missed() override {
     tpacket_stats stats{};

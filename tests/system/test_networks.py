@@ -107,6 +107,17 @@ def test_the_port_follows_the_link_and_the_mtu(urnic, hosts, configured):
     wait_until(lambda: urnic.ask(left, "device")[0]["active_mtu"] == 512, "the MTU had fallen")
 
 
+def test_the_port_stays_down_if_its_interface_is_replaced(urnic, hosts, configured):
+    ours = configured(hosts[0], "192.0.2.1", ON_WIRE)
+    hosts[0].ip("link del wire")
+    hosts[0].ip("link add wire type veth peer name other")
+    hosts[0].ip("link set other up")
+    hosts[0].bring_up("wire", 9)
+    wait_until(lambda: "state UP" in run([*hosts[0].as_admin, "ip", "link", "show", "wire"]).stdout,
+               "the new interface was up")
+    assert urnic.ask(ours, "device")[0]["state"] == "down"
+
+
 @pytest.fixture
 def routed(host):
     """Two hosts with a router between: 10.N.0.1 and fd00:N::1 reach it at .254 and ::fe."""
