@@ -23,6 +23,8 @@ inline constexpr uint8_t kCommandMarker = 0xfe;
 
 enum class Op : uint16_t {
   kListDevices,
+  kNetlinkRequest,
+  kMatchAddress,
   kOpen,
   kExplain,
   kNoteRefusal,
@@ -129,6 +131,16 @@ struct ListDevices {
     uint32_t count;
     std::array<Device, 64> devices;
   };
+};
+
+/// How the daemon's devices stand to an address. It needs no open device.
+struct MatchAddress {
+  static constexpr Op kOp = Op::kMatchAddress;
+  struct Reply {
+    uint32_t is_own;
+    uint32_t has_route;  ///< other than a default route
+  };
+  ibv_gid address;
 };
 
 /// Passes a sealed memfd for the DoorbellPage and, if it can be opened, /proc/self/mem. The reply

@@ -11,6 +11,7 @@
 #include "ctrl/files/management_client.h"
 #include "ctrl/files/sysfs_tree.h"
 #include "ctrl/lifeline.h"
+#include "ctrl/netlink/nldev.h"
 #include "dataplane/mapped_pages.h"
 #include "transport/qp_transitions.h"
 
@@ -26,6 +27,7 @@ constexpr size_t kMaxCommandBytes = 8192;
 std::string_view verb_of(abi::Op op) {
   using enum abi::Op;
   switch (op) {
+    case kNetlinkRequest:
     case kLookUpFile:
     case kCloseFile: return "";
     case kOpen: return "open_device";
@@ -137,14 +139,14 @@ class Session {
 
   void dispatch(abi::Op op) {
     using namespace abi;
-    if (!dispatch_among<ListDevices, Open, Explain, NoteRefusal, QueryDevice, QueryPort, Destroy,
-                        AddSegment, AllocPd, OpenXrcd, RegisterRegion, RegisterMappedRegion,
-                        AllocWindow, AllocDeviceMemory, CreateChannel, CreateCq, ResizeCq,
-                        CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp, QueryQp, CreateAh,
-                        CreateFlow, CreateCounters, ReadCounters, CreateWq, ModifyWq,
-                        CreateIndirectionTable, CreateRssQp, AttachGroup, LookUpFile, OpenCmChannel,
-                        CmCommand, OpenMadPort, RegisterAgent, UnregisterAgent, SendMad, CloseFile>(
-            op)) {
+    if (!dispatch_among<ListDevices, NetlinkRequest, MatchAddress, Open, Explain, NoteRefusal,
+                        QueryDevice, QueryPort, Destroy, AddSegment, AllocPd, OpenXrcd,
+                        RegisterRegion, RegisterMappedRegion, AllocWindow, AllocDeviceMemory,
+                        CreateChannel, CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp,
+                        ModifyQp, QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters,
+                        CreateWq, ModifyWq, CreateIndirectionTable, CreateRssQp, AttachGroup,
+                        LookUpFile, OpenCmChannel, CmCommand, OpenMadPort, RegisterAgent,
+                        UnregisterAgent, SendMad, CloseFile>(op)) {
       throw Error(EOPNOTSUPP, "unknown command");
     }
   }
@@ -217,6 +219,24 @@ class Session {
       device.guid = adapter->guid();
     }
     return list;
+  }
+
+  abi::NetlinkRequest::Reply execute(const abi::NetlinkRequest& command) {
+    netlink::Answer answer = netlink::answer_request(command, client_, services_);
+    fds_.to_send.push_back(std::move(answer.messages));
+    return {answer.answerer};
+  }
+
+  abi::MatchAddress::Reply execute(const abi::MatchAddress& command) {
+    const auto address = wire::IpAddress::from_gid(command.address.raw);
+    return loop_.call([&] {
+      abi::MatchAddress::Reply match{};
+      for (const auto& adapter : services_.adapters) {
+        if (adapter->device().engine().port().has_address(address)) match.is_own = 1;
+        if (adapter->management().closeness(address) > 0U) match.has_route = 1;
+      }
+      return match;
+    });
   }
 
   abi::Open::Reply execute(const abi::Open& command) {

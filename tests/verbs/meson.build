@@ -1,6 +1,7 @@
 # Linked to the stock libraries, as any program is; `urnic run` brings the shim. It uses `wire` only
 # to build frames.
 verbs_test = executable('verbs_test',
+  'descriptor_test.cpp',
   'device_test.cpp',
   'management_test.cpp',
   'mapped_test.cpp',

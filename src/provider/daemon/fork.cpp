@@ -29,7 +29,7 @@ PrivateFd::Registry& PrivateFd::registry() {
 // Under the registry's lock, these make bare system calls: the C library's lead to hooks that take
 // locks of their own, and its close() is a cancellation point.
 
-PrivateFd::Identity PrivateFd::identity_of(int fd) {
+FileIdentity identity_of(int fd) {
   struct statx status {};
   ::syscall(SYS_statx, fd, "", AT_EMPTY_PATH, STATX_INO, &status);
   return {status.stx_dev_major, status.stx_dev_minor, status.stx_ino};
@@ -41,7 +41,7 @@ void PrivateFd::disown_all() {
   const int empty = ::memfd_create("urnic-inherited", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   ::syscall(SYS_fcntl, empty, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW);
   for (PrivateFd* one : registry().all) {
-    if (one->is_intact() && ::dup3(empty, one->get(), O_CLOEXEC) >= 0)
+    if (one->is_intact() && ::syscall(SYS_dup3, empty, one->get(), O_CLOEXEC) >= 0)
       one->identity_ = identity_of(empty);
   }
   ::syscall(SYS_close, empty);

@@ -22,8 +22,14 @@ class ForkGeneration {
   unsigned at_ = forks;
 };
 
-/// A descriptor that leads to the daemon. In a forked child it leads to an empty file instead, so
-/// the child can neither take its parent's events nor keep its objects alive. If the program closes
+/// The device and the inode of an open file.
+using FileIdentity = std::array<uint64_t, 3>;
+
+/// All zeros if `fd` is not open. It leads to no hook.
+FileIdentity identity_of(int fd);
+
+/// A descriptor of the shim's own that leads to the daemon. In a forked child it leads to an empty
+/// file instead, so that the child does not keep its parent's objects alive. If the program closes
 /// or replaces it, whatever then has the number is left alone.
 class PrivateFd {
  public:
@@ -38,16 +44,12 @@ class PrivateFd {
   [[nodiscard]] bool is_intact() const;
 
  private:
-  /// The device and the inode.
-  using Identity = std::array<uint64_t, 3>;
-
-  static Identity identity_of(int fd);
   static void disown_all();
   struct Registry;
   static Registry& registry();
 
   abi::Fd fd_;
-  Identity identity_;
+  FileIdentity identity_;
 };
 
 }  // namespace urnic::provider

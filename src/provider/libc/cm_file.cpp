@@ -24,7 +24,7 @@ class CmFile final : public KernelFile {
  public:
   using KernelFile::KernelFile;
 
-  size_t write(std::span<const uint8_t> bytes) override {
+  size_t write(int fd, std::span<const uint8_t> bytes) override {
     constexpr size_t kHeaderBytes = sizeof(rdma_ucm_cmd_hdr);
     if (bytes.size() < kHeaderBytes)
       throw abi::Error(EINVAL, "an rdma_cm command needs its header");
@@ -41,7 +41,7 @@ class CmFile final : public KernelFile {
     }
 
     const abi::CmCommand::Reply reply =
-        header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? take_event(command) : call(command);
+        header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? take_event(fd, command) : call(command);
     // Every command that has a response starts with the pointer to it, but for this one.
     const size_t offset =
         header.cmd == RDMA_USER_CM_CMD_CREATE_ID ? offsetof(rdma_ucm_create_id, response) : 0;
@@ -55,11 +55,11 @@ class CmFile final : public KernelFile {
  private:
   /// Asks only once the socket shows an event, so that reading an empty non-blocking channel never
   /// sleeps.
-  abi::CmCommand::Reply take_event(const abi::CmCommand& command) {
+  abi::CmCommand::Reply take_event(int fd, const abi::CmCommand& command) {
     std::ignore = connection();  // refuses a forked child
     for (;;) {
       std::array<uint8_t, 1> signal{};
-      peek(signal);
+      peek(fd, signal);
       // Another thread may have taken it meanwhile.
       if (const abi::CmCommand::Reply reply = call(command); reply.size != 0) return reply;
     }
@@ -78,8 +78,8 @@ class CmFile final : public KernelFile {
 
 }  // namespace
 
-std::shared_ptr<KernelFile> open_cm_file(const std::shared_ptr<Connection>& connection) {
-  return open_file<CmFile>(connection, abi::OpenCmChannel{});
+OpenedFile open_cm_file(const std::shared_ptr<Connection>& connection) {
+  return open_file<CmFile>(connection, abi::OpenCmChannel{}, abi::kCmNode);
 }
 
 }  // namespace urnic::provider

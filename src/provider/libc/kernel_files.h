@@ -1,66 +1,55 @@
 // Stand-ins for the kernel's rdma_cm and umad devices, so that the stock librdmacm and libibumad
-// work unchanged. descriptor_hooks.cpp sends the program's calls here.
+// work unchanged.
 #pragma once
 
 #include <memory>
 #include <optional>
-#include <string>
 
+#include "abi/device_numbers.h"
 #include "abi/management_commands.h"
 #include "provider/daemon/connection.h"
+#include "provider/libc/descriptor_table.h"
 
 namespace urnic::provider {
 
-/// An open device. Its descriptor is a socket from the daemon, so poll() and fcntl() need no help.
-/// Its calls throw abi::Error, and block as the descriptor's flags say.
-class KernelFile : public ForkGeneration {
+/// An open character device whose state is in the daemon. Behind its descriptor is a socket from
+/// the daemon.
+class KernelFile : public EmulatedFile, public ForkGeneration {
  public:
-  KernelFile(std::shared_ptr<Connection> connection, abi::Handle handle, abi::Fd fd);
-  virtual ~KernelFile();
+  KernelFile(std::shared_ptr<Connection> connection, abi::Handle handle, abi::NodeNumber node)
+      : connection_(std::move(connection)), handle_(handle), node_(node) {}
+  ~KernelFile() override;
 
-  virtual size_t write(std::span<const uint8_t> bytes) = 0;
-  virtual size_t read(std::span<uint8_t> bytes);
-  virtual void control(unsigned long request, void* argument);
-
-  [[nodiscard]] int fd() const { return fd_.get(); }
-  /// False once the program has replaced the descriptor without calling close().
-  [[nodiscard]] bool still_has_descriptor() const { return fd_.is_intact(); }
-  /// False in a child of vfork(), which shares our memory but not our descriptors.
-  [[nodiscard]] bool is_of_this_process() const;
+  void correct(struct stat& status) const override;
 
  protected:
   /// Waits for the socket to hold something, and returns its length. It is a cancellation point.
-  size_t peek(std::span<uint8_t> bytes) const;
+  static size_t peek(int fd, std::span<uint8_t> bytes);
+  /// Throws EACCES in a forked child, as the kernel's rdma_cm does.
   [[nodiscard]] Connection& connection() const;
   [[nodiscard]] abi::Handle handle() const { return handle_; }
 
  private:
   std::shared_ptr<Connection> connection_;
   abi::Handle handle_;
-  PrivateFd fd_;
-  pid_t pid_;
+  abi::NodeNumber node_;
 };
 
 template <typename File, typename Command>
-std::shared_ptr<KernelFile> open_file(const std::shared_ptr<Connection>& connection,
-                                      const Command& command) {
+OpenedFile open_file(const std::shared_ptr<Connection>& connection, const Command& command,
+                     abi::NodeNumber node) {
   std::vector<abi::Fd> received;
-  const abi::Handle handle = connection->call(command, {}, &received).handle;
-  if (received.empty()) connection->call(abi::CloseFile{handle});
-  return std::make_shared<File>(connection, handle, take_fd(received, 0));
+  auto file =
+      std::make_shared<File>(connection, connection->call(command, {}, &received).handle, node);
+  return {std::move(file), take_fd(received, 0)};
 }
 
-std::shared_ptr<KernelFile> open_cm_file(const std::shared_ptr<Connection>& connection);
-std::shared_ptr<KernelFile> open_umad_file(const std::shared_ptr<Connection>& connection,
-                                           uint32_t index);
+OpenedFile open_cm_file(const std::shared_ptr<Connection>& connection);
+/// `index` is the device's position.
+OpenedFile open_umad_file(const std::shared_ptr<Connection>& connection, uint32_t index);
 
-// Every program's every call comes through these, so they are quick to say no.
-
-/// The descriptor, or -1 with errno set, if `path` is one of the devices. Otherwise nothing.
+/// The descriptor, or -1 with errno set, if `path` is one of the devices. Otherwise nothing. Every
+/// program's every open() comes through it, so it is quick to say no.
 std::optional<int> open_device(const char* path, int flags);
-/// Null unless `fd` is one of those.
-std::shared_ptr<KernelFile> find_file(int fd);
-/// False if the descriptor is not ours to close.
-bool close_file(int fd);
 
 }  // namespace urnic::provider

@@ -75,12 +75,25 @@ int describe(const SysfsEntry& entry, struct statx* status) {
 mode_t mode_field(const struct stat& status) { return status.st_mode; }
 mode_t mode_field(const struct statx& status) { return status.stx_mode; }
 
-/// Corrects what the kernel said of a descriptor. librdmacm insists on a character device.
+void correct(const EmulatedFile& file, struct stat& status) { file.correct(status); }
+
+void correct(const EmulatedFile& file, struct statx& status) {
+  struct stat plain {};
+  plain.st_mode = status.stx_mode;
+  file.correct(plain);
+  status.stx_mode = plain.st_mode;
+  status.stx_rdev_major = major(plain.st_rdev);
+  status.stx_rdev_minor = minor(plain.st_rdev);
+}
+
+/// Corrects what the kernel said of a descriptor.
 template <typename Status>
 int as_opened(int fd, int result, Status* status) {
   if (result != 0) return result;
-  if (S_ISSOCK(mode_field(*status)) && find_file(fd))
-    return describe({"/dev/infiniband", abi::FileKind::kDevice}, status);
+  if (const std::shared_ptr<EmulatedFile> file = find_file(fd)) {
+    correct(*file, *status);
+    return 0;
+  }
   const std::optional<SysfsEntry> entry = entry_behind(fd, mode_field(*status));
   return entry ? describe(*entry, status) : 0;
 }

@@ -15,7 +15,7 @@ class UmadFile final : public KernelFile {
  public:
   using KernelFile::KernelFile;
 
-  size_t write(std::span<const uint8_t> bytes) override {
+  size_t write(int /*fd*/, std::span<const uint8_t> bytes) override {
     abi::SendMad command{handle(), static_cast<uint32_t>(bytes.size())};
     abi::check_range("the MAD's length with its header", std::ssize(bytes), 0,
                      std::ssize(command.bytes));
@@ -25,14 +25,14 @@ class UmadFile final : public KernelFile {
   }
 
   /// A message that does not fit stays queued, and its header tells the length that it needs.
-  size_t read(std::span<uint8_t> bytes) override {
+  size_t read(int fd, std::span<uint8_t> bytes) override {
     if (bytes.size() < sizeof(ib_user_mad_hdr))
       throw abi::Error(EINVAL, "the buffer cannot hold a header");
     for (;;) {
-      if (peek(bytes) > bytes.size())
+      if (peek(fd, bytes) > bytes.size())
         throw abi::Error(ENOSPC, "the buffer is too small for the message");
       // Another thread may have taken it meanwhile.
-      const ssize_t size = ::recv(fd(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+      const ssize_t size = unhooked::recv(fd, bytes, MSG_DONTWAIT);
       if (size > 0) return size;
     }
   }
@@ -68,9 +68,8 @@ class UmadFile final : public KernelFile {
 
 }  // namespace
 
-std::shared_ptr<KernelFile> open_umad_file(const std::shared_ptr<Connection>& connection,
-                                           uint32_t index) {
-  return open_file<UmadFile>(connection, abi::OpenMadPort{index});
+OpenedFile open_umad_file(const std::shared_ptr<Connection>& connection, uint32_t index) {
+  return open_file<UmadFile>(connection, abi::OpenMadPort{index}, abi::umad_node(index));
 }
 
 }  // namespace urnic::provider

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "provider/daemon/guards.h"
+#include "provider/libc/descriptor_table.h"
 
 namespace urnic::provider {
 namespace {
@@ -35,8 +36,9 @@ void relax_processor() {
 
 }  // namespace
 
-Attachment::Attachment(const ibv_device& device, const std::string& socket_path)
-    : connection(socket_path) {
+Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
+                       std::shared_ptr<EventFile> async_file)
+    : connection(socket_path), async_file(std::move(async_file)) {
   const abi::Fd page_file = make_shared_file(sizeof(abi::DoorbellPage));
   doorbells.emplace(page_file, sizeof(abi::DoorbellPage));
   admit_daemon(connection.fd());
@@ -52,10 +54,11 @@ Attachment::Attachment(const ibv_device& device, const std::string& socket_path)
   const auto reply = connection.call(command, std::span(fds).first(memory ? 2 : 1), &received);
   if (reply.maps_pages != 0) pages.enable();
   wake_fd.emplace(take_fd(received, 0));
-  async_fd.emplace(take_fd(received, 1));
+  async_fd = install_file({this->async_file, take_fd(received, 1)});
 }
 
 Attachment::~Attachment() {
+  async_file->close(async_fd);
   if (connection.is_inherited()) return;
   // The daemon closes its end once it has freed everything, and so has stopped touching our memory.
   ::shutdown(connection.fd(), SHUT_WR);
@@ -81,10 +84,11 @@ Context::Context(ibv_device* device, std::string socket_path)
 Attachment& Context::attachment() {
   const std::scoped_lock lock(attaching_);
   if (!attachment_ || attachment_->connection.is_inherited()) {
-    attachment_ = std::make_unique<Attachment>(*context.device, socket_path_);
+    attachment_ = std::make_unique<Attachment>(*context.device, socket_path_,
+                                               new_event_file(EventFile::Kind::kAsynchronous));
     is_orphaned_ = false;
     context.cmd_fd = attachment_->connection.fd();
-    context.async_fd = attachment_->async_fd->get();
+    context.async_fd = attachment_->async_fd;
   }
   return *attachment_;
 }
@@ -111,9 +115,9 @@ bool Context::is_orphaned() {
   if (is_orphaned_) return true;
   // The lifeline is one thread's, and an lcore may outlast it. The pipe of events closes only with
   // the last queue, or the last thread. Not poll(), which is a cancellation point.
-  pollfd watched{.fd = attachment_->async_fd->get()};
+  pollfd watched{.fd = context.async_fd};
   timespec patience{.tv_sec = 1};
-  if (attachment_->async_fd->is_intact() &&
+  if (attachment_->async_file->is_behind(watched.fd) &&
       ::syscall(SYS_ppoll, &watched, 1, &patience, nullptr, 0) <= 0) {
     return false;
   }

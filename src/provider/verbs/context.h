@@ -12,13 +12,14 @@
 #include "provider/datapath/live_ranges.h"
 #include "provider/memory/shared_pages.h"
 #include "provider/verbs/api.h"
-#include "provider/verbs/events.h"
+#include "provider/verbs/event_file.h"
 
 namespace urnic::provider {
 
 /// What ties a context to the daemon, in one process.
 struct Attachment {
-  Attachment(const ibv_device& device, const std::string& socket_path);
+  Attachment(const ibv_device& device, const std::string& socket_path,
+             std::shared_ptr<EventFile> async_file);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
@@ -32,7 +33,8 @@ struct Attachment {
   SharedPages pages;
   std::optional<abi::Mapping> doorbells;
   std::optional<PrivateFd> wake_fd;
-  std::optional<PrivateFd> async_fd;
+  std::shared_ptr<EventFile> async_file;
+  int async_fd = -1;
 };
 
 /// A forked child that uses the context attaches anew. It can then make objects of its own, while
@@ -40,6 +42,8 @@ struct Attachment {
 class Context : public verbs_context {
  public:
   Context(ibv_device* device, std::string socket_path);
+  /// The program may have put a copy of the descriptor in its place.
+  ~Context() { attachment_->async_file->close(context.async_fd); }
 
   static Context& of(ibv_context* context) {
     return *static_cast<Context*>(verbs_get_ctx(context));
@@ -48,7 +52,11 @@ class Context : public verbs_context {
   Connection& connection() { return attachment().connection; }
   Arena& arena() { return attachment().arena; }
   SharedPages& pages() { return attachment().pages; }
-  EventRouter& events() { return events_; }
+  EventRouter& events() { return *events_; }
+  EventFile& async_file() { return *attachment().async_file; }
+  std::shared_ptr<EventFile> new_event_file(EventFile::Kind kind) {
+    return std::make_shared<EventFile>(kind, events_);
+  }
   LiveRanges& live_ranges() { return live_ranges_; }
 
   void ring(uint32_t doorbell) const {
@@ -95,7 +103,7 @@ class Context : public verbs_context {
   std::atomic<bool> is_orphaned_ = false;
   std::mutex attaching_;
   std::unique_ptr<Attachment> attachment_;
-  EventRouter events_;
+  std::shared_ptr<EventRouter> events_ = std::make_shared<EventRouter>();
   LiveRanges live_ranges_;
 };
 

@@ -22,9 +22,11 @@ class EventRouter {
   using Object = std::variant<ibv_cq*, ibv_qp*, ibv_srq*, ibv_wq*>;
 
   void add(abi::Handle handle, Object object);
-  /// Blocks as the verbs for destroying are documented to.
+  /// Withdraws the object's unread events. It blocks as the verbs for destroying are documented to.
   void remove(abi::Handle handle);
 
+  /// False if the event's object has gone.
+  bool can_deliver(const abi::Event& event);
   /// Null if the queue has gone.
   ibv_cq* deliver_completion_event(abi::Handle handle);
   /// Once the daemon has gone: an armed queue of the channel that has entries, or null.

@@ -1,0 +1,96 @@
+#include "provider/verbs/event_router.h"
+
+#include "provider/verbs/cq.h"
+#include "provider/verbs/event_file.h"
+
+namespace urnic::provider {
+namespace {
+
+template <typename Object>
+void await_acknowledgements(Object* object, const uint32_t& acknowledged, uint32_t delivered) {
+  ::pthread_mutex_lock(&object->mutex);
+  while (acknowledged != delivered) ::pthread_cond_wait(&object->cond, &object->mutex);
+  ::pthread_mutex_unlock(&object->mutex);
+}
+
+bool takes_flush_event(Cq& cq) {
+  return cq.flush_if_orphaned() &&
+         cq.ring.record().arming.exchange(abi::Arming::kOff) != abi::Arming::kOff;
+}
+
+}  // namespace
+
+void EventRouter::add(abi::Handle handle, Object object) {
+  const std::scoped_lock lock(mutex_);
+  targets_.emplace(handle, Target{object});
+}
+
+void EventRouter::remove(abi::Handle handle) {
+  std::unique_lock lock(mutex_);
+  const Target target = targets_.extract(handle).mapped();
+  lock.unlock();
+  std::visit(
+      [&]<typename Type>(Type* object) {
+        EventFile::withdraw_events(object->context->async_fd);
+        if constexpr (std::is_same_v<Type, ibv_cq>) {
+          if (object->channel != nullptr) EventFile::withdraw_events(object->channel->fd);
+          await_acknowledgements(object, object->comp_events_completed, target.completion_events);
+          await_acknowledgements(object, object->async_events_completed, target.async_events);
+        } else {
+          await_acknowledgements(object, object->events_completed, target.async_events);
+        }
+      },
+      target.object);
+}
+
+bool EventRouter::can_deliver(const abi::Event& event) {
+  const std::scoped_lock lock(mutex_);
+  return event.object == 0 || targets_.contains(event.object);
+}
+
+ibv_cq* EventRouter::deliver_completion_event(abi::Handle handle) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = targets_.find(handle);
+  if (found == targets_.end()) return nullptr;
+  ++found->second.completion_events;
+  return std::get<ibv_cq*>(found->second.object);
+}
+
+ibv_cq* EventRouter::deliver_flush_event(const ibv_comp_channel* channel) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<abi::Handle>& due = flush_events_[channel];
+  while (!due.empty() && !targets_.contains(due.back())) due.pop_back();
+  if (due.empty()) {
+    for (const auto& [handle, target] : targets_) {
+      ibv_cq* const* cq = std::get_if<ibv_cq*>(&target.object);
+      if (cq != nullptr && (*cq)->channel == channel && takes_flush_event(Cq::of(*cq))) {
+        due.push_back(handle);
+      }
+    }
+  }
+  if (due.empty()) return nullptr;
+  Target& target = targets_.at(due.back());
+  due.pop_back();
+  ++target.completion_events;
+  return std::get<ibv_cq*>(target.object);
+}
+
+bool EventRouter::deliver(const abi::Event& event, ibv_async_event& result) {
+  if (event.object == 0) {
+    result = {.element = {.port_num = abi::kPortNumber},
+              .event_type = static_cast<ibv_event_type>(event.type)};
+    return true;
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto found = targets_.find(event.object);
+  if (found == targets_.end()) return false;
+  ++found->second.async_events;
+  const bool is_work_queue = std::holds_alternative<ibv_wq*>(found->second.object);
+  result.event_type = is_work_queue ? IBV_EVENT_WQ_FATAL : static_cast<ibv_event_type>(event.type);
+  // Every member of the union that names an object is a pointer at its start.
+  result.element.cq =
+      std::visit([](void* object) { return static_cast<ibv_cq*>(object); }, found->second.object);
+  return true;
+}
+
+}  // namespace urnic::provider
