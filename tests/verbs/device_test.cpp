@@ -1,5 +1,6 @@
 // The device as a whole: what it reports, how much it holds, and how processes share it.
 
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <rdma/rdma_cma.h>
@@ -127,7 +128,8 @@ TEST_F(Port, TheGidTableHasLinkLocalThenIpv4ThenIpv6) {
   }
   EXPECT_EQ(be64toh(table[kLinkLocal].gid.global.subnet_prefix), 0xfe80ULL << 48);
   EXPECT_EQ(table[kLinkLocal].gid.global.interface_id, ibv_get_device_guid(local.context->device));
-  EXPECT_EQ(be64toh(table[kIpv4].gid.global.interface_id) >> 24, 0xffff7fU);
+  EXPECT_EQ(be64toh(table[kIpv4].gid.global.interface_id),
+            0xffffULL << 32 | ntohl(::inet_addr(ip_address(0))));
   EXPECT_EQ(table[kIpv6].gid.raw[0], 0xfd);
   EXPECT_EQ(ibv_query_gid_ex(local.context.get(), kPort, 3, table.data(), 0), ENODATA);
   EXPECT_EQ(ibv_query_gid_ex(local.context.get(), kPort + 1, 0, table.data(), 0), EINVAL);
@@ -185,7 +187,13 @@ TEST_F(Capacity, MissingVerbsSaySo) {
   EXPECT_EQ(refusal(ibv_import_pd(context, local.pd->handle)), EOPNOTSUPP);
   EXPECT_EQ(refusal(ibv_import_mr(local.pd.get(), 1)), EOPNOTSUPP);
   EXPECT_EQ(refusal(ibv_import_dm(context, 1)), EOPNOTSUPP);
-  ibv_srq_init_attr_ex tagged{.comp_mask = IBV_SRQ_INIT_ATTR_TYPE, .srq_type = IBV_SRQT_TM};
+  ibv_srq_init_attr_ex tagged{.attr = {1, 1},
+                              .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                           IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_TM,
+                              .srq_type = IBV_SRQT_TM,
+                              .pd = local.pd.get(),
+                              .cq = cq.get(),
+                              .tm_cap = {1, 1}};
   EXPECT_EQ(refusal(ibv_create_srq_ex(context, &tagged)), EOPNOTSUPP);
   ibv_qp_init_attr_ex datagram_reads = local.qp_attributes(IBV_QPT_UD, cq.get());
   datagram_reads.send_ops_flags = IBV_QP_EX_WITH_RDMA_READ;
@@ -326,7 +334,7 @@ TEST_F(Processes, AChildIsRefusedItsParentsCmChannelWithoutWaiting) {
   const pid_t child = spawn([&] {
     rdma_cm_event* event = nullptr;
     EXPECT_EQ(rdma_get_cm_event(channel, &event), -1);
-    EXPECT_EQ(errno, EPERM);
+    EXPECT_EQ(errno, EACCES);
   });
   EXPECT_EQ(wait_status(child), 0);
   rdma_destroy_event_channel(channel);

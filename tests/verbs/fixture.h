@@ -197,7 +197,7 @@ struct Device {
   [[nodiscard]] Owned<ibv_ah> ah(ibv_ah_attr address) const {
     return own(ibv_create_ah(pd.get(), &address));
   }
-  /// Both halves complete on `cq`, and both posting interfaces work.
+  /// Both halves complete on `cq`, and can send through both posting interfaces.
   [[nodiscard]] ibv_qp_init_attr_ex qp_attributes(ibv_qp_type type, ibv_cq* cq,
                                                   ibv_qp_cap cap = kDefaultCap) const {
     return {.send_cq = cq,

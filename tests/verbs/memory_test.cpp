@@ -378,24 +378,33 @@ TEST_F(Domains, AParentDomainSharesItsProtection) {
   EXPECT_EQ(target.bytes, source.bytes);
 }
 
+bool is_held_by(ibv_pd* pd, auto* object) {
+  const auto owned = own(object);
+  return ibv_dealloc_pd(pd) == EBUSY;
+}
+
+void expect_each_kind_of_object_holds(ibv_pd* pd, ibv_cq* cq, ibv_ah_attr address) {
+  uint8_t memory = 0;
+  ibv_qp_init_attr qp{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC};
+  ibv_srq_init_attr srq{.attr = {1, 1}};
+  ASSERT_TRUE(is_held_by(pd, ibv_reg_mr(pd, &memory, 1, 0)));
+  ASSERT_TRUE(is_held_by(pd, ibv_alloc_mw(pd, IBV_MW_TYPE_1)));
+  ASSERT_TRUE(is_held_by(pd, ibv_create_ah(pd, &address)));
+  ASSERT_TRUE(is_held_by(pd, ibv_create_qp(pd, &qp)));
+  ASSERT_TRUE(is_held_by(pd, ibv_create_srq(pd, &srq)));
+}
+
 TEST_F(Domains, EachKindOfObjectKeepsItsDomainBusy) {
+  expect_each_kind_of_object_holds(own(ibv_alloc_pd(remote.context.get())).get(),
+                                   connection.responder_cq.get(), local.address());
+}
+
+TEST_F(Domains, AParentDomainIsKeptBusyAndKeepsItsDomainBusy) {
+  expect_each_kind_of_object_holds(parent_domain().get(), connection.responder_cq.get(),
+                                   local.address());
   for (const auto& domain : {own(ibv_alloc_pd(remote.context.get())), parent_domain()}) {
-    ibv_pd* pd = domain.get();
-    const auto is_held_by = [&](auto* object) {
-      const auto owned = own(object);
-      return ibv_dealloc_pd(pd) == EBUSY;
-    };
-    ibv_cq* cq = connection.responder_cq.get();
-    ibv_qp_init_attr qp{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC};
-    ibv_srq_init_attr srq{.attr = {1, 1}};
-    ibv_ah_attr address = local.address();
-    ibv_parent_domain_init_attr parent{.pd = pd};
-    ASSERT_TRUE(is_held_by(ibv_reg_mr(pd, source.bytes.data(), 1, 0)));
-    ASSERT_TRUE(is_held_by(ibv_alloc_mw(pd, IBV_MW_TYPE_1)));
-    ASSERT_TRUE(is_held_by(ibv_create_ah(pd, &address)));
-    ASSERT_TRUE(is_held_by(ibv_create_qp(pd, &qp)));
-    ASSERT_TRUE(is_held_by(ibv_create_srq(pd, &srq)));
-    ASSERT_TRUE(is_held_by(ibv_alloc_parent_domain(pd->context, &parent)));
+    ibv_parent_domain_init_attr parent{.pd = domain.get()};
+    ASSERT_TRUE(is_held_by(domain.get(), ibv_alloc_parent_domain(domain->context, &parent)));
   }
 }
 

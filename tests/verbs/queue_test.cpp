@@ -60,14 +60,16 @@ TEST_F(Posting, AQueueOfOneIsFreeAgainAfterEachPoll) {
 }
 
 TEST_F(Posting, ABatchThatFailsOrIsAbortedPostsNothing) {
-  const Connection connection(local, remote, {.max_send_wr = 2, .max_recv_wr = 1});
+  const Connection connection(local, remote, {.max_send_wr = 2, .max_recv_wr = 2});
+  const uint32_t depth = depth_of(connection.requester.get(), &ibv_qp_cap::max_send_wr);
+  for (int i = 0; i < 2; ++i) post_receive(connection.responder.get());
   ibv_qp_ex* qp = ibv_qp_to_qp_ex(connection.requester.get());
-  const auto build = [&](int count) {
+  const auto build = [&](uint32_t count) {
     ibv_wr_start(qp);
     qp->wr_flags = IBV_SEND_SIGNALED;
-    while (count-- != 0) ibv_wr_rdma_write(qp, 0, 0);
+    while (count-- != 0) ibv_wr_send(qp);
   };
-  build(3);
+  build(depth + 1);
   EXPECT_EQ(ibv_wr_complete(qp), ENOMEM);
   build(2);
   ibv_wr_abort(qp);
@@ -88,7 +90,10 @@ TEST_F(Posting, IsRefusedInReset) {
 
 TEST_F(Posting, SendsAreRefusedUntilRtsThoughReceivesAreNot) {
   const auto cq = local.cq();
-  const auto qp = local.qp(IBV_QPT_UD, cq.get());
+  const auto receive_cq = local.cq();
+  ibv_qp_init_attr_ex attributes = local.qp_attributes(IBV_QPT_UD, cq.get());
+  attributes.recv_cq = receive_cq.get();
+  const auto qp = local.qp(attributes);
   const auto ah = local.ah(remote.address());
   Request datagram = send().to(ah.get(), 0xabcdef);
   for (int life = 0; life < 2; ++life) {
@@ -273,18 +278,29 @@ TEST_F(Completions, ResizingKeepsEntriesAndTheirData) {
   EXPECT_EQ(target.bytes, source.bytes);
 }
 
-TEST_F(Completions, OverrunIsReportedForTheCqAndItsQp) {
-  const Connection connection(local, remote, remote.cq(4));
+/// Sends one message more than the responder's CQ holds.
+void overrun(const Connection& connection, const Device& receiver) {
   for (int i = 0; i < connection.responder_cq->cqe; ++i) deliver(connection);
-  EXPECT_TRUE(remote.has_no_event());
+  EXPECT_TRUE(receiver.has_no_event());
   post_receive(connection.responder.get());
   must(send().post(connection.requester.get()));
-  const ibv_async_event first = remote.next_event();
-  EXPECT_EQ(first.event_type, IBV_EVENT_CQ_ERR);
-  EXPECT_EQ(first.element.cq, connection.responder_cq.get());
-  const ibv_async_event second = remote.next_event();
-  EXPECT_EQ(second.event_type, IBV_EVENT_QP_FATAL);
-  EXPECT_EQ(second.element.qp, connection.responder.get());
+}
+
+TEST_F(Completions, OverrunIsReportedForTheCq) {
+  const Connection connection(local, remote, remote.cq(4));
+  overrun(connection, remote);
+  const ibv_async_event event = remote.next_event();
+  EXPECT_EQ(event.event_type, IBV_EVENT_CQ_ERR);
+  EXPECT_EQ(event.element.cq, connection.responder_cq.get());
+}
+
+TEST_F(Completions, OverrunThenFailsTheQp) {
+  const Connection connection(local, remote, remote.cq(4));
+  overrun(connection, remote);
+  ASSERT_EQ(remote.next_event().event_type, IBV_EVENT_CQ_ERR);
+  const ibv_async_event event = remote.next_event();
+  EXPECT_EQ(event.event_type, IBV_EVENT_QP_FATAL);
+  EXPECT_EQ(event.element.qp, connection.responder.get());
 }
 
 TEST_F(Completions, OverrunCanBeIgnored) {
@@ -406,11 +422,15 @@ struct SharedReceives : TwoDevices {
 TEST_F(SharedReceives, AFailedQpLeavesThemToTheOthers) {
   const Connection doomed(local, remote, remote.cq(), kDefaultCap, srq.get());
   move_to(doomed.responder.get(), IBV_QPS_ERR);
-  const ibv_async_event event = remote.next_event();
-  EXPECT_EQ(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
-  EXPECT_EQ(event.element.qp, doomed.responder.get());
   consume(0, 8);
   EXPECT_TRUE(stays_empty(doomed.responder_cq.get()));
+}
+
+TEST_F(SharedReceives, AFailedQpSaysOnceThatItHasTakenItsLast) {
+  move_to(connection.responder.get(), IBV_QPS_ERR);
+  const ibv_async_event event = remote.next_event();
+  EXPECT_EQ(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
+  EXPECT_EQ(event.element.qp, connection.responder.get());
   EXPECT_TRUE(remote.has_no_event());
 }
 
@@ -431,13 +451,17 @@ TEST_F(SharedReceives, TheLimitFiresOnceAndClears) {
 
 TEST_F(SharedReceives, ResizingKeepsWhatIsPosted) {
   consume(0, 3);
-  EXPECT_EQ(modify({.max_wr = 4}, IBV_SRQ_MAX_WR), EINVAL);
+  EXPECT_EQ(modify({.max_wr = 2}, IBV_SRQ_MAX_WR), EINVAL);
   must(modify({.max_wr = 32}, IBV_SRQ_MAX_WR));
-  for (uint64_t id = 8; id < 35; ++id) post_receive(srq.get(), {}, id);
+  ibv_srq_attr granted{};
+  must(ibv_query_srq(srq.get(), &granted));
+  ASSERT_GE(granted.max_wr, 32U);
+  const uint64_t end = 3 + granted.max_wr;
+  for (uint64_t id = 8; id < end; ++id) post_receive(srq.get(), {}, id);
   ibv_recv_wr extra{};
   ibv_recv_wr* bad = nullptr;
   EXPECT_EQ(ibv_post_srq_recv(srq.get(), &extra, &bad), ENOMEM);
-  consume(3, 35);
+  consume(3, end);
 }
 
 using QueueLimits = TwoDevices;

@@ -303,7 +303,7 @@ struct Member {
   explicit Member(const Device& device, uint32_t create_flags = 0)
       : cq(device.cq()), room(device.buffer(Bytes(256))) {
     ibv_qp_init_attr_ex attributes = device.qp_attributes(IBV_QPT_UD, cq.get());
-    attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    if (create_flags != 0) attributes.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
     attributes.create_flags = create_flags;
     qp = device.qp(attributes);
     activate(qp.get());
@@ -325,12 +325,25 @@ ibv_gid group_gid(std::string_view text) { return std::bit_cast<ibv_gid>(test::i
 
 using Multicast = TwoDevices;
 
+TEST_F(Multicast, AQpCanAskNotToHearItself) {
+  const ibv_gid group = group_gid("239.1.2.3");
+  const Member source(local, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
+  const Member near(local);
+  for (const Member* member : {&source, &near}) must(ibv_attach_mcast(member->qp.get(), &group, 0));
+  const auto ah =
+      local.ah({.grh = {.dgid = group, .sgid_index = kIpv4}, .is_global = 1, .port_num = kPort});
+  must(send().unsignalled().to(ah.get(), 0xffffff).post(source.qp.get()));
+  EXPECT_EQ(next_success(near.cq.get()).src_qp, source.qp->qp_num);
+  EXPECT_EQ(source.copies(), 0);
+  for (const Member* member : {&source, &near}) must(ibv_detach_mcast(member->qp.get(), &group, 0));
+}
+
 TEST_F(Multicast, EachAttachedQpGetsOneCopyAndAGroupWithTheSameMacGetsNone) {
   for (const auto& [index, name, twin_name] : {std::tuple{kIpv4, "239.1.2.3", "239.129.2.3"},
                                                std::tuple{kIpv6, "ff15::1:2", "ff18::1:2"}}) {
     const ibv_gid group = group_gid(name);
     const ibv_gid twin = group_gid(twin_name);
-    const Member source(local, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
+    const Member source(local);
     const Member near(local);
     const Member far(remote);
     const Member stranger(remote);
@@ -341,7 +354,7 @@ TEST_F(Multicast, EachAttachedQpGetsOneCopyAndAGroupWithTheSameMacGetsNone) {
         local.ah({.grh = {.dgid = group, .sgid_index = index}, .is_global = 1, .port_num = kPort});
     must(send().unsignalled().to(ah.get(), 0xffffff).post(source.qp.get()));
 
-    for (const Member* member : {&near, &far})
+    for (const Member* member : {&far, &near, &source})
       EXPECT_EQ(next_success(member->cq.get()).src_qp, source.qp->qp_num);
     for (const Member* member : {&source, &near, &far, &stranger}) EXPECT_EQ(member->copies(), 0);
     EXPECT_EQ(ibv_destroy_qp(far.qp.get()), EBUSY);

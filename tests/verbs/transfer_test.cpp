@@ -14,6 +14,10 @@ constexpr uint32_t kImmediate = 0x01020304;
 constexpr std::array<uint32_t, 12> kSizes{1,    2,    3,    5,    128,  129,
                                           4095, 4096, 4097, 8192, 8193, 65537};
 
+constexpr ibv_qp_cap kTransferCap{64, 64, 30, 30, 512};
+constexpr uint64_t kSends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+constexpr uint64_t kWrites = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+
 enum class Api { kPostSend, kBuilders };
 
 void start_entry(ibv_qp_ex* qp, const Request& request) {
@@ -93,16 +97,24 @@ Bytes bytes_of(uint64_t word) {
   return bytes;
 }
 
+/// A QP that has the builders for `operations`. A provider may leave the others null.
+Owned<ibv_qp> qp_with(uint64_t operations, const Device& device, ibv_qp_type type, ibv_cq* cq) {
+  ibv_qp_init_attr_ex attributes = device.qp_attributes(type, cq, kTransferCap);
+  attributes.send_ops_flags = operations;
+  return device.qp(attributes);
+}
+
 using Variant = std::tuple<ibv_qp_type, Api>;
 
 struct Connected : TwoDevices, testing::WithParamInterface<Variant> {
-  static constexpr ibv_qp_cap kCap{64, 64, 30, 30, 512};
-
-  Connected() {
+  /// The QPs have the builders for SEND and WRITE, and for `more_operations`.
+  explicit Connected(uint64_t more_operations = 0) {
     const ibv_qp_type type = std::get<ibv_qp_type>(GetParam());
-    requester = local.qp(type, send_cq.get(), kCap);
-    responder =
-        type == IBV_QPT_XRC_SEND ? make_xrc_target() : remote.qp(type, receive_cq.get(), kCap);
+    const uint64_t operations =
+        kSends | kWrites | (std::get<Api>(GetParam()) == Api::kBuilders ? more_operations : 0);
+    requester = qp_with(operations, local, type, send_cq.get());
+    responder = type == IBV_QPT_XRC_SEND ? make_xrc_target()
+                                         : qp_with(operations, remote, type, receive_cq.get());
     connect(requester.get(), remote.address(), responder->qp_num);
     connect(responder.get(), local.address(), requester->qp_num);
   }
@@ -110,7 +122,7 @@ struct Connected : TwoDevices, testing::WithParamInterface<Variant> {
   Owned<ibv_qp> make_xrc_target() {
     ibv_xrcd_init_attr domain{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
     xrcd = own(ibv_open_xrcd(remote.context.get(), &domain));
-    ibv_srq_init_attr_ex queue{.attr = {kCap.max_recv_wr, kCap.max_recv_sge},
+    ibv_srq_init_attr_ex queue{.attr = {kTransferCap.max_recv_wr, kTransferCap.max_recv_sge},
                                .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
                                             IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
                                .srq_type = IBV_SRQT_XRC,
@@ -155,8 +167,20 @@ struct Connected : TwoDevices, testing::WithParamInterface<Variant> {
   Owned<ibv_qp> responder;
 };
 
-struct Reliable : Connected {};
-struct Invalidation : Connected {};
+struct Reliable : Connected {
+  Reliable()
+      : Connected(IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                  IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD) {}
+};
+struct AtomicWrite : Connected {
+  AtomicWrite() : Connected(IBV_QP_EX_WITH_ATOMIC_WRITE) {}
+};
+struct Invalidation : Connected {
+  Invalidation() : Connected(IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV) {}
+};
+struct LocalInvalidation : Connected {
+  LocalInvalidation() : Connected(IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV) {}
+};
 
 std::string name_of(const testing::TestParamInfo<Variant>& info) {
   const auto [type, api] = info.param;
@@ -171,7 +195,10 @@ auto on(auto... types) {
 
 INSTANTIATE_TEST_SUITE_P(, Connected, on(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_XRC_SEND), name_of);
 INSTANTIATE_TEST_SUITE_P(, Reliable, on(IBV_QPT_RC, IBV_QPT_XRC_SEND), name_of);
+INSTANTIATE_TEST_SUITE_P(, AtomicWrite, on(IBV_QPT_RC, IBV_QPT_XRC_SEND), name_of);
 INSTANTIATE_TEST_SUITE_P(, Invalidation, on(IBV_QPT_RC), name_of);
+INSTANTIATE_TEST_SUITE_P(, LocalInvalidation, on(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_XRC_SEND),
+                         name_of);
 
 TEST_P(Connected, SendFillsExactlyItsBytes) {
   for (const uint32_t size : kSizes) {
@@ -300,7 +327,7 @@ TEST_P(Reliable, AtomicsReturnTheOldValue) {
   EXPECT_EQ(word.bytes, bytes_of(9));
 }
 
-TEST_P(Reliable, AtomicWriteStoresEightBytes) {
+TEST_P(AtomicWrite, StoresEightBytes) {
   const Buffer source = local.buffer(random_bytes(8));
   const Buffer word = remote.buffer(Bytes(16));
   EXPECT_EQ(run(Request(IBV_WR_ATOMIC_WRITE, {source.sge()}).at(word)), IBV_WC_ATOMIC_WRITE);
@@ -343,12 +370,14 @@ TEST_P(Invalidation, SendWithInvalidateClosesAType2Window) {
   EXPECT_EQ(next_completion(send_cq.get()).status, IBV_WC_REM_ACCESS_ERR);
 }
 
-TEST_P(Connected, LocalInvalidateFreesAWindowsRegion) {
+TEST_P(LocalInvalidation, FreesAWindowsRegion) {
   Buffer buffer = local.buffer(Bytes(64));
   const auto window = own(ibv_alloc_mw(local.pd.get(), IBV_MW_TYPE_2));
   const uint32_t key = ibv_inc_rkey(window->rkey);
   EXPECT_EQ(run(bind(window.get(), key, buffer)), IBV_WC_BIND_MW);
-  ASSERT_EQ(ibv_dereg_mr(buffer.mr.get()), EBUSY);
+  const int error = ibv_dereg_mr(buffer.mr.get());
+  ASSERT_NE(error, 0);
+  EXPECT_EQ(error, EBUSY);
   EXPECT_EQ(run(Request(IBV_WR_LOCAL_INV).operand(key)), IBV_WC_LOCAL_INV);
   EXPECT_EQ(ibv_dereg_mr(buffer.mr.release()), 0);
 }
@@ -378,8 +407,8 @@ struct Datagram : TwoDevices, testing::WithParamInterface<std::tuple<GidIndex, A
   GidIndex family = std::get<GidIndex>(GetParam());
   Owned<ibv_cq> client_cq = local.cq();
   Owned<ibv_cq> server_cq = remote.cq();
-  Owned<ibv_qp> client = local.qp(IBV_QPT_UD, client_cq.get(), Connected::kCap);
-  Owned<ibv_qp> server = remote.qp(IBV_QPT_UD, server_cq.get(), Connected::kCap);
+  Owned<ibv_qp> client = qp_with(kSends, local, IBV_QPT_UD, client_cq.get());
+  Owned<ibv_qp> server = qp_with(kSends, remote, IBV_QPT_UD, server_cq.get());
   Owned<ibv_ah> to_server = local.ah(remote.address(family));
 };
 
