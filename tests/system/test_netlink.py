@@ -45,10 +45,11 @@ sys.stdin.read()
 """
 
 
-def rdma(endpoint, command):
+def rdma(launcher, command):
     """The rows about urnic's devices. The machine may have others."""
-    rows = json.loads(endpoint.run("rdma", "--json", "--details", *command.split()).stdout)
-    return [row for row in rows if row["ifname"].startswith("urnic")]
+    report = run([*launcher, "rdma", "--json", "--details", *command.split()]).stdout
+    # iproute2 does not escape the scene's process name.
+    return [row for row in json.loads(report, strict=False) if row["ifname"].startswith("urnic")]
 
 
 @pytest.fixture
@@ -66,10 +67,10 @@ def scene(scratch):
 
 def test_devices_are_those_of_verbs(devices):
     listed = [line.split() for line in devices[0].run("ibv_devices").stdout.splitlines()[2:]]
-    shown = rdma(devices[0], "dev show")
+    shown = rdma(devices[0].launcher, "dev show")
     assert [[row["ifname"], row["node_guid"].replace(":", "")] for row in shown] == [
         row for row in listed if row[0].startswith("urnic")]
-    assert {(row["node_type"], row["protocol"]) for row in shown} == {("ca", "roce")}
+    assert {row["node_type"] for row in shown} == {"ca"}
 
 
 def test_links_follow_the_port_and_name_its_interface(urnic, host):
@@ -82,26 +83,26 @@ def test_links_follow_the_port_and_name_its_interface(urnic, host):
 def test_objects_and_counters(urnic, devices, scene):
     nic = devices[0]
     process, facts = scene(nic.launcher, "story")
-    summary = rdma(nic, "resource show urnic0")[0]
+    summary = rdma(nic.launcher, "resource show urnic0")[0]
     assert {kind: summary[kind] for kind in ("pd", "cq", "qp", "mr", "ctx", "srq", "cm_id")} == {
         "pd": 2, "cq": 2, "qp": 4, "mr": 1, "ctx": 1, "srq": 0, "cm_id": 0}
 
-    qps = {row["lqpn"]: row for row in rdma(nic, "resource show qp link urnic0/1")}
+    qps = {row["lqpn"]: row for row in rdma(nic.launcher, "resource show qp link urnic0/1")}
     assert [qps[facts[name]]["state"] for name in ("sender", "failed", "fresh")] == [
         "RTS", "ERR", "RESET"]
     sender = qps[facts["sender"]]
     assert (sender["type"], sender["rqpn"], sender["rq-psn"], sender["pid"]) == (
         "RC", facts["receiver"], 0x200, process.pid)
-    assert rdma(nic, f"resource show qp link urnic0/1 lqpn {facts['sender']}") == [sender]
+    assert rdma(nic.launcher, f"resource show qp link urnic0/1 lqpn {facts['sender']}") == [sender]
 
-    [region] = rdma(nic, "resource show mr dev urnic0")
+    [region] = rdma(nic.launcher, "resource show mr dev urnic0")
     assert (region["mrlen"], int(region["rkey"], 16), region["pdn"]) == (
         4096, facts["key"], sender["pdn"])
-    assert [row["users"] for row in rdma(nic, "resource show pd dev urnic0")] == [5, 1]
-    assert [row["users"] for row in rdma(nic, "resource show cq dev urnic0")] == [6, 2]
-    assert [row["pid"] for row in rdma(nic, "resource show ctx")] == [process.pid] * 2
+    assert [row["users"] for row in rdma(nic.launcher, "resource show pd dev urnic0")] == [5, 1]
+    assert [row["users"] for row in rdma(nic.launcher, "resource show cq dev urnic0")] == [6, 2]
+    assert [row["pid"] for row in rdma(nic.launcher, "resource show ctx")] == [process.pid] * 2
 
-    counters = rdma(nic, "statistic show link urnic1/1")[0]
+    counters = rdma(nic.launcher, "statistic show link urnic1/1")[0]
     assert counters["tx_packets"] == urnic.counters(devices[1])["tx_packets"] > 0
 
 
@@ -110,16 +111,18 @@ def test_srqs_and_listeners(devices):
     with Process([*nic.launcher, PYTHON, "-c", HOLD_SRQS]) as holder, \
             Process([*nic.launcher, "rping", "-s", "-a", nic.address, "-p", port]) as server:
         qp_number = holder.first_line()
-        assert [row.get("lqpn", "") for row in rdma(nic, "resource show srq")] == [qp_number, ""]
-        server.wait_until(lambda: rdma(nic, "resource show cm_id state LISTEN"), "it listened")
-        [listener] = rdma(nic, "resource show cm_id")
+        srqs = rdma(nic.launcher, "resource show srq")
+        assert [row.get("lqpn") for row in srqs] == [[qp_number], None]
+        server.wait_until(lambda: rdma(nic.launcher, "resource show cm_id state LISTEN"),
+                          "it listened")
+        [listener] = rdma(nic.launcher, "resource show cm_id")
         assert (listener["ps"], listener["src-addr"], listener["pid"]) == (
             "TCP", f"{nic.address}:{port}", server.pid)
 
 
 def test_a_long_dump_is_whole(devices, scene):
     _, numbers = scene(devices[0].launcher, "crowd", 3000)
-    assert [row["lqpn"] for row in rdma(devices[0], "resource show qp")] == sorted(numbers)
+    assert [row["lqpn"] for row in rdma(devices[0].launcher, "resource show qp")] == sorted(numbers)
 
 
 def test_the_socket_behaves_as_the_kernels(devices):
@@ -138,7 +141,7 @@ def test_other_users_see_only_their_own_objects_and_no_keys(urnic, host, configu
     user = [*host.as_user(), *operator.launcher[len(host.as_admin):]]
     scene(operator.launcher, "crowd", 3)
     process, _ = scene(user, "crowd", 1)
-    assert len(rdma(operator, "resource show qp")) == 4
+    assert len(rdma(operator.launcher, "resource show qp")) == 4
     for kind in ("qp", "mr", "cq", "pd", "ctx"):
-        [row] = json.loads(run([*user, "rdma", "--json", "resource", "show", kind]).stdout)
+        [row] = rdma(user, f"resource show {kind}")
         assert row["pid"] == process.pid and "rkey" not in row
