@@ -86,9 +86,17 @@ std::optional<mad::Peer> Management::administrator_peer() const {
 }
 
 mad::PathRecord Management::path(const IpAddress& source, const IpAddress& destination) const {
-  mad::PathRecord record = mad::PathRecord::between(source, destination, broadcast_);
+  mad::PathRecord record =
+      mad::PathRecord::between(source, destination, fitted_to(engine_.port(), settings_.broadcast));
   if (engine_.port().has_address(destination)) record.packet_lifetime = mad::Selected::exactly(0);
   return record;
+}
+
+void Management::follow_mtu() {
+  broadcast_ = fitted_to(engine_.port(), settings_.broadcast);
+  connections_.set_mtu(engine_.port().active_mtu());
+  multicast_.set_mtu(broadcast_.mtu);
+  if (administrator_) administrator_->set_mtu(broadcast_.mtu);
 }
 
 std::vector<IpAddress> Management::known_addresses() const {
@@ -122,6 +130,7 @@ mad::Hold Management::join(mad::MulticastClient::Join request, std::optional<wir
     throw abi::Error(EINVAL, request.group.to_string() + " is not a multicast group");
   }
   if (!request.send_only) request.attachment = groups_.subscribe(request.group, qp);
+  follow_mtu();
   return multicast_.join(std::move(request));
 }
 
@@ -143,6 +152,7 @@ void Management::handle(const wire::Headers& headers) {
       .message = mad::Message(packet.payload),
       .is_ipv6 = packet.is_ipv6()};
   std::ranges::copy_backward(packet.ip_header(), received.header_area.end());
+  follow_mtu();
   agent_.handle(std::move(received));
 }
 

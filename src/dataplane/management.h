@@ -41,7 +41,7 @@ class Management {
       const wire::IpAddress& destination) const {
     return host_.source_for(destination);
   }
-  /// Built from the broadcast group, with no query to the administrator.
+  /// Built from the broadcast group and the port's present MTU, with no query to the administrator.
   [[nodiscard]] mad::PathRecord path(const wire::IpAddress& source,
                                      const wire::IpAddress& destination) const;
 
@@ -55,6 +55,8 @@ class Management {
  private:
   struct Resolution;
 
+  /// Tells the services the port's MTU, which changes with its interface's.
+  void follow_mtu();
   void poll(Resolution& resolution, mad::Time pause);
   void transmit(const mad::Peer& peer, wire::Bytes mad);
   void put_on_wire(const mad::Peer& peer, const wire::MacAddress& mac, wire::Bytes mad);

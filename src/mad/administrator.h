@@ -27,6 +27,8 @@ class Administrator {
 
   Administrator(Agent& agent, Setup setup);
 
+  /// For later paths and new groups, as an ibv_mtu.
+  void set_mtu(uint8_t mtu) { setup_.broadcast.mtu = mtu; }
   /// One for each member of each group.
   [[nodiscard]] std::vector<McMemberRecord> members() const;
 

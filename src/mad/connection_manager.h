@@ -21,7 +21,8 @@ class ConnectionManager {
   enum class Admission : uint8_t {
     kTaken,
     kNoListener,
-    kBusy,  ///< nothing is sent, so the peer asks again later
+    kRefused,  ///< there is a listener, but for another kind of connection
+    kBusy,     ///< nothing is sent, so the peer asks again later
   };
 
   struct Setup {
@@ -37,6 +38,8 @@ class ConnectionManager {
   ConnectionManager(Agent& agent, Setup setup);
 
   void listen(Listener listener) { listener_ = std::move(listener); }
+  /// The largest path MTU that a request may propose, as an ibv_mtu.
+  void set_mtu(uint8_t mtu) { setup_.broadcast.mtu = mtu; }
   /// The path has the service id.
   Owned connect(const Peer& peer, const PathRecord& path, Transport transport, Offer offer,
                 Connection::Observer observer);

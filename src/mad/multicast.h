@@ -27,6 +27,8 @@ class MulticastClient {
   MulticastClient(Agent& agent, std::optional<Peer> administrator, BroadcastGroup broadcast)
       : agent_(agent), administrator_(administrator), broadcast_(broadcast) {}
 
+  /// For later joins, as an ibv_mtu.
+  void set_mtu(uint8_t mtu) { broadcast_.mtu = mtu; }
   /// Letting go leaves the group, or abandons the join.
   [[nodiscard]] Hold join(Join request);
 
