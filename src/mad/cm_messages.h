@@ -26,6 +26,7 @@ enum Reason : uint16_t {
   kBadMtu = 26,
   kByApplication = 28,
   kBadClassVersion = 31,
+  kBadVendorOption = 35,
 };
 
 enum SidrStatus : uint8_t { kSidrOk = 0, kSidrNoListener = 1, kSidrRejected = 2 };
@@ -52,7 +53,7 @@ struct Req {
   static constexpr uint16_t kAttribute = 0x10;
 
   Be32 sender;
-  Be32 vendor;
+  Be32 vendor;  // reserved(8) vendor id(24)
   Be64 service_id;
   Be64 guid;
   Be32 reserved;

@@ -67,6 +67,8 @@ void Connection::send_and_keep(State state, const Body& body) {
   retries_ = 0;
   excused_until_.reset();
   kept_ = cm::message_of(transaction_id_, body);
+  if constexpr (std::is_same_v<Body, cm::Req> || std::is_same_v<Body, cm::Rep>)
+    kept_.header().modifier.set(local_.ece.options);
   manager_.agent_.send(peer_, kept_);
   timer_.stop();
   if (state == State::kAnswered) return linger();
@@ -123,6 +125,7 @@ void Connection::tell(const CmEvent& event) const {
 cm::Req Connection::make_request() const {
   const auto transport = static_cast<unsigned>(transport_);
   return {.sender = Be32(id_),
+          .vendor = Be32(local_.ece.vendor),
           .service_id = path_.service_id,
           .guid = Be64(manager_.setup_.guid),
           .qpn = Be24(value_of(local_.qpn)),
@@ -159,9 +162,9 @@ void Connection::send_request(Offer offer) {
                                                  .private_data = fitted<216>(local_.private_data)});
 }
 
-void Connection::take_request(const cm::Req& request, uint64_t transaction_id) {
+void Connection::take_request(const cm::Req& request, const Header& header) {
   state_ = State::kRequestReceived;
-  transaction_id_ = transaction_id;
+  transaction_id_ = header.transaction_id.get();
   remote_id_ = request.sender.get();
   remote_guid_ = request.guid.get();
   response_timeout_ = std::min<uint8_t>(request.timeout_and_retries >> 3, kLongestLifetime);
@@ -174,7 +177,8 @@ void Connection::take_request(const cm::Req& request, uint64_t transaction_id) {
              .rnr_retry_count = packed(request.mtu_and_rnr & 7),
              .flow_control = (request.timeout_transport_flow & 1) != 0,
              .srq = (request.retries_srq_extended & 8) != 0,
-             .private_data = whole(request.private_data)};
+             .private_data = whole(request.private_data),
+             .ece = {request.vendor.get() & wire::kMask24, header.modifier.get()}};
 }
 
 void Connection::take_request(const cm::SidrReq& request, uint64_t transaction_id) {
@@ -200,8 +204,11 @@ cm::Rep Connection::make_reply() const {
   return {
       .ids = ids(),
       .qpn = is_xrc ? Be24(0) : qpn,
+      .vendor_high = packed(local_.ece.vendor >> 16),
       .eecn = is_xrc ? qpn : Be24(0),
+      .vendor_middle = packed(local_.ece.vendor >> 8),
       .starting_psn = Be24(local_.starting_psn.value()),
+      .vendor_low = packed(local_.ece.vendor),
       .responder_resources = local_.responder_resources,
       .initiator_depth = local_.initiator_depth,
       .delay_failover_flow = packed(manager_.setup_.ack_delay << 3 | (local_.flow_control ? 1 : 0)),
@@ -231,7 +238,7 @@ bool Connection::accept(Offer offer) {
   return true;
 }
 
-void Connection::handle_reply(const cm::Rep& reply) {
+void Connection::handle_reply(const cm::Rep& reply, const Header& header) {
   if (state_ != State::kRequestSent) {
     if (state_ == State::kEstablished || state_ == State::kAnswered)
       manager_.agent_.send(peer_, kept_);
@@ -243,6 +250,7 @@ void Connection::handle_reply(const cm::Rep& reply) {
   state_ = State::kReplyReceived;
   remote_id_ = reply.ids.sender.get();
   remote_guid_ = reply.guid.get();
+  const uint32_t vendor = reply.vendor_high << 16 | reply.vendor_middle << 8 | reply.vendor_low;
   remote_ = {.qpn = wire::Qpn{(transport_ == Transport::kXrc ? reply.eecn : reply.qpn).get()},
              .starting_psn = wire::Psn(reply.starting_psn.get()),
              .responder_resources = reply.responder_resources,
@@ -251,7 +259,8 @@ void Connection::handle_reply(const cm::Rep& reply) {
              .rnr_retry_count = packed(reply.rnr_and_srq >> 5),
              .flow_control = (reply.delay_failover_flow & 1) != 0,
              .srq = (reply.rnr_and_srq & 0x10) != 0,
-             .private_data = whole(reply.private_data)};
+             .private_data = whole(reply.private_data),
+             .ece = {vendor, header.modifier.get()}};
   if (manager_.claim_qp(*this)) return tell({CmEvent::kReply, 0, remote_.private_data});
   reject(cm::kStale);
   tell({CmEvent::kRejected, cm::kStale});

@@ -20,6 +20,13 @@ class ConnectionManager;
 /// The first four have the values that a REQ gives them.
 enum class Transport : uint8_t { kRc, kUc, kRd, kXrc, kUd };
 
+/// Enhanced connection establishment: a vendor's options, which the CM only carries. They travel in
+/// the attribute modifier of a REQ or a REP.
+struct Ece {
+  uint32_t vendor = 0;  ///< 24 bits
+  uint32_t options = 0;
+};
+
 /// What one end tells the other about itself.
 struct Offer {
   wire::Qpn qpn{};
@@ -32,6 +39,7 @@ struct Offer {
   bool flow_control = false;
   bool srq = false;
   std::vector<uint8_t> private_data;  ///< cut to fit when sent, and the whole field when received
+  Ece ece{};
 };
 
 struct CmEvent {
@@ -94,10 +102,10 @@ class Connection {
   friend class ConnectionManager;
 
   void send_request(Offer offer);
-  void take_request(const cm::Req& request, uint64_t transaction_id);
+  void take_request(const cm::Req& request, const Header& header);
   void take_request(const cm::SidrReq& request, uint64_t transaction_id);
   void handle_repeated_request();
-  void handle_reply(const cm::Rep& reply);
+  void handle_reply(const cm::Rep& reply, const Header& header);
   void handle_sidr_reply(const cm::SidrRep& reply);
   void handle_mra(const cm::Mra& mra);
   void handle_reject(const cm::Rej& reject);

@@ -137,7 +137,7 @@ void ConnectionManager::handle_request(const Received& received) {
   if (path.mtu.value() == 0 || path.mtu.value() > setup_.broadcast.mtu) return refuse(cm::kBadMtu);
 
   const Owned connection = create(received.peer, path, transport);
-  connection->take_request(request, header.transaction_id.get());
+  connection->take_request(request, header);
   admit(connection);
 }
 
@@ -161,13 +161,15 @@ void ConnectionManager::admit(const Owned& connection) {
   const Admission admission = listener_ ? listener_(connection) : Admission::kNoListener;
   if (admission == Admission::kTaken) return;
   if (admission == Admission::kNoListener) connection->reject(cm::kNoListener);
+  if (admission == Admission::kRefused) connection->reject(cm::kByApplication);
   // Nothing is kept, so a stream of such requests costs no memory.
   connection->close();
 }
 
 void ConnectionManager::handle_reply(const Received& received) {
   const auto reply = cm::body_of<cm::Rep>(received.message);
-  if (Connection* connection = find(received, reply.ids)) return connection->handle_reply(reply);
+  if (Connection* connection = find(received, reply.ids))
+    return connection->handle_reply(reply, received.message.header());
   answer(received,
          cm::Rej{
              {reply.ids.receiver, reply.ids.sender}, cm::Subject::kReply, 0, Be16(cm::kBadCommId)});
