@@ -35,6 +35,7 @@ void DeviceFaults::fail_fatally() {
     qp.fail(transport::Fault::kDeviceFatal);
     qp.engine().settle();
   });
+  if (fatal_observer_) fatal_observer_();
 }
 
 void DeviceFaults::clear() {

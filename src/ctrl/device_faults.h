@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string_view>
 
 #include "dataplane/device.h"
@@ -23,6 +24,8 @@ class DeviceFaults {
   void fail_call(Verb verb, uint32_t nth) { orders_[static_cast<size_t>(verb)] = {nth, nth}; }
   /// Stops every QP, and condemns the contexts that are open.
   void fail_fatally();
+  /// The observer is called at the end of each fatal error.
+  void observe_fatal(std::function<void()> observer) { fatal_observer_ = std::move(observer); }
   /// Withdraws the faults that have not yet struck.
   void clear();
 
@@ -43,6 +46,7 @@ class DeviceFaults {
   dataplane::Device& device_;
   std::array<Order, kVerbNames.size()> orders_{};
   uint64_t fatal_errors_ = 0;
+  std::function<void()> fatal_observer_;
 };
 
 }  // namespace urnic::ctrl

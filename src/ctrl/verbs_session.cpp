@@ -203,7 +203,7 @@ class Session {
     if constexpr (Command::kOp < abi::Op::kLookUpFile) {
       return context();
     } else {
-      return management_ ? *management_ : management_.emplace(services_, client_.process.pid);
+      return management_ ? *management_ : management_.emplace(services_, client_.process);
     }
   }
 

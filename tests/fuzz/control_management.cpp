@@ -27,9 +27,19 @@ template <typename Command>
 std::optional<abi::CmCommand::Reply> Program::call_cm(uint32_t code, Command command) {
   if (made_[abi::Op::kOpenCmChannel].empty()) call(abi::OpenCmChannel{});
   if (is_clumsy()) input_.damage_object(command);
-  abi::CmCommand wrapped{handle(abi::Op::kOpenCmChannel), code};
+  abi::CmCommand wrapped{handle(abi::Op::kOpenCmChannel), code, sizeof(command), UINT16_MAX};
+  if (is_clumsy()) {
+    wrapped.out = input_.byte();
+    wrapped.has_null_pointer = input_.flag();
+  }
+  if (code == RDMA_USER_CM_CMD_MIGRATE_ID) wrapped.old_channel = handle(abi::Op::kOpenCmChannel);
   std::ranges::copy(abi::bytes_of(command), wrapped.bytes.begin());
-  if (code == RDMA_USER_CM_CMD_SET_OPTION) wrapped.option_value = input_.byte();
+  if constexpr (std::is_same_v<Command, rdma_ucm_set_option>) {
+    ib_path_rec_data value{command.level == RDMA_OPTION_IB ? abi::kPrimaryPathFlags
+                                                           : input_.byte()};
+    if (command.level == RDMA_OPTION_IB) input_.damage_object(value.path_rec);
+    std::memcpy(wrapped.option_value.data(), &value, sizeof(value));
+  }
   return call_as_is(wrapped);
 }
 
@@ -79,7 +89,7 @@ void Program::call_self() {
 
 void Program::advance_cm_id() {
   const uint32_t id = any_cm_id();
-  switch (input_.below(12)) {
+  switch (input_.below(15)) {
     case 0:
       call_cm(RDMA_USER_CM_CMD_ACCEPT,
               rdma_ucm_accept{1, {.qp_num = 0x21 + id, .valid = !input_.flag()}, id});
@@ -87,7 +97,7 @@ void Program::advance_cm_id() {
     case 1: call_cm(RDMA_USER_CM_CMD_REJECT, rdma_ucm_reject{id, input_.byte()}); break;
     case 2: call_cm(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{id}); break;
     case 3: call_cm(RDMA_USER_CM_CMD_NOTIFY, rdma_ucm_notify{id, IBV_EVENT_COMM_EST}); break;
-    case 4: call_cm(RDMA_USER_CM_CMD_QUERY, rdma_ucm_query{0, id, input_.below(3)}); break;
+    case 4: call_cm(RDMA_USER_CM_CMD_QUERY, rdma_ucm_query{0, id, input_.below(4)}); break;
     case 5:
       call_cm(RDMA_USER_CM_CMD_INIT_QP_ATTR, rdma_ucm_init_qp_attr{0, id, input_.below(4)});
       break;
@@ -104,6 +114,16 @@ void Program::advance_cm_id() {
     case 8: call_cm(RDMA_USER_CM_CMD_LEAVE_MCAST, rdma_ucm_destroy_id{0, input_.below(4)}); break;
     case 9: call_cm(RDMA_USER_CM_CMD_MIGRATE_ID, rdma_ucm_migrate_id{0, id}); break;
     case 10: call_cm(RDMA_USER_CM_CMD_DESTROY_ID, rdma_ucm_destroy_id{0, id}); break;
+    case 11: call_cm(RDMA_USER_CM_CMD_QUERY_ROUTE, rdma_ucm_query{0, id}); break;
+    case 12:
+      call_cm(abi::kCmWriteEvent,
+              abi::CmWriteEvent{id, 0, static_cast<uint32_t>(abi::CmEventType::kUser)});
+      break;
+    case 13:
+      call_cm(RDMA_USER_CM_CMD_SET_OPTION,
+              rdma_ucm_set_option{0, id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
+                                  sizeof(ib_path_rec_data)});
+      break;
     default: call_cm(input_.below(32), rdma_ucm_listen{id});
   }
 }

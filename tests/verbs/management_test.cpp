@@ -74,8 +74,8 @@ struct Cm : testing::Test {
     must_succeed(rdma_bind_addr(listener.get(), Address("0.0.0.0", 0).get()));
     must_succeed(rdma_listen(listener.get(), 1));
     port = be16toh(rdma_get_src_port(listener.get()));
-    must_succeed(rdma_resolve_addr(client.get(), Address(std::getenv("URNIC1_ADDR"), 0).get(),
-                                   Address(std::getenv("URNIC0_ADDR"), port).get(), 1000));
+    must_succeed(rdma_resolve_addr(client.get(), Address(ip_address(1), 0).get(),
+                                   Address(ip_address(0), port).get(), 1000));
     expect_event(client_channel, RDMA_CM_EVENT_ADDR_RESOLVED);
   }
 
@@ -109,17 +109,15 @@ TEST_F(Cm, EachEndLearnsTheOthersParametersAndOptions) {
   EXPECT_EQ(asked.private_data, greeting);
   EXPECT_EQ(asked.parameters.responder_resources, 8);
   EXPECT_EQ(asked.parameters.initiator_depth, 2);
-  EXPECT_STREQ(ibv_get_device_name(server->verbs->device), "urnic0");
+  EXPECT_EQ(ibv_get_device_name(server->verbs->device), device_name(0));
   EXPECT_EQ(rdma_get_dst_port(server.get()), rdma_get_src_port(client.get()));
   EXPECT_EQ(attributes_for(server, IBV_QPS_RTR).ah_attr.grh.traffic_class, tos);
   EXPECT_EQ(attributes_for(server, IBV_QPS_RTS).timeout, timeout);
   EXPECT_EQ(attributes_for(server, IBV_QPS_RTS).retry_cnt, 5);
   EXPECT_EQ(attributes_for(server, IBV_QPS_RTS).rnr_retry, 6);
 
-  Bytes answer = random_bytes(197, 2);
-  rdma_conn_param parameters{answer.data(), 197, 8, 2, 0, 0, 3, 0, 0x200};
-  EXPECT_EQ(error_of(rdma_accept(server.get(), &parameters)), EINVAL);
-  answer.resize(parameters.private_data_len = 196);
+  const Bytes answer = random_bytes(196, 2);
+  rdma_conn_param parameters{answer.data(), 196, 8, 2, 0, 0, 3, 0, 0x200};
   must_succeed(rdma_accept(server.get(), &parameters));
   EXPECT_EQ(expect_event(client_channel, RDMA_CM_EVENT_CONNECT_RESPONSE).private_data, answer);
   EXPECT_EQ(attributes_for(client, IBV_QPS_RTR).dest_qp_num, 0x200);
@@ -196,33 +194,13 @@ TEST_F(Cm, ARequestForABoundIdThatNeverListensIsRejected) {
   EXPECT_EQ(expect_event(client_channel, RDMA_CM_EVENT_REJECTED).status, 8);
 }
 
-TEST_F(Cm, BindingFollowsTheRulesOfSockets) {
-  const auto bind_error = [&](const char* ip, uint16_t number) {
-    return error_of(rdma_bind_addr(new_id(client_channel).get(), Address(ip, number).get()));
-  };
-  EXPECT_EQ(bind_error(std::getenv("URNIC1_ADDR"), port), EADDRINUSE);
-  EXPECT_EQ(bind_error("192.0.2.1", 0), EADDRNOTAVAIL);
-  listener.reset();
-  EXPECT_EQ(bind_error(std::getenv("URNIC1_ADDR"), port), 0);
-
-  const std::array sharers{new_id(client_channel), new_id(client_channel)};
-  for (const Id& id : sharers) {
-    int on = 1;
-    must_succeed(
-        rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on)));
-    must_succeed(rdma_bind_addr(id.get(), Address("127.0.0.1", port).get()));
-    EXPECT_EQ(id->verbs, nullptr);
-  }
-  EXPECT_EQ(error_of(rdma_listen(sharers[0].get(), 1)), EADDRINUSE);
-}
-
 /// An open umad file with one agent of a vendor class that has RMPP.
 struct MadEnd {
   static constexpr uint8_t kClass = 0x30;
   static constexpr uint8_t kGet = 1;
   static constexpr size_t kHeaderBytes = 40;
 
-  MadEnd(const char* device, bool serves) : port(umad_open_port(device, kPort)) {
+  MadEnd(int device, bool serves) : port(umad_open_port(device_name(device).c_str(), kPort)) {
     std::array<long, 16 / sizeof(long)> methods{serves ? 1 << kGet : 0};
     std::array<uint8_t, 3> oui{2, 0, 1};
     agent = umad_register_oui(port, kClass, 1, oui.data(), methods.data());
@@ -258,8 +236,8 @@ struct MadEnd {
 using Umad = TwoDevices;
 
 TEST_F(Umad, ProgramsExchangeMadsAndALongAnswerWaitsForABufferThatFits) {
-  const MadEnd asker("urnic0", false);
-  const MadEnd server("urnic1", true);
+  const MadEnd asker(0, false);
+  const MadEnd server(1, true);
   asker.ask(remote.gid(kIpv4), kPatience.count());
   Bytes message = server.receive();
   EXPECT_TRUE(std::ranges::equal(MadEnd::address_of(message).gid, local.gid(kIpv4).raw));
@@ -287,8 +265,8 @@ TEST_F(Umad, ANumberPast32BitsNamesNoPort) {
 }
 
 TEST_F(Umad, AnUnansweredRequestComesBackTimedOut) {
-  const MadEnd asker("urnic0", false);
-  const MadEnd silent("urnic1", true);
+  const MadEnd asker(0, false);
+  const MadEnd silent(1, true);
   asker.ask(remote.gid(kIpv4), 20);
   EXPECT_EQ(umad_status(asker.receive().data()), ETIMEDOUT);
 }

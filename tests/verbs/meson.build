@@ -26,6 +26,22 @@ foreach name, options : {'verbs': [], 'verbs_mapped_on_lcores': ['--lcores', '3'
   )
 endforeach
 
+# It uses the kernel's header for rdma_cm, which cannot share a unity build with librdmacm's.
+cm_test = executable('cm_test',
+  'cm_command_test.cpp',
+  'cm_connection_test.cpp',
+  'cm_removal_test.cpp',
+  dependencies: [test_support, ibverbs, fmt, threads],
+  override_options: ['optimization=0'],
+)
+
+test('rdma_cm', urnic,
+  args: ['run', '--', cm_test],
+  env: {'URNIC_CLI': urnic.full_path()},
+  depends: [urnicd, shim],
+  timeout: 120,
+)
+
 explanation_test = executable('explanation_test',
   'device_fault_test.cpp',
   'explanation_test.cpp',

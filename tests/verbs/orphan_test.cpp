@@ -2,12 +2,11 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <rdma/rdma_cma.h>
-#include <sys/socket.h>
 
 #include <csignal>
 #include <future>
 
-#include "fixture.h"
+#include "own_daemon.h"
 
 namespace urnic::verbs {
 namespace {
@@ -15,40 +14,9 @@ namespace {
 using testing::ElementsAre;
 using testing::UnorderedElementsAre;
 
-/// While it lasts, devices are opened on a daemon that nothing else uses.
-class OwnDaemon {
- public:
-  OwnDaemon() : outer_(std::getenv("URNIC_SOCKET")) {
-    run_ = ::popen(
-        "exec \"$URNIC_CLI\" run -- sh -c 'echo $$ $URNIC_SOCKET; exec sleep 600' 2>/dev/null",
-        "r");
-    std::array<char, 256> path{};
-    if (run_ == nullptr || std::fscanf(run_, "%d %255s", &command_, path.data()) != 2) must(ECHILD);
-    ::setenv("URNIC_SOCKET", path.data(), 1);
-  }
-  OwnDaemon(const OwnDaemon&) = delete;
-  OwnDaemon& operator=(const OwnDaemon&) = delete;
-  ~OwnDaemon() {
-    ::kill(command_, SIGTERM);
-    ::pclose(run_);
-    ::setenv("URNIC_SOCKET", outer_.c_str(), 1);
-  }
-
- private:
-  std::string outer_;
-  FILE* run_;
-  pid_t command_ = 0;
-};
-
 struct Orphan : testing::TestWithParam<int> {
   void end_daemon() const { signal_daemon(GetParam()); }
-  void signal_daemon(int signal) const {
-    ucred peer{};
-    socklen_t size = sizeof(peer);
-    ASSERT_EQ(::getsockopt(local.context->cmd_fd, SOL_SOCKET, SO_PEERCRED, &peer, &size), 0);
-    ASSERT_GT(peer.pid, 0);
-    ASSERT_EQ(::kill(peer.pid, signal), 0);
-  }
+  void signal_daemon(int signal) const { signal_daemon_of(local, signal); }
 
   OwnDaemon daemon;
   Device local{"urnic0"};

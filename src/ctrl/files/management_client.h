@@ -10,8 +10,8 @@ namespace urnic::ctrl {
 
 class ManagementClient {
  public:
-  ManagementClient(const Services& services, pid_t pid)
-      : adapters_(services.adapters), cm_(services.cm, pid) {}
+  ManagementClient(const Services& services, const ucred& process)
+      : adapters_(services.adapters), cm_(services.cm, process) {}
 
   abi::Created handle(const abi::OpenCmChannel& /*command*/, Descriptors& fds) {
     fds.to_send.push_back(cm_.open_channel(++last_handle_));

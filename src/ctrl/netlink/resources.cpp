@@ -54,18 +54,6 @@ Attributes describe_qp_numbers(const std::set<uint32_t>& numbers) {
 /// In the order of mad::Transport. No QP is of the third kind, reliable datagram.
 constexpr std::array kQpTypes{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_RC, IBV_QPT_XRC_SEND, IBV_QPT_UD};
 
-/// The value of Linux's rdma_cm_state for a state that `urnic connection` shows.
-uint8_t kernel_state_of(std::string_view state) {
-  constexpr uint8_t kConnect = 5;
-  constexpr std::pair<std::string_view, uint8_t> kStates[] = {{"idle", 0},     {"resolving", 1},
-                                                              {"resolved", 2}, {"routed", 4},
-                                                              {"bound", 7},    {"listening", 8}};
-  for (const auto& [name, value] : kStates) {
-    if (name == state) return value;
-  }
-  return kConnect;
-}
-
 void add_address(Attributes& entry, uint16_t type, const SocketAddress& address) {
   sockaddr_storage storage{};
   address.to_sockaddr(&storage);
@@ -248,8 +236,8 @@ Resources::Entries Resources::cm_ids() {
       Attributes& entry = entries[last] = owned_by(id.pid);
       entry.u32(RDMA_NLDEV_ATTR_RES_CM_IDN, last)
           .u32(RDMA_NLDEV_ATTR_PORT_INDEX, abi::kPortNumber)
-          .u32(RDMA_NLDEV_ATTR_RES_PS, next->second->port_space())
-          .u8(RDMA_NLDEV_ATTR_RES_STATE, kernel_state_of(id.state));
+          .u32(RDMA_NLDEV_ATTR_RES_PS, id.port_space)
+          .u8(RDMA_NLDEV_ATTR_RES_STATE, static_cast<uint8_t>(id.id_state));
       if (id.qp != wire::Qpn{}) {
         entry.u32(RDMA_NLDEV_ATTR_RES_LQPN, value_of(id.qp))
             .u8(RDMA_NLDEV_ATTR_RES_TYPE, kQpTypes.at(static_cast<size_t>(id.transport)));

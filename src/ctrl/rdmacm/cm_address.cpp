@@ -1,5 +1,6 @@
 #include "ctrl/rdmacm/cm_address.h"
 
+#include <infiniband/ib.h>
 #include <netinet/in.h>
 
 #include <bit>
@@ -36,6 +37,15 @@ IpAddress without_prefix(IpAddress address) {
 
 }  // namespace
 
+size_t SocketAddress::size_of(sa_family_t family) {
+  switch (family) {
+    case AF_INET: return sizeof(sockaddr_in);
+    case AF_INET6: return sizeof(sockaddr_in6);
+    case AF_IB: return sizeof(sockaddr_ib);
+    default: return 0;
+  }
+}
+
 SocketAddress SocketAddress::from_sockaddr(wire::Bytes bytes) {
   const auto family = bytes.empty() ? sa_family_t{AF_UNSPEC} : copy_of<sa_family_t>(bytes);
   if (family == AF_UNSPEC) return {};
@@ -44,10 +54,21 @@ SocketAddress SocketAddress::from_sockaddr(wire::Bytes bytes) {
     return of(IpAddress::from_ipv4(std::bit_cast<wire::Ipv4Bytes>(v4.sin_addr)),
               ntohs(v4.sin_port));
   }
+  if (family == AF_IB) {
+    const auto ib = copy_of<sockaddr_ib>(bytes);
+    return {.family = AF_IB,
+            .ip = std::bit_cast<IpAddress>(ib.sib_addr),
+            .port = static_cast<uint16_t>(be64toh(ib.sib_sid & ib.sib_sid_mask)),
+            .flow_info = ntohl(ib.sib_flowinfo),
+            .pkey = ntohs(ib.sib_pkey),
+            .service_id = be64toh(ib.sib_sid),
+            .service_mask = be64toh(ib.sib_sid_mask)};
+  }
   if (family != AF_INET6)
-    throw abi::Error(EAFNOSUPPORT, "rdma_cm on RoCE takes IPv4 and IPv6 addresses");
+    throw abi::Error(EAFNOSUPPORT, "rdma_cm takes AF_INET, AF_INET6 and AF_IB addresses");
   const auto v6 = copy_of<sockaddr_in6>(bytes);
-  return {AF_INET6, std::bit_cast<IpAddress>(v6.sin6_addr), ntohs(v6.sin6_port), v6.sin6_scope_id};
+  return {AF_INET6, std::bit_cast<IpAddress>(v6.sin6_addr), ntohs(v6.sin6_port), v6.sin6_scope_id,
+          ntohl(v6.sin6_flowinfo)};
 }
 
 SocketAddress SocketAddress::of(const IpAddress& ip, uint16_t port) {
@@ -55,7 +76,7 @@ SocketAddress SocketAddress::of(const IpAddress& ip, uint16_t port) {
 }
 
 SocketAddress SocketAddress::wildcard(sa_family_t family) {
-  return of(family == AF_INET ? IpAddress::from_ipv4({}) : IpAddress{});
+  return {family, family == AF_INET ? IpAddress::from_ipv4({}) : IpAddress{}};
 }
 
 uint16_t SocketAddress::to_sockaddr(void* storage) const {
@@ -65,14 +86,20 @@ uint16_t SocketAddress::to_sockaddr(void* storage) const {
   };
   if (family == AF_INET)
     return write(sockaddr_in{AF_INET, htons(port), std::bit_cast<in_addr>(ip.ipv4())});
-  if (family == AF_INET6)
-    return write(sockaddr_in6{AF_INET6, htons(port), 0, std::bit_cast<in6_addr>(ip), scope});
+  if (family == AF_INET6) {
+    return write(
+        sockaddr_in6{AF_INET6, htons(port), htonl(flow_info), std::bit_cast<in6_addr>(ip), scope});
+  }
+  if (family == AF_IB) {
+    return write(sockaddr_ib{AF_IB, htons(pkey), htonl(flow_info), std::bit_cast<ib_addr>(ip),
+                             htobe64(service_id), htobe64(service_mask)});
+  }
   return 0;
 }
 
 bool SocketAddress::is_loopback() const {
-  return ip.is_ipv4() ? ip.ipv4()[0] == IN_LOOPBACKNET
-                      : ip == std::bit_cast<IpAddress>(in6addr_loopback);
+  return ip.is_ipv4() && family != AF_IB ? ip.ipv4()[0] == IN_LOOPBACKNET
+                                         : ip == std::bit_cast<IpAddress>(in6addr_loopback);
 }
 
 std::string SocketAddress::to_string() const {

@@ -16,9 +16,16 @@ struct SocketAddress {
   sa_family_t family = AF_UNSPEC;
   wire::IpAddress ip{};
   uint16_t port = 0;
-  uint32_t scope = 0;
+  uint32_t scope = 0;      ///< the interface of a link-local IPv6 address
+  uint32_t flow_info = 0;  ///< an IPv6 or AF_IB address's traffic class and flow label
+  // For AF_IB, whose `ip` is a GID, and whose port is the end of its service id.
+  uint16_t pkey = 0;
+  uint64_t service_id = 0;
+  uint64_t service_mask = 0;
 
-  /// Throws abi::Error unless it is IPv4, IPv6 or empty.
+  /// Zero unless the family is AF_INET, AF_INET6 or AF_IB.
+  static size_t size_of(sa_family_t family);
+  /// Throws abi::Error unless it is of one of those families, or empty.
   static SocketAddress from_sockaddr(wire::Bytes bytes);
   static SocketAddress of(const wire::IpAddress& ip, uint16_t port = 0);
   static SocketAddress wildcard(sa_family_t family);
@@ -27,6 +34,8 @@ struct SocketAddress {
 
   [[nodiscard]] bool is_wildcard() const { return ip.is_unspecified(); }
   [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool is_any() const { return is_wildcard() || is_loopback(); }
+  [[nodiscard]] bool is_link_local() const { return family == AF_INET6 && ip.is_link_local(); }
   [[nodiscard]] std::string to_string() const;
 };
 

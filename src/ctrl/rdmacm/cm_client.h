@@ -1,5 +1,5 @@
-// One process's rdma_cm channels and ids. It carries out the commands that librdmacm writes to the
-// kernel's device, as <rdma/rdma_user_cm.h> defines them. It is for the loop's thread.
+// One process's rdma_cm channels, with their ids, groups and unread events. cm_commands.cpp carries
+// out the commands of <rdma/rdma_user_cm.h> on them. It is for the loop's thread.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@ namespace urnic::ctrl {
 
 class CmClient {
  public:
-  CmClient(CmHost& host, pid_t pid) : host_(host), pid_(pid) {}
+  CmClient(CmHost& host, const ucred& process) : host_(host), process_(process) {}
 
   /// Returns the descriptor for the program, which is readable exactly when an event waits.
   abi::Fd open_channel(abi::Handle handle);
@@ -21,6 +21,8 @@ class CmClient {
   abi::CmCommand::Reply execute(const abi::CmCommand& command);
 
  private:
+  class Call;
+
   /// The library acknowledges each event to the id, and the group, that it was counted against.
   struct Event {
     rdma_ucm_event_resp content;
@@ -33,9 +35,10 @@ class CmClient {
     abi::Fd program_end;
     std::map<uint64_t, Event> events;  ///< by the order of their posting
     std::set<uint32_t> ids;
-    bool is_signalled = false;
 
-    void update_signal();
+    /// Call one of these after each change to `events`.
+    void signal_new_event() const;
+    void signal_if_empty() const;
   };
 
   struct Id {
@@ -68,22 +71,29 @@ class CmClient {
     uint32_t next_ = 0;
   };
 
+  // Each of these three throws abi::Error if there is none.
+  Channel& channel(abi::Handle handle);
   Id& id(uint32_t number);
-  void advance(const abi::CmCommand& command);
-  uint32_t create_id(Channel& channel, uint64_t uid, uint16_t port_space, uint8_t qp_type);
-  uint32_t destroy_id(uint32_t number);
+  Group& group(uint32_t number);
+  abi::CmIdStatus status_of(uint32_t number);
+
   void post(const Event& event);
   Event withdraw(Channel& channel, uint64_t serial);
-  void bind(const rdma_ucm_bind& command);
-  void listen(const rdma_ucm_listen& command);
-  rdma_ucm_event_resp take_event(Channel& channel);
+  Event take_event(Channel& channel);
+  /// Posts an event that the id itself has raised.
+  void report(uint32_t number, rdma_ucm_event_resp event);
+
+  uint32_t create_id(Channel& channel, uint64_t uid, uint16_t port_space, uint8_t qp_type);
+  void listen(uint32_t number, uint32_t backlog);
+  /// Returns the group's number.
+  uint32_t join(uint32_t id_number, uint64_t uid, const SocketAddress& address, bool send_only);
+  // These return how many events the program has read of the id or the group.
+  uint32_t destroy_id(uint32_t number);
   uint32_t migrate(uint32_t number, Channel& channel);
-  uint32_t join(const rdma_ucm_join_mcast& command);
   uint32_t leave(uint32_t number);
-  abi::CmCommand::Reply query(const rdma_ucm_query& command);
 
   CmHost& host_;
-  pid_t pid_;
+  ucred process_;
   std::map<abi::Handle, Channel> channels_;
   std::map<uint32_t, Id> ids_;
   std::map<uint32_t, Group> groups_;

@@ -1,5 +1,10 @@
 #include "ctrl/rdmacm/cm_host.h"
 
+#include <fmt/core.h>
+
+#include "abi/device_numbers.h"
+#include "ctrl/rdmacm/cm_id.h"
+
 namespace urnic::ctrl {
 namespace {
 
@@ -9,22 +14,35 @@ constexpr uint16_t kEphemeralPorts = 28232;
 constexpr std::chrono::seconds kEarlyRequestPatience{2};
 constexpr size_t kMaxEarlyRequests = 1024;
 
-/// Whether traffic to `address` is for this binding.
+/// Whether a request to `address` is for this binding.
 bool covers(const CmHost::Binding& binding, const SocketAddress& address) {
+  if (binding.address.family == AF_IB) return false;  // On RoCE, every request has IP addresses.
   if (!binding.address.is_wildcard()) return binding.address.ip == address.ip;
-  return binding.address.family == address.family ||
-         (binding.address.family == AF_INET6 && !binding.is_family_only);
+  return binding.address.family == address.family || !binding.is_family_only;
 }
 
-abi::Error in_use(const CmHost::Binding& binding) {
-  return {EADDRINUSE, binding.address.to_string() + " is in use by another rdma_cm id"};
+/// Whether the two cannot have one port. The rule is Linux's for rdma_cm, which is stricter than
+/// that for sockets.
+bool clash(const CmHost::Binding& one, const CmHost::Binding& other) {
+  const bool same_family = one.address.family == other.address.family;
+  if (one.is_family_only && other.is_family_only && !same_family) return false;
+  return !one.is_specific || !other.is_specific || one.address.ip == other.address.ip;
 }
+
+abi::Error in_use(const CmHost::Binding& binding, const CmHost::Binding& rival) {
+  return {binding.is_specific && rival.is_specific ? EADDRINUSE : EADDRNOTAVAIL,
+          fmt::format("{} is in use by another rdma_cm id, which is bound to {}",
+                      binding.address.to_string(), rival.address.ip.to_string())};
+}
+
+unsigned interface_of(const Adapter& adapter) { return adapter.device().link().interface_index; }
 
 }  // namespace
 
 CmHost::CmHost(const Adapters& adapters) : adapters_(adapters) {
   for (const auto& adapter : adapters_) {
     adapter->set_cm_host(this);
+    adapter->faults().observe_fatal([this, &device = *adapter] { remove_device(device); });
     adapter->management().connections().listen(
         [this, &device = *adapter](const Connection& connection) {
           return admit(device, connection);
@@ -33,64 +51,138 @@ CmHost::CmHost(const Adapters& adapters) : adapters_(adapters) {
 }
 
 CmHost::~CmHost() {
-  for (const auto& adapter : adapters_) adapter->set_cm_host(nullptr);
-  for (const auto& adapter : adapters_) adapter->management().connections().listen({});
-}
-
-Adapter* CmHost::owner_of(const wire::IpAddress& address) const {
-  if (address.is_unspecified()) return nullptr;  // It would match an empty GID slot.
   for (const auto& adapter : adapters_) {
-    if (adapter->device().engine().port().has_address(address)) return adapter.get();
+    adapter->set_cm_host(nullptr);
+    adapter->faults().observe_fatal({});
+    adapter->management().connections().listen({});
   }
-  return nullptr;
 }
 
-std::optional<CmHost::Route> CmHost::route(const SocketAddress& source,
-                                           const SocketAddress& destination) const {
+uint32_t CmHost::index_of(const Adapter& adapter) const {
+  const auto found = std::ranges::find_if(
+      adapters_, [&](const auto& candidate) { return candidate.get() == &adapter; });
+  return abi::device_index(found - adapters_.begin());
+}
+
+/// A scope names a kernel interface. A device that is on none cannot be named, so it takes every
+/// scope that is not another device's.
+bool CmHost::is_in_scope(const Adapter& adapter, const SocketAddress& address) const {
+  if (!address.is_link_local() || address.scope == 0) return true;
+  if (interface_of(adapter) != 0) return interface_of(adapter) == address.scope;
+  return std::ranges::none_of(
+      adapters_, [&](const auto& other) { return interface_of(*other) == address.scope; });
+}
+
+Adapter* CmHost::device_for(const SocketAddress& address) const {
+  if (address.family == AF_IB) {
+    if (address.is_any()) return nullptr;
+    throw abi::Error(
+        ENODEV,
+        "a GID in an AF_IB address names an InfiniBand port; on RoCE, bind to an IP address");
+  }
+  const std::string text = address.ip.to_string();
+  const Adapter* out_of_scope = nullptr;
+  for (const auto& adapter : adapters_) {
+    if (!adapter->device().engine().port().has_address(address.ip)) continue;
+    if (address.is_link_local() && address.scope == 0 && interface_of(*adapter) != 0) {
+      throw abi::Error(EINVAL,
+                       fmt::format("the link-local address {0} needs a scope, as in {0}%{1}", text,
+                                   interface_of(*adapter)));
+    }
+    if (is_in_scope(*adapter, address)) return adapter.get();
+    out_of_scope = adapter.get();
+  }
+  if (out_of_scope != nullptr) {
+    throw abi::Error(
+        ENODEV,
+        fmt::format("{} is an address of {}, which is not on interface {}, the address's scope",
+                    text, out_of_scope->name(), address.scope));
+  }
+  if (address.is_any()) return nullptr;
+  throw abi::Error(EADDRNOTAVAIL,
+                   "no device has the address " + text + "; `urnic device` lists them");
+}
+
+CmHost::Route CmHost::route(const Route& bound, const SocketAddress& destination) const {
+  if (destination.family == AF_IB) return route_to_gid(destination);
   const wire::IpAddress& target = destination.ip;
-  Adapter* const bound = owner_of(source.ip);
-  Adapter* best = bound;
+  Adapter* best = bound.adapter;
   std::optional<unsigned> best_closeness;
   for (const auto& adapter : adapters_) {
+    if (bound.adapter != nullptr ? bound.adapter != adapter.get()
+                                 : !is_in_scope(*adapter, destination)) {
+      continue;
+    }
     const std::optional<unsigned> closeness = adapter->management().closeness(target);
-    if (bound != nullptr && bound != adapter.get()) continue;
     if (closeness > best_closeness ||
         (best == nullptr && adapter->management().source_for(target))) {
       best = adapter.get();
       best_closeness = closeness;
     }
   }
-  if (best == nullptr) return std::nullopt;
-  const auto own = bound != nullptr ? source.ip : best->management().source_for(target);
-  if (!own || own->is_ipv4() != target.is_ipv4()) return std::nullopt;
+  std::optional<wire::IpAddress> own;
+  if (best != nullptr)
+    own = bound.adapter != nullptr ? bound.source : best->management().source_for(target);
+  if (!own || own->is_ipv4() != target.is_ipv4()) {
+    const bool has_scope = destination.is_link_local() && destination.scope != 0;
+    throw abi::Error(
+        ENETUNREACH,
+        fmt::format("no device{} has an address from which to reach {}; `urnic device` lists them",
+                    has_scope ? fmt::format(" on interface {}", destination.scope) : "",
+                    target.to_string()));
+  }
   const bool is_local = destination.is_wildcard() || (destination.is_loopback() && !best_closeness);
-  return Route{best, *own, is_local ? *own : target};
+  return {best, *own, is_local ? *own : target};
 }
 
-bool CmHost::is_free(const Binding& binding, bool may_share) const {
+/// As in Linux, the first GID that has the destination's subnet prefix is the source.
+CmHost::Route CmHost::route_to_gid(const SocketAddress& destination) const {
+  constexpr unsigned kSubnetPrefixBits = 64;
+  const bool has_pkey = wire::pkeys_match(wire::kDefaultPkey, destination.pkey);
+  for (const auto& adapter : adapters_) {
+    for (const wire::IpAddress& gid : adapter->device().engine().port().addresses()) {
+      if (destination.is_any()) return {adapter.get(), gid, gid};
+      if (has_pkey && gid.common_bits(destination.ip) >= kSubnetPrefixBits)
+        return {adapter.get(), gid, destination.ip};
+    }
+  }
+  throw abi::Error(ENODEV, fmt::format("no device has P_Key {:#x} and a GID in the subnet of {}",
+                                       destination.pkey, destination.ip.to_string()));
+}
+
+const CmHost::Binding* CmHost::rival_of(const Binding& binding, bool may_share) const {
   const auto [first, last] = bindings_.equal_range({binding.port_space, binding.address.port});
-  return std::all_of(first, last, [&](const auto& item) {
-    const Binding& other = *item.second;
-    return &other == &binding || (may_share && other.reuses_address && !other.on_request) ||
-           (!covers(other, binding.address) && !covers(binding, other.address));
-  });
+  for (auto item = first; item != last; ++item) {
+    const Binding& other = *item->second;
+    const bool shares = may_share && other.reuses_address && !other.on_request;
+    if (&other != &binding && !shares && clash(binding, other)) return &other;
+  }
+  return nullptr;
 }
 
 mad::Hold CmHost::claim(Binding& binding) {
   uint16_t& port = binding.address.port;
-  if (port != 0 && !is_free(binding, binding.reuses_address)) throw in_use(binding);
+  if (const Binding* rival = port != 0 ? rival_of(binding, binding.reuses_address) : nullptr)
+    throw in_use(binding, *rival);
   for (unsigned tries = 0, offset = random(); port == 0; ++tries, ++offset) {
     if (tries == kEphemeralPorts)
       throw abi::Error(EADDRNOTAVAIL, "every ephemeral rdma_cm port is in use");
     port = kFirstEphemeralPort + offset % kEphemeralPorts;
-    if (!is_free(binding, false)) port = 0;
+    if (rival_of(binding, false) != nullptr) port = 0;
   }
   const auto position = bindings_.emplace(Key{binding.port_space, port}, &binding);
   return mad::hold_until([this, position] { bindings_.erase(position); });
 }
 
 void CmHost::check_exclusive(const Binding& binding) const {
-  if (!is_free(binding, false)) throw in_use(binding);
+  if (const Binding* rival = rival_of(binding, false)) throw in_use(binding, *rival);
+}
+
+void CmHost::remove_device(const Adapter& adapter) {
+  early_.remove_if([&](const EarlyRequest& request) { return &request.adapter == &adapter; });
+  for (const auto& [number, id] : ids_) {
+    if (id->device() == &adapter) id->remove_device();
+  }
 }
 
 CmHost::Admission CmHost::admit(Adapter& adapter, const Connection& connection) {

@@ -22,6 +22,7 @@ class CmHost {
   struct Binding {
     uint16_t port_space = 0;
     SocketAddress address;
+    bool is_specific = false;  ///< the address is a device's, though it may be in 127.0.0.0/8
     bool reuses_address = false;
     bool is_family_only = false;
     bool may_listen = false;  ///< it is bound, and has taken no other step
@@ -40,24 +41,27 @@ class CmHost {
   CmHost& operator=(const CmHost&) = delete;
   ~CmHost();
 
-  /// Null if no device has the address.
-  [[nodiscard]] Adapter* owner_of(const wire::IpAddress& address) const;
-  /// From `source` if that is a device's address. Loopback leads from the first device to itself.
-  [[nodiscard]] std::optional<Route> route(const SocketAddress& source,
-                                           const SocketAddress& destination) const;
+  /// The device that an id takes by binding to the address: null for the wildcard, and for a
+  /// loopback address that is no device's. Throws abi::Error if the address cannot be bound.
+  [[nodiscard]] Adapter* device_for(const SocketAddress& address) const;
+  /// From the device and address in `bound`, if it has a device. Loopback leads from the first
+  /// device to itself. Throws abi::Error if there is no route.
+  [[nodiscard]] Route route(const Route& bound, const SocketAddress& destination) const;
+  /// The number by which programs know the device.
+  [[nodiscard]] uint32_t index_of(const Adapter& adapter) const;
 
   /// Gives the binding a free port if it has none. It must stay in place. Throws abi::Error.
   [[nodiscard]] mad::Hold claim(Binding& binding);
-  /// Throws EADDRINUSE if the binding shares its port, as a listener may not.
+  /// Throws abi::Error if the binding shares its port, as a listener may not.
   void check_exclusive(const Binding& binding) const;
 
   /// Call it when a binding has started to listen.
   void admit_early_requests();
 
   /// Every program's, by a number that is never used again.
-  [[nodiscard]] const std::map<uint64_t, const CmId*>& ids() const { return ids_; }
+  [[nodiscard]] const std::map<uint64_t, CmId*>& ids() const { return ids_; }
   /// Lists the id for as long as the result is held.
-  [[nodiscard]] mad::Hold enlist(const CmId& id) {
+  [[nodiscard]] mad::Hold enlist(CmId& id) {
     const auto place = ids_.emplace(++last_id_, &id).first;
     return {nullptr, [this, place](void*) { ids_.erase(place); }};
   }
@@ -76,7 +80,12 @@ class CmHost {
     std::unique_ptr<mad::Timer> timer;
   };
 
-  [[nodiscard]] bool is_free(const Binding& binding, bool may_share) const;
+  /// Whether the address's scope, if it has one, allows the device.
+  [[nodiscard]] bool is_in_scope(const Adapter& adapter, const SocketAddress& address) const;
+  [[nodiscard]] Route route_to_gid(const SocketAddress& destination) const;
+  /// Another binding that keeps this one from its port, or null.
+  [[nodiscard]] const Binding* rival_of(const Binding& binding, bool may_share) const;
+  void remove_device(const Adapter& adapter);
   Admission admit(Adapter& adapter, const Connection& connection);
   /// The listener for the request, or else a binding that may yet become one, or else null.
   [[nodiscard]] const Binding* binding_for(const Connection& connection,
@@ -85,7 +94,7 @@ class CmHost {
 
   const Adapters& adapters_;
   std::multimap<Key, const Binding*> bindings_;
-  std::map<uint64_t, const CmId*> ids_;
+  std::map<uint64_t, CmId*> ids_;
   uint64_t last_id_ = 0;
   std::list<EarlyRequest> early_;
   std::mt19937 random_{std::random_device()()};

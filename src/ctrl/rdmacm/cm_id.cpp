@@ -1,52 +1,68 @@
-// The steps of an id's life.
+// An id's steps up to its route: options, binding, listening and resolving.
 
 #include "ctrl/rdmacm/cm_id.h"
 
 #include <fmt/core.h>
 
+#include "ctrl/rdmacm/low_ports.h"
+
 namespace urnic::ctrl {
 namespace {
 
-using mad::Transport;
+/// A service id is a port space and then a port.
+constexpr uint64_t kPortSpaceMask = ~uint64_t{0xffff};
 
-Transport transport_of(uint16_t port_space, uint8_t qp_type) {
-  if (port_space == RDMA_PS_TCP) return Transport::kRc;
-  if (port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB) return Transport::kUd;
-  if (port_space != RDMA_PS_IB)
-    throw abi::Error(EINVAL, fmt::format("unknown port space {:#x}", port_space));
-  switch (qp_type) {
-    case IBV_QPT_UC: return Transport::kUc;
-    case IBV_QPT_UD: return Transport::kUd;
-    case IBV_QPT_XRC_SEND:
-    case IBV_QPT_XRC_RECV: return Transport::kXrc;
-    default: return Transport::kRc;
+uint8_t qp_type_of(uint16_t port_space, uint8_t requested) {
+  switch (port_space) {
+    case RDMA_PS_TCP: return IBV_QPT_RC;
+    case RDMA_PS_UDP:
+    case RDMA_PS_IPOIB: return IBV_QPT_UD;
+    case RDMA_PS_IB: return requested;
+    default: throw abi::Error(EINVAL, fmt::format("unknown port space {:#x}", port_space));
   }
 }
 
-rdma_ucm_event_resp plain_event(CmEventType type, int status = 0) {
-  return {.event = static_cast<uint32_t>(type), .status = static_cast<uint32_t>(status)};
+/// The port space that an AF_IB address asks for. An id of RDMA_PS_IB can have any of three.
+uint16_t port_space_for(const SocketAddress& address, uint16_t own) {
+  const uint64_t mask = address.service_mask & kPortSpaceMask;
+  for (const uint16_t space : {RDMA_PS_IB, RDMA_PS_TCP, RDMA_PS_UDP}) {
+    const bool matches = (address.service_id & mask) == (uint64_t{space} << 16 & mask);
+    if (matches && (own == RDMA_PS_IB || own == space)) return space;
+  }
+  throw abi::Error(EPROTONOSUPPORT, fmt::format("service id {:#x} is not in the id's port space",
+                                                address.service_id));
 }
 
-void check_private_data(size_t length, size_t limit) {
-  abi::check_range("private_data_len", static_cast<int64_t>(length), 0,
-                   static_cast<int64_t>(limit));
+/// The priority that Linux gives a socket with this type of service.
+uint8_t priority_for(uint8_t type_of_service) {
+  // By the bits for low delay and for throughput: neither, throughput, low delay, both.
+  constexpr std::array<uint8_t, 4> kPriorities{0, 2, 6, 4};
+  return kPriorities.at(type_of_service >> 3 & 3);
 }
 
 }  // namespace
 
-CmId::CmId(CmHost& host, pid_t owner, uint16_t port_space, uint8_t qp_type, Post post)
+CmId::CmId(CmHost& host, const ucred& owner, uint16_t port_space, uint8_t qp_type, Post post)
     : host_(host),
       owner_(owner),
       post_(std::move(post)),
-      transport_(transport_of(port_space, qp_type)),
+      qp_type_(qp_type_of(port_space, qp_type)),
       binding_{port_space},
       starting_psn_(host.random()) {}
 
 void CmId::require(bool condition, const char* what) const {
   if (condition) return;
   // In the order of their enumerations.
-  constexpr std::array kIdStates{
-      "new", "bound", "listening", "resolving", "resolved but has no route", "routed", "closed"};
+  constexpr std::array kIdStates{"new",
+                                 "resolving an address",
+                                 "resolved but has no route",
+                                 "resolving a route",
+                                 "routed",
+                                 "connecting",
+                                 "disconnected",
+                                 "bound",
+                                 "listening",
+                                 "removed"};
   constexpr std::array kConnectionStates{"waiting for the peer to accept",
                                          "holding a request that it has not answered",
                                          "waiting for the peer to confirm",
@@ -61,46 +77,62 @@ void CmId::require(bool condition, const char* what) const {
   throw abi::Error(EINVAL, fmt::format("an rdma_cm id cannot {} now: it is {}", what, state));
 }
 
-mad::Connection& CmId::connection(const char* what) const {
-  require(connection_ != nullptr, what);
-  return *connection_;
+void CmId::require_ip_addresses(const char* what) const {
+  if (binding_.address.family != AF_IB) return;
+  throw abi::Error(
+      ENODEV,
+      fmt::format("an id with AF_IB addresses cannot {} on RoCE; use AF_INET or AF_INET6", what));
 }
 
 void CmId::set_option(uint32_t name, wire::Bytes value) {
   const bool is_flag = name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY;
   if (name > RDMA_OPTION_ID_ACK_TIMEOUT)
     throw abi::Error(ENOSYS, fmt::format("unknown rdma_cm option {}", name));
-  if (value.size() != (is_flag ? sizeof(int) : 1))
-    throw abi::Error(EINVAL, "the option's value has the wrong size");
+  if (value.size() != (is_flag ? sizeof(int) : 1)) {
+    throw abi::Error(EINVAL, fmt::format("the value of rdma_cm option {} must be {}", name,
+                                         is_flag ? "an int" : "one byte"));
+  }
   const bool flag = std::ranges::any_of(value, [](uint8_t byte) { return byte != 0; });
   if (name == RDMA_OPTION_ID_TOS) {
     traffic_class_ = value[0];
   } else if (name == RDMA_OPTION_ID_ACK_TIMEOUT) {
-    require(transport_ == Transport::kRc || transport_ == Transport::kXrc, "take an ACK timeout");
-    abi::check_range("the ACK timeout", value[0], 0, 31);
+    if (qp_type_ != IBV_QPT_RC && qp_type_ != IBV_QPT_XRC_SEND)
+      throw abi::Error(EINVAL, "only an id for an RC or XRC_SEND QP takes an ACK timeout");
     ack_timeout_ = value[0];
   } else if (name == RDMA_OPTION_ID_REUSEADDR) {
     require(state_ == State::kIdle || (flag && state_ != State::kListening),
             "change address reuse");
     binding_.reuses_address = flag;
   } else {
-    require(state_ <= State::kBound, "change its families");
+    require(state_ == State::kIdle || state_ == State::kBound, "change its families");
     family_only_ = binding_.is_family_only = flag;
   }
 }
 
 void CmId::bind(const SocketAddress& address) {
-  require(state_ == State::kIdle && address.family != AF_UNSPEC, "bind");
-  Adapter* adapter = host_.owner_of(address.ip);
-  if (adapter == nullptr && !address.is_wildcard() && !address.is_loopback()) {
-    throw abi::Error(EADDRNOTAVAIL, "no device has the address " + address.ip.to_string() +
-                                        "; `urnic device` lists them");
-  }
+  require(state_ == State::kIdle, "bind");
+  Adapter* adapter = host_.device_for(address);
+  if (adapter != nullptr && binding_.port_space == RDMA_PS_IPOIB)
+    throw abi::Error(EINVAL, "RDMA_PS_IPOIB is for InfiniBand; on RoCE, use RDMA_PS_UDP");
+  const uint16_t port_space =
+      address.family == AF_IB ? port_space_for(address, binding_.port_space) : binding_.port_space;
+  check_may_bind(owner_, address.port);
+
+  const CmHost::Binding unbound = binding_;
+  binding_.port_space = port_space;
   binding_.address = address;
+  binding_.is_specific = adapter != nullptr;
   binding_.is_family_only = family_only_.value_or(address.family == AF_INET);
-  port_ = host_.claim(binding_);
+  try {
+    port_ = host_.claim(binding_);
+  } catch (const abi::Error&) {
+    binding_ = unbound;
+    throw;
+  }
+  binding_.address.service_id = uint64_t{port_space} << 16 | binding_.address.port;
+  binding_.address.service_mask = UINT64_MAX;
   binding_.may_listen = true;
-  route_ = {adapter, address.ip};
+  route_ = {adapter, address.ip, SocketAddress::wildcard(address.family).ip};
   state_ = State::kBound;
 }
 
@@ -113,14 +145,13 @@ void CmId::listen(OnRequest on_request) {
   host_.admit_early_requests();
 }
 
-void CmId::resolve(mad::Time timeout, State before, CmEventType failure,
-                   std::function<void()> succeed) {
-  state_ = State::kResolving;
+void CmId::find_neighbour(const CmHost::Route& route, mad::Time timeout, State before,
+                          CmEventType failure, std::function<void()> succeed) {
   // However short a timeout the program asks for, a neighbour gets the time to answer once.
   timeout = std::clamp<mad::Time>(timeout, dataplane::NeighbourTable::kRequestInterval,
                                   dataplane::NeighbourTable::kResolveTimeout);
-  resolution_ = route_.adapter->management().resolve(
-      route_.source, route_.destination, timeout,
+  resolution_ = route.adapter->management().resolve(
+      route.source, route.destination, timeout,
       [this, before, failure, succeed = std::move(succeed)](std::optional<wire::MacAddress> mac) {
         if (mac) return succeed();
         state_ = before;
@@ -130,142 +161,93 @@ void CmId::resolve(mad::Time timeout, State before, CmEventType failure,
 
 void CmId::resolve_address(const SocketAddress& source, const SocketAddress& destination,
                            mad::Time timeout) {
-  require(state_ <= State::kBound && destination.family != AF_UNSPEC, "resolve an address");
-  if (state_ == State::kIdle)
-    bind(source.family != AF_UNSPEC ? source : SocketAddress::wildcard(destination.family));
+  require(state_ == State::kIdle || state_ == State::kBound, "resolve an address");
+  if (state_ == State::kIdle) {
+    SocketAddress wildcard = SocketAddress::wildcard(destination.family);
+    wildcard.scope = destination.scope;
+    wildcard.pkey = destination.pkey;
+    bind(source.family != AF_UNSPEC ? source : wildcard);
+  }
   binding_.may_listen = false;
   if (binding_.address.family != destination.family) {
     throw abi::Error(EINVAL, "the source and the destination are of different address families");
   }
-  const std::optional<CmHost::Route> route = host_.route(binding_.address, destination);
-  if (!route) return post_(plain_event(CmEventType::kAddressError, -ENETUNREACH));
-  route_ = *route;
+  const CmHost::Route route = host_.route(route_, destination);
   destination_ = destination;
-  if (destination_.is_wildcard()) destination_.ip = route_.destination;
-  if (destination_.ip != route_.destination &&
-      route_.adapter != host_.owner_of(binding_.address.ip)) {
-    binding_.address.ip = destination_.ip;  // Loopback talks to loopback.
-  } else {
-    binding_.address.ip = route_.source;
-  }
-  resolve(timeout, State::kBound, CmEventType::kAddressError, [this] {
-    state_ = State::kResolved;
-    post_(plain_event(CmEventType::kAddressResolved));
-  });
+  if (binding_.port_space == RDMA_PS_IPOIB)
+    return post_(plain_event(CmEventType::kAddressError, -EINVAL));
+  if (destination.family == AF_IB) return take_route(route);
+  state_ = State::kResolvingAddress;
+  find_neighbour(route, timeout, State::kBound, CmEventType::kAddressError,
+                 [this, route] { take_route(route); });
+}
+
+/// Only an address that has resolved gives the id its device, so that it can try another.
+void CmId::take_route(const CmHost::Route& route) {
+  if (destination_.is_wildcard()) destination_.ip = route.destination;
+  // Loopback talks to loopback.
+  const bool is_loopback = destination_.ip != route.destination && route_.adapter == nullptr;
+  binding_.address.ip = is_loopback ? destination_.ip : route.source;
+  binding_.is_specific = !is_loopback;
+  route_ = route;
+  state_ = State::kAddressResolved;
+  post_(plain_event(CmEventType::kAddressResolved));
+}
+
+mad::PathRecord CmId::make_path() const {
+  mad::PathRecord path = route_.adapter->management().path(route_.source, route_.destination);
+  path.service_id.set(uint64_t{binding_.port_space} << 16 | destination_.port);
+  path.traffic_class = traffic_class_.value_or(path.traffic_class);
+  // Linux passes the priority through a VLAN's egress map. Here that map changes nothing, unless
+  // the configuration has chosen one priority for everything.
+  const transport::Port& port = route_.adapter->device().engine().port();
+  if (traffic_class_ && port.vlan && port.default_priority == 0 && path.service_level() == 0)
+    path.class_and_level.set(priority_for(*traffic_class_));
+  constexpr uint8_t kLongestTimeout = 31;
+  if (ack_timeout_.value_or(0) != 0)
+    path.packet_lifetime = mad::Selected::exactly(std::min(*ack_timeout_, kLongestTimeout) - 1);
+
+  uint32_t label = binding_.address.flow_info & wire::Ipv6Header::kFlowLabelMask;
+  if (label == 0) label = path.flow_label();
+  if (label == 0)
+    label = (binding_.address.port * 31U + destination_.port) & wire::Ipv6Header::kFlowLabelMask;
+  path.label_and_hops.set(label << 8 | path.hop_limit());
+  return path;
 }
 
 void CmId::resolve_route(mad::Time timeout) {
-  require(state_ == State::kResolved, "resolve a route");
-  resolve(timeout, State::kResolved, CmEventType::kRouteError, [this] {
-    mad::PathRecord& path =
-        path_.emplace(route_.adapter->management().path(route_.source, route_.destination));
-    path.service_id.set(uint64_t{binding_.port_space} << 16 | destination_.port);
-    path.traffic_class = traffic_class_.value_or(path.traffic_class);
-    if (ack_timeout_)
-      path.packet_lifetime = mad::Selected::exactly(std::max<uint8_t>(*ack_timeout_, 1) - 1);
-    if (path.flow_label() == 0) {
-      const uint32_t label =
-          (binding_.address.port * 31U + destination_.port) & wire::Ipv6Header::kFlowLabelMask;
-      path.label_and_hops.set(label << 8 | path.hop_limit());
-    }
-    state_ = State::kRouted;
+  if (timeout == mad::Time{}) throw abi::Error(EINVAL, "a route's timeout must not be zero");
+  require(state_ == State::kAddressResolved, "resolve a route");
+  require_ip_addresses("resolve a route");
+  state_ = State::kResolvingRoute;
+  find_neighbour(route_, timeout, State::kAddressResolved, CmEventType::kRouteError, [this] {
+    path_ = make_path();
+    state_ = State::kRouteResolved;
     post_(plain_event(CmEventType::kRouteResolved));
   });
 }
 
-mad::Offer CmId::offer_from(const rdma_ucm_conn_param& parameters, std::vector<uint8_t> header,
-                            size_t limit) const {
-  check_private_data(parameters.private_data_len, limit);
-  header.insert(header.end(), parameters.private_data,
-                parameters.private_data + parameters.private_data_len);
-  return {.qpn = wire::Qpn{parameters.qp_num & wire::kMask24},
-          .starting_psn = starting_psn_,
-          .qkey = mad::McMemberRecord::kDefaultQkey,
-          .responder_resources = parameters.responder_resources,
-          .initiator_depth = parameters.initiator_depth,
-          .retry_count = parameters.retry_count,
-          .rnr_retry_count = parameters.rnr_retry_count,
-          .flow_control = parameters.flow_control != 0,
-          .srq = parameters.srq != 0,
-          .private_data = std::move(header)};
+void CmId::set_path(const mad::PathRecord& path) {
+  require(state_ == State::kAddressResolved, "take a path");
+  require_ip_addresses("take a path");
+  path_ = path;
+  state_ = State::kRouteResolved;
+  post_(plain_event(CmEventType::kRouteResolved));
 }
 
-void CmId::connect(const rdma_ucm_conn_param& parameters) {
-  require(state_ == State::kRouted && parameters.valid != 0 && !route_.destination.is_multicast(),
-          "connect");
-  const size_t room = transport_ == Transport::kUd ? sizeof(mad::cm::SidrReq::private_data)
-                                                   : sizeof(mad::cm::Req::private_data);
-  connection_ = route_.adapter->management().connections().connect(
-      {route_.source, route_.destination}, path_.value(), transport_,
-      offer_from(parameters, make_ip_header({binding_.address, destination_}),
-                 room - kIpHeaderBytes),
-      [this](const mad::CmEvent& event) { report(event); });
-  state_ = State::kConnecting;
+void CmId::resolve_service() const {
+  require(state_ == State::kBound && device() != nullptr,
+          "resolve a service, which takes an id that is bound to a device,");
+  throw abi::Error(EOPNOTSUPP, "service records are InfiniBand's; on RoCE, resolve a host's name");
 }
 
-rdma_ucm_event_resp CmId::adopt(const CmId& listener, Adapter& adapter,
-                                const CmHost::Connection& connection, const Endpoints& endpoints) {
-  transport_ = connection->transport();
-  state_ = State::kConnecting;
-  binding_.address = endpoints.destination;
-  destination_ = endpoints.source;
-  route_ = {&adapter, connection->peer().local, connection->peer().remote};
-  path_ = connection->path();
-  path_->traffic_class = listener.traffic_class_.value_or(path_->traffic_class);
-  connection_ = connection;
-  connection_->observe([this](const mad::CmEvent& event) { report(event); });
-  return event_with(CmEventType::kConnectRequest,
-                    wire::Bytes(connection->remote().private_data).subspan(kIpHeaderBytes));
-}
-
-void CmId::accept(const rdma_ucm_conn_param& parameters) {
-  mad::Connection& own = connection("accept");
-  if (own.confirm()) return;
-  const size_t room = transport_ == Transport::kUd ? sizeof(mad::cm::SidrRep::private_data)
-                                                   : sizeof(mad::cm::Rep::private_data);
-  require(parameters.valid != 0 && own.accept(offer_from(parameters, {}, room)), "accept");
-}
-
-void CmId::reject(uint16_t reason, wire::Bytes private_data) {
-  check_private_data(private_data.size(), transport_ == Transport::kUd
-                                              ? sizeof(mad::cm::SidrRep::private_data)
-                                              : sizeof(mad::cm::Rej::private_data));
-  require(connection("reject").reject(reason, private_data), "reject");
-}
-
-// As in Linux, it is no error if the connection is not up.
-void CmId::disconnect() { connection("disconnect").disconnect(); }
-
-void CmId::notify_established() {
-  mad::Connection& own = connection("be notified");
-  if (own.state() == mad::Connection::State::kEstablished)
-    throw abi::Error(EISCONN, "it is already established");
-  require(own.establish(), "be notified");
-}
-
-mad::Hold CmId::join(const SocketAddress& group, bool send_only, const Post& post) {
-  require(route_.adapter != nullptr && transport_ == Transport::kUd &&
-              (state_ == State::kBound || state_ == State::kResolved),
-          "join a group, which takes a datagram id on a device,");
-  dataplane::Management& management = route_.adapter->management();
-  const auto source = route_.source.is_ipv4() == group.ip.is_ipv4()
-                          ? route_.source
-                          : management.source_for(group.ip);
-  if (!source) throw abi::Error(EADDRNOTAVAIL, "the device has no address of the group's family");
-  const auto joined = [this, post, source](const mad::McMemberRecord& record) {
-    rdma_ucm_event_resp event = plain_event(CmEventType::kMulticastJoin);
-    const mad::BroadcastGroup settings{
-        record.service_level(), record.flow_label(),
-        record.hop_limit(),     traffic_class_.value_or(record.traffic_class),
-        record.mtu.value(),     record.rate.value()};
-    event.param.ud = {value_of(wire::kMulticastQpn), record.qkey.get(),
-                      address_of(mad::PathRecord::between(*source, record.group, settings))};
-    post(event);
-  };
-  const auto failed = [post](std::optional<uint16_t> status) {
-    post(plain_event(CmEventType::kMulticastError, status ? -EINVAL : -ETIMEDOUT));
-  };
-  return management.join({group.ip, send_only, {}, joined, failed});
+void CmId::remove_device() {
+  state_ = State::kRemoved;
+  resolution_.reset();
+  connection_.reset();
+  port_.reset();
+  route_ = {};
+  post_(plain_event(CmEventType::kDeviceRemoval));
 }
 
 }  // namespace urnic::ctrl
