@@ -1,4 +1,4 @@
-"""The parts of rdma_cm that depend on the host: its users, interfaces and VLANs, and its threads."""
+"""What rdma_cm does with a host's users, interfaces and VLANs, and with a program's threads."""
 
 import signal
 
@@ -37,7 +37,8 @@ else:
 
 
 def outcome(launcher, step, address, port=0, scope=""):
-    return run([*launcher, PYTHON, "-Sc", BIND_OR_RESOLVE, step, address, port, scope]).stdout.strip()
+    command = [*launcher, PYTHON, "-Sc", BIND_OR_RESOLVE, step, address, port, scope]
+    return run(command).stdout.strip()
 
 
 def test_threads_that_arrive_while_librdmacm_starts(urnic, host, scratch):
@@ -90,7 +91,7 @@ def test_the_type_of_service_sets_the_vlan_priority(hosts, configured, scratch, 
     assert {frame[Dot1Q].prio for frame in data} == {priority}
 
 
-def test_each_connection_takes_the_mtu_that_the_interface_has_then(urnic, hosts, configured, scratch):
+def test_a_connection_takes_the_interfaces_present_mtu(urnic, hosts, configured, scratch):
     ends = [configured(host, f"192.0.2.{number}", ON_WIRE) for number, host in enumerate(hosts, 1)]
     for ethernet_mtu, path_mtu in (1000, 512), (1500, 1024):
         for host, end in zip(hosts, ends):
@@ -98,16 +99,16 @@ def test_each_connection_takes_the_mtu_that_the_interface_has_then(urnic, hosts,
             wait_until(lambda: urnic.ask(end, "device")[0]["active_mtu"] == path_mtu, "it changed")
         with capture(hosts[1], "wire", scratch / "wire.pcap"):
             cm.rping(*ends, size=4096)
-        longest = max(len(frame[BTH].payload) for frame in checked_roce_frames(scratch / "wire.pcap"))
-        assert path_mtu <= longest < path_mtu + 32
+        frames = checked_roce_frames(scratch / "wire.pcap")
+        assert path_mtu <= max(len(frame[BTH].payload) for frame in frames) < path_mtu + 32
 
 
 @pytest.mark.parametrize("failure", ["fatal", "killed"])
 def test_a_waiting_server_is_told_that_its_device_was_removed(urnic, host, scratch, failure):
     socket, config = scratch / "nic.sock", scratch / "nic.toml"
     config.write_text('[[device]]\naddresses = ["192.0.2.1/24"]\n')
-    command = [*host.as_user(), urnic.daemon, "--socket", socket, "--ready-fd=1", "--config", config]
-    with Process(command) as daemon:
+    options = ["--socket", socket, "--ready-fd=1", "--config", config]
+    with Process([*host.as_user(), urnic.daemon, *options]) as daemon:
         daemon.first_line()
         launcher = [*host.as_user(), urnic.cli, "exec", "--socket", socket, "--"]
         device = Endpoint(launcher, "urnic0", "192.0.2.1", host.is_listening)

@@ -18,7 +18,7 @@ from harness.capture import capture, expected_icrc, read_frames
 from harness.guest import guest
 from harness.hosts import Host, new_host
 from harness.nic import PORTS, Endpoint, run_pair
-from harness.process import Process, run
+from harness.process import CHECKOUT, Process, run
 
 both_families = pytest.mark.parametrize("gid", [1, 2], ids=["ipv4", "ipv6"])
 
@@ -167,6 +167,15 @@ def test_perftest(ends, command):
 def test_rping(ends):
     # An odd size, so that each side checks the other's padding.
     cm.rping(*ends, size=101)
+
+
+def test_ece_options_reach_the_other_end(ends, scratch):
+    server, client = ends
+    program = scratch / "exchange_ece"
+    run(["cc", "-o", program, CHECKOUT / "tests/system/programs/exchange_ece.c", "-lrdmacm"])
+    with cm.listening(server, f"{program} serve {server.address}") as serving:
+        assert client.run(program, "ask", server.address).stdout == "123456 0a0b0c0d\n"
+        assert (serving.wait(), serving.stdout) == (0, "123456 01020304\n"), repr(serving)
 
 
 def test_udaddy(ends):
