@@ -35,6 +35,14 @@ constexpr std::array<Limit, static_cast<size_t>(Resource::kCount)> kLimits{{
 
 }  // namespace
 
+/// Every RoCE GID has an interface, and UCX waits for ever on one that has none. Loopback is where
+/// the addresses of `urnic run` are, and is in every network namespace.
+std::string Adapter::netdev() const {
+  const dataplane::DeviceSettings& settings = device_.settings();
+  if (!settings.netdev.empty()) return settings.netdev;
+  return settings.shared_interface().empty() ? "lo" : settings.shared_interface();
+}
+
 uint64_t Adapter::guid() const { return std::bit_cast<uint64_t>(device_.settings().mac.eui64()); }
 
 ibv_device_attr_ex Adapter::describe_device() const {

@@ -1,5 +1,5 @@
 // A device as the control plane sees it: what it reports, and what its programs share.
-// All but the name and the GUID is for the loop's thread.
+// All but the name, the GUID and the netdev is for the loop's thread.
 #pragma once
 
 #include <array>
@@ -74,6 +74,8 @@ class Adapter {
   [[nodiscard]] const std::string& name() const { return device_.settings().name; }
   /// In network order.
   [[nodiscard]] uint64_t guid() const;
+  /// The kernel interface that sysfs and netlink name for its GIDs.
+  [[nodiscard]] std::string netdev() const;
 
   [[nodiscard]] ibv_device_attr_ex describe_device() const;
   [[nodiscard]] abi::QueryPort::Reply describe_port() const;

@@ -208,7 +208,7 @@ class Session {
   }
 
   abi::LookUpFile::Reply execute(const abi::LookUpFile& command) {
-    return services_.sysfs.look_up(std::string(abi::text_in(command.path)));
+    return services_.sysfs.look_up(command);
   }
 
   abi::ListDevices::Reply execute(const abi::ListDevices& /*command*/) {

@@ -47,8 +47,9 @@ import os
 root = os.open("/sys/class/infiniband", os.O_RDONLY | os.O_DIRECTORY)
 print(sorted(os.listdir(root)))
 print(os.read(os.open("urnic1/ports/1/gids/1", os.O_RDONLY, dir_fd=root), 99))
-for path in ["..", "../../..", "../../../tmp", "../../../usr", "../../../urnic/socket"]:
-    print(path, os.access(path, os.F_OK, dir_fd=root) and os.stat(path, dir_fd=root).st_dev != 0)
+for path in ["/sys/class", "/", "/usr", "/urnic/socket"]:
+    print(path, os.path.samestat(os.stat("../../.." + path, dir_fd=root), os.stat(path)))
+print("/tmp", not os.access("../../../tmp", os.F_OK, dir_fd=root))
 """
 
 
@@ -129,7 +130,8 @@ def test_ucx(urnic, inside, outside):
     assert counters(urnic, outside[0])["rx_bytes"] >= 50 * 100000
 
 
-def test_a_sysfs_directory_leads_nowhere_else(inside):
+@pytest.mark.parametrize("inside", ["container", "stranger in a container"], indirect=True)
+def test_a_sysfs_directory_leads_only_to_the_programs_own_files(inside):
     lines = inside[0].run(PYTHON, "-c", WALK_SYSFS).stdout.splitlines()
     assert lines[:2] == ["['urnic0', 'urnic1']", r"b'0000:0000:0000:0000:0000:ffff:7f00:6402\n'"]
-    assert len(lines) == 7 and all(line.endswith(" False") for line in lines[2:]), lines
+    assert len(lines) == 7 and all(line.endswith(" True") for line in lines[2:]), lines

@@ -51,7 +51,8 @@ def test_tools_can_walk_and_copy_it(devices, scratch):
     assert "port_rcv_data" in found and listing.stderr == ""
     assert sorted(found) == sorted(path.name for path in (scratch / "counters").iterdir())
     assert (scratch / "counters/port_rcv_errors").read_text() == "0\n"
-    assert shell(devices[0], f"realpath {PORT}/.././1//rate").stdout == f"{PORT}/rate\n"
+    assert shell(devices[0], f"realpath {PORT}/.././1//rate").stdout == (
+        "/sys/devices/urnic/urnic.0/infiniband/urnic0/ports/1/rate\n")
     shell(devices[0], "test -c /dev/infiniband/uverbs8192 -a -w /dev/infiniband/uverbs8192")
 
 
@@ -68,7 +69,7 @@ def test_listings_include_the_kernels_devices(urnic, host):
     script = f"""
         mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/real0 &&
         echo real > /sys/class/infiniband/real0/hca_type &&
-        {urnic.cli} run -- grep -r --include=hca_type . /sys/class/infiniband"""
+        {urnic.cli} run -- sh -c 'grep . /sys/class/infiniband/*/hca_type'"""
     report = run([*host.as_admin, "unshare", "--mount", "sh", "-c", script]).stdout
     assert [line.split("/", 4)[4] for line in sorted(report.split())] == [
         "real0/hca_type:real", "urnic0/hca_type:urnic", "urnic1/hca_type:urnic"]

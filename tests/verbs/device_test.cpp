@@ -67,6 +67,18 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
       "openat", "openat64", "opendir", "read", "readdir", "readdir64", "readdir64_r", "readdir_r",
       "readlink", "readlinkat", "realpath", "rewinddir", "scandir", "scandir64", "seekdir", "stat",
       "stat64", "statx", "telldir", "write"});
+  // Its ways to move and search among those files.
+  expected.insert({
+      "__getcwd_chk", "__readlink_chk", "__readlinkat_chk", "chdir", "fchdir", "fts64_children",
+      "fts64_close", "fts64_open", "fts64_read", "fts_children", "fts_close", "fts_open",
+      "fts_read", "ftw", "ftw64", "get_current_dir_name", "getcwd", "glob64@@GLIBC_2.27",
+      "glob@@GLIBC_2.27", "listxattr", "llistxattr", "nftw", "nftw64", "scandirat", "scandirat64"});
+  // Its other calls on descriptors and sockets.
+  expected.insert({
+      "__read_chk", "__recv_chk", "__recvfrom_chk", "close_range", "closefrom", "dup", "dup2",
+      "dup3", "fclose", "fcntl", "fcntl64", "getpeername", "getsockname", "getsockopt", "readv",
+      "recv", "recvfrom", "recvmsg", "send", "sendmsg", "sendto", "setsockopt", "shutdown",
+      "socket", "writev"});
   // clang-format on
 
   std::vector<std::string> missing_or_extra;
@@ -84,7 +96,7 @@ int call_old_stat(const std::string& name, Arguments... arguments) {
 }
 
 TEST(Exports, TheOldStatCallsSeeTheShimsFilesAndTheKernels) {
-  const std::map<std::string, mode_t> types{{"/sys/class/infiniband/urnic0", S_IFDIR},
+  const std::map<std::string, mode_t> types{{"/sys/class/infiniband/urnic0/ports", S_IFDIR},
                                             {"/dev/infiniband/rdma_cm", S_IFCHR},
                                             {"/proc/version", S_IFREG}};
   for (const auto& [path, type] : types) {

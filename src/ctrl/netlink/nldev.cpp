@@ -159,9 +159,7 @@ class Nldev {
                                  .u32(RDMA_NLDEV_ATTR_PORT_INDEX, abi::kPortNumber)
                                  .u8(RDMA_NLDEV_ATTR_PORT_STATE, port.attributes.state)
                                  .u8(RDMA_NLDEV_ATTR_PORT_PHYS_STATE, port.attributes.phys_state);
-    const dataplane::DeviceSettings& settings = adapter.device().settings();
-    const std::string& name =
-        settings.netdev.empty() ? settings.shared_interface() : settings.netdev;
+    const std::string name = adapter.netdev();
     if (const unsigned index = ::if_nametoindex(name.c_str()))
       description.u32(RDMA_NLDEV_ATTR_NDEV_INDEX, index).text(RDMA_NLDEV_ATTR_NDEV_NAME, name);
     return description;

@@ -1,17 +1,21 @@
-// Listing the directories of sysfs.h. The C library reads a directory with system calls that no
-// hook sees, so its DIR is replaced by one of ours.
+// Listing the directories of sysfs.h, and the kernel's directories that they appear in. The C
+// library reads a directory with system calls that no hook sees, so its DIR is replaced by one of
+// ours.
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <memory>
-#include <set>
 
+#include "abi/socket.h"
 #include "provider/daemon/guards.h"
 #include "provider/libc/hook.h"
 #include "provider/libc/sysfs.h"
+#include "provider/libc/sysfs_paths.h"
 
 namespace urnic::provider {
 namespace {
@@ -21,7 +25,8 @@ static_assert(sizeof(dirent) == sizeof(dirent64), "one set of hooks serves both"
 using Keep = int (*)(const dirent*);
 using Order = int (*)(const dirent**, const dirent**);
 
-std::vector<dirent> entries_of(const SysfsEntry& directory);
+/// Ours, and the kernel's if it has the directory too.
+std::vector<dirent> entries_of(int fd, const std::string& directory);
 
 struct Listing {
   /// The library's DIR starts with its descriptor, which is never negative.
@@ -32,7 +37,15 @@ struct Listing {
                                                                     : nullptr;
   }
 
-  dirent* next() { return position < entries.size() ? &entries[position++] : nullptr; }
+  dirent* next() {
+    if (entries.empty()) entries = entries_of(fd, path);
+    return position < entries.size() ? &entries[position++] : nullptr;
+  }
+
+  void rewind() {
+    entries.clear();
+    position = 0;
+  }
 
   int copy_next(dirent* copy, dirent** result) {
     const dirent* entry = next();
@@ -44,13 +57,43 @@ struct Listing {
 
   int mark = kMark;
   int fd = -1;
-  std::vector<dirent> entries;
+  std::string path;
+  std::vector<dirent> entries;  ///< empty until the first is read
   size_t position = 0;
 };
 
-int scan(const SysfsEntry& directory, dirent*** list, Keep keep, Order order) {
-  if (directory.kind != abi::FileKind::kDirectory) return fail_with(ENOTDIR);
-  std::vector<dirent> entries = entries_of(directory);
+/// The path of an open directory that may have entries of ours, or else empty.
+std::string_view shared_directory(int fd, PathBuffer& buffer) {
+  const KeptErrno kept;
+  struct stat status {};
+  ::syscall(SYS_newfstatat, fd, "", &status, AT_EMPTY_PATH);
+  // Directories on disks are spared the closer look. One of ours is an empty memfd.
+  if (major(status.st_dev) != 0 || status.st_blocks != 0) return {};
+  const std::string_view path = path_behind(fd, buffer);
+  if (place_of(path) == Place::kElsewhere) return {};
+  const std::optional<SysfsEntry> entry = entry_behind(fd, status.st_mode);
+  const bool is_directory =
+      entry ? entry->kind == abi::FileKind::kDirectory : S_ISDIR(status.st_mode);
+  return is_directory ? path : "";
+}
+
+/// Goes through the hooks for opening and listing.
+void* open_listing(int at, const char* path) {
+  abi::Fd directory(::openat(at, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  void* stream = directory ? ::fdopendir(directory.get()) : nullptr;
+  if (stream != nullptr) directory.release();
+  return stream;
+}
+
+int scan(int at, const char* path, dirent*** list, Keep keep, Order order) {
+  auto* stream = static_cast<DIR*>(open_listing(at, path));
+  if (stream == nullptr) return -1;
+  std::vector<dirent> entries;
+  while (const dirent* entry = ::readdir(stream)) {
+    std::memcpy(&entries.emplace_back(), entry,
+                offsetof(dirent, d_name) + std::strlen(entry->d_name) + 1);
+  }
+  ::closedir(stream);
   if (keep != nullptr) std::erase_if(entries, [&](const dirent& one) { return keep(&one) == 0; });
   if (order != nullptr) {
     std::ranges::stable_sort(entries, [&](const dirent& left, const dirent& right) {
@@ -77,18 +120,14 @@ int scan(const SysfsEntry& directory, dirent*** list, Keep keep, Order order) {
 }  // namespace
 
 URNIC_HOOK(void*, opendir, (const char* path)) {
-  const std::optional<SysfsEntry> entry = find_entry(path);
-  if (!entry) return next_opendir()(path);
-  const int fd = entry->open(O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  return fd < 0 ? nullptr : new Listing{.fd = fd, .entries = entries_of(*entry)};
+  return place_of(AT_FDCWD, path) == Place::kElsewhere ? next_opendir()(path)
+                                                       : open_listing(AT_FDCWD, path);
 }
 
 URNIC_HOOK(void*, fdopendir, (int fd)) {
-  void* stream = next_fdopendir()(fd);
-  if (stream != nullptr || errno != ENOTDIR) return stream;
-  const std::optional<std::string> path = directory_behind(fd);
-  const std::optional<SysfsEntry> entry = path ? find_entry(path->c_str()) : std::nullopt;
-  return entry ? new Listing{.fd = fd, .entries = entries_of(*entry)} : nullptr;
+  PathBuffer buffer;
+  const std::string_view path = shared_directory(fd, buffer);
+  return path.empty() ? next_fdopendir()(fd) : new Listing{.fd = fd, .path = std::string(path)};
 }
 
 URNIC_HOOK(int, closedir, (void* stream)) {
@@ -105,10 +144,10 @@ URNIC_HOOK(int, closedir, (void* stream)) {
     return listing != nullptr ? static_cast<Result>(answer) : next_##name() arguments; \
   }
 
-#define URNIC_SCAN_HOOK(name)                                                                \
-  URNIC_HOOK(int, name, (const char* path, dirent*** list, Keep keep, Order order)) {        \
-    const std::optional<SysfsEntry> entry = find_entry(path);                                \
-    return entry ? scan(*entry, list, keep, order) : next_##name()(path, list, keep, order); \
+#define URNIC_SCAN_HOOK(name, parameters, arguments, at)                                \
+  URNIC_HOOK(int, name, parameters) {                                                   \
+    return place_of(at, path) == Place::kElsewhere ? next_##name() arguments            \
+                                                   : scan(at, path, list, keep, order); \
   }
 
 // NOLINTEND(bugprone-macro-parentheses)
@@ -121,29 +160,79 @@ URNIC_STREAM_HOOK(int, readdir64_r, (void* stream, dirent* copy, dirent** result
 URNIC_STREAM_HOOK(int, dirfd, (void* stream), (stream), listing->fd)
 URNIC_STREAM_HOOK(long, telldir, (void* stream), (stream), listing->position)
 URNIC_STREAM_HOOK(void, seekdir, (void* stream, long position), (stream, position), listing->position = position)
-URNIC_STREAM_HOOK(void, rewinddir, (void* stream), (stream), listing->position = 0)
-URNIC_SCAN_HOOK(scandir)
-URNIC_SCAN_HOOK(scandir64)
+URNIC_STREAM_HOOK(void, rewinddir, (void* stream), (stream), listing->rewind())
+URNIC_SCAN_HOOK(scandir, (const char* path, dirent*** list, Keep keep, Order order), (path, list, keep, order), AT_FDCWD)
+URNIC_SCAN_HOOK(scandir64, (const char* path, dirent*** list, Keep keep, Order order), (path, list, keep, order), AT_FDCWD)
+URNIC_SCAN_HOOK(scandirat, (int at, const char* path, dirent*** list, Keep keep, Order order), (at, path, list, keep, order), at)
+URNIC_SCAN_HOOK(scandirat64, (int at, const char* path, dirent*** list, Keep keep, Order order), (at, path, list, keep, order), at)
 // clang-format on
 
 namespace {
 
-/// Ours, and the kernel's if it has the directory too.
-std::vector<dirent> entries_of(const SysfsEntry& directory) {
+/// It waits for no answer, so that listing /dev works while the daemon is stopped or starting.
+bool daemon_is_there() {
+  try {
+    abi::connect_to(abi::socket_path_from_environment());
+    return true;
+  } catch (const abi::Error&) {
+    return false;
+  }
+}
+
+std::vector<abi::ListedFile> our_files_in(const std::string& directory) {
+  if (KernelView::is_active()) return {};
+  if (place_of(directory) == Place::kInside) {
+    const std::optional<SysfsEntry> entry = find_entry(directory.c_str());
+    return abi::listed_in(entry ? entry->text : "");
+  }
+  std::vector<abi::ListedFile> roots;
+  for (const std::string_view root : abi::kSysfsRoots) {
+    const size_t slash = root.rfind('/');
+    if (root.substr(0, slash) != directory) continue;
+    // What is in a class is a link.
+    const bool is_link = directory.starts_with("/sys/class/");
+    roots.push_back({is_link ? abi::FileKind::kLink : abi::FileKind::kDirectory,
+                     std::string(root.substr(slash + 1))});
+  }
+  if (!roots.empty() && !daemon_is_there()) roots.clear();
+  return roots;
+}
+
+/// Lists the kernel's side of an open directory, whose path may by now lead to another.
+void* kernel_stream(int fd, const std::string& directory) {
+  const auto again =
+      static_cast<int>(::syscall(SYS_openat, fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return again >= 0 ? next_fdopendir()(again) : next_opendir()(directory.c_str());
+}
+
+std::vector<dirent> entries_of(int fd, const std::string& directory) {
   const KeptErrno kept;
-  std::set<std::string> names{".", ".."};
-  for (std::string& name : directory.names()) names.insert(std::move(name));
-  if (void* kernel = next_opendir()(directory.path.c_str())) {
-    while (const dirent* entry = next_readdir()(kernel)) names.insert(entry->d_name);
+  std::vector<abi::ListedFile> ours = our_files_in(directory);
+  // Real files of ours are hidden, since they may be those of an enclosing run.
+  const bool hides_real_files = !ours.empty() || KernelView::is_active();
+  std::map<std::string, dirent> by_name;
+  if (void* kernel = kernel_stream(fd, directory)) {
+    while (const dirent* entry = next_readdir()(kernel)) {
+      const std::string path = directory + '/' + entry->d_name;
+      if (hides_real_files && place_of(path) == Place::kInside && !kernel_has(path.c_str()))
+        continue;
+      by_name[entry->d_name] = {.d_ino = entry->d_ino, .d_type = entry->d_type};
+    }
     next_closedir()(kernel);
   }
+  for (const char* name : {".", ".."}) {
+    if (!by_name.contains(name)) ours.push_back({abi::FileKind::kDirectory, name});
+  }
+  for (const abi::ListedFile& file : ours) {
+    const struct stat status = SysfsEntry{directory + '/' + file.name, file.kind}.status();
+    by_name[file.name] = {.d_ino = status.st_ino,
+                          .d_type = static_cast<unsigned char>(IFTODT(status.st_mode))};
+  }
   std::vector<dirent> entries;
-  for (const std::string& name : names) {
-    dirent& entry = entries.emplace_back();
-    entry.d_ino = SysfsEntry{directory.path + '/' + name}.status().st_ino;
+  for (const auto& [name, found] : by_name) {
+    dirent& entry = entries.emplace_back(found);
     entry.d_off = std::ssize(entries);
     entry.d_reclen = sizeof(entry);
-    entry.d_type = DT_UNKNOWN;
     name.copy(entry.d_name, sizeof(entry.d_name) - 1);
   }
   return entries;

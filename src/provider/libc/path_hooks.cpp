@@ -12,24 +12,38 @@
 #include "provider/libc/hook.h"
 #include "provider/libc/kernel_files.h"
 #include "provider/libc/sysfs.h"
+#include "provider/libc/working_directory.h"
 #include "provider/verbs/api.h"
 
 namespace urnic::provider {
 namespace {
 
-/// Answers with `ours(entry)` or `theirs(at, path)`.
+/// Answers with `ours(entry)` or `theirs(at, path)`. `options` are those of look_up().
 template <typename Ours, typename Theirs>
-auto by_path(int at, const char* path, const Ours& ours, const Theirs& theirs) {
-  const auto answer = [&](const char* whole) -> decltype(theirs(at, whole)) {
-    const std::optional<SysfsEntry> entry = find_entry(whole);
-    return entry ? ours(*entry) : theirs(at, whole);
-  };
-  const auto result = answer(path);
-  // To the kernel, an open directory of ours is a plain file.
-  if (result >= 0 || at < 0 || errno != ENOTDIR || *path == '/') return result;
-  const std::optional<std::string> directory = directory_behind(at);
-  return directory ? answer((*directory + '/' + path).c_str()) : result;
+auto by_path(int at, const char* path, uint32_t options, const Ours& ours, const Theirs& theirs) {
+  using Result = decltype(theirs(at, path));
+  const Result failure = [] {
+    if constexpr (std::is_pointer_v<Result>) {
+      return nullptr;
+    } else {
+      return -1;
+    }
+  }();
+  std::optional<SysfsEntry> entry = look_up(at, path, options);
+  if (!entry) {
+    const Result result = theirs(at, path);
+    if (result != failure || errno != ENOTDIR) return result;
+    entry = look_up_under(at, path, options);
+    if (!entry) return result;
+  }
+  if (entry->kind == abi::FileKind::kMissing) return theirs(AT_FDCWD, entry->path.c_str());
+  if (entry->kind != abi::FileKind::kUnderFile) return static_cast<Result>(ours(*entry));
+  errno = ENOTDIR;
+  return failure;
 }
+
+/// For the flags of the *at() calls.
+uint32_t following(int flags) { return (flags & AT_SYMLINK_NOFOLLOW) != 0 ? 0 : kFollowLink; }
 
 template <typename Theirs>
 int open_any(int at, const char* path, int flags, const Theirs& theirs) {
@@ -38,7 +52,8 @@ int open_any(int at, const char* path, int flags, const Theirs& theirs) {
     const std::optional<int> device = open_device(entry.path.c_str(), flags);
     return device ? *device : entry.open(flags);
   };
-  return by_path(at, path, ours, theirs);
+  return by_path(at, path, kReadContent | ((flags & O_NOFOLLOW) != 0 ? 0 : kFollowLink), ours,
+                 theirs);
 }
 
 mode_t mode_in(int flags, va_list arguments) {
@@ -68,7 +83,8 @@ int describe(const SysfsEntry& entry, struct statx* status) {
              .stx_ino = plain.st_ino,
              .stx_size = static_cast<uint64_t>(plain.st_size),
              .stx_blocks = static_cast<uint64_t>(plain.st_blocks),
-             .stx_rdev_major = major(plain.st_rdev)};
+             .stx_rdev_major = major(plain.st_rdev),
+             .stx_rdev_minor = minor(plain.st_rdev)};
   return 0;
 }
 
@@ -99,11 +115,15 @@ int as_opened(int fd, int result, Status* status) {
 }
 
 template <typename Status, typename Theirs>
-int stat_any(int at, const char* path, Status* status, const Theirs& theirs) {
+int stat_any(int at, const char* path, uint32_t options, Status* status, const Theirs& theirs) {
   const int result = by_path(
-      at, path, [&](const SysfsEntry& entry) { return describe(entry, status); }, theirs);
+      at, path, options, [&](const SysfsEntry& entry) { return describe(entry, status); }, theirs);
   const bool is_of_descriptor = result == 0 && at >= 0 && (path == nullptr || *path == '\0');
   return is_of_descriptor ? as_opened(at, result, status) : result;
+}
+
+int change_directory(const SysfsEntry& entry) {
+  return entry.kind == abi::FileKind::kDirectory ? enter_directory(entry.path) : fail_with(ENOTDIR);
 }
 
 char* copy_path(const SysfsEntry& entry, char* resolved) {
@@ -123,22 +143,15 @@ constexpr int at = AT_FDCWD;  // NOLINT(readability-identifier-naming): it stand
   [&]([[maybe_unused]] int at, const char* path) { return next_##name() arguments; }
 
 /// `answer` is the result for our `entry`.
-#define URNIC_PATH_HOOK(Result, name, parameters, arguments, answer)                    \
+#define URNIC_PATH_HOOK(Result, name, parameters, arguments, options, answer)           \
   URNIC_HOOK(Result, name, parameters) {                                                \
     const auto ours = [&]([[maybe_unused]] const SysfsEntry& entry) { return answer; }; \
-    return by_path(at, path, ours, URNIC_THEIRS(name, arguments));                      \
+    return by_path(at, path, options, ours, URNIC_THEIRS(name, arguments));             \
   }
 
-/// The same for a call that returns a pointer.
-#define URNIC_POINTER_HOOK(Result, name, parameters, arguments, answer) \
-  URNIC_HOOK(Result, name, parameters) {                                \
-    const std::optional<SysfsEntry> entry = find_entry(path);           \
-    return entry ? answer : next_##name() arguments;                    \
-  }
-
-#define URNIC_STAT_HOOK(name, parameters, arguments)                  \
-  URNIC_HOOK(int, name, parameters) {                                 \
-    return stat_any(at, path, status, URNIC_THEIRS(name, arguments)); \
+#define URNIC_STAT_HOOK(name, parameters, arguments, options)                  \
+  URNIC_HOOK(int, name, parameters) {                                          \
+    return stat_any(at, path, options, status, URNIC_THEIRS(name, arguments)); \
   }
 
 #define URNIC_FSTAT_HOOK(name, parameters, arguments) \
@@ -171,56 +184,68 @@ URNIC_FORTIFIED_OPEN_HOOK(__open64_2, (const char* path, int flags), (path, flag
 URNIC_FORTIFIED_OPEN_HOOK(__openat_2, (int at, const char* path, int flags), (at, path, flags))
 URNIC_FORTIFIED_OPEN_HOOK(__openat64_2, (int at, const char* path, int flags), (at, path, flags))
 
-URNIC_STAT_HOOK(stat, (const char* path, struct stat* status), (path, status))
-URNIC_STAT_HOOK(stat64, (const char* path, struct stat* status), (path, status))
-URNIC_STAT_HOOK(lstat, (const char* path, struct stat* status), (path, status))
-URNIC_STAT_HOOK(lstat64, (const char* path, struct stat* status), (path, status))
-URNIC_STAT_HOOK(fstatat, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags))
-URNIC_STAT_HOOK(fstatat64, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags))
-URNIC_STAT_HOOK(statx, (int at, const char* path, int flags, unsigned mask, struct statx* status), (at, path, flags, mask, status))
+URNIC_STAT_HOOK(stat, (const char* path, struct stat* status), (path, status), kFollowLink)
+URNIC_STAT_HOOK(stat64, (const char* path, struct stat* status), (path, status), kFollowLink)
+URNIC_STAT_HOOK(lstat, (const char* path, struct stat* status), (path, status), 0)
+URNIC_STAT_HOOK(lstat64, (const char* path, struct stat* status), (path, status), 0)
+URNIC_STAT_HOOK(fstatat, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags), following(flags))
+URNIC_STAT_HOOK(fstatat64, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags), following(flags))
+URNIC_STAT_HOOK(statx, (int at, const char* path, int flags, unsigned mask, struct statx* status), (at, path, flags, mask, status), following(flags))
 URNIC_FSTAT_HOOK(fstat, (int fd, struct stat* status), (fd, status))
 URNIC_FSTAT_HOOK(fstat64, (int fd, struct stat* status), (fd, status))
 // What programs built for glibc before 2.33 call in their place, and ThreadSanitizer too.
-URNIC_STAT_HOOK(__xstat, (int version, const char* path, struct stat* status), (version, path, status))
-URNIC_STAT_HOOK(__xstat64, (int version, const char* path, struct stat* status), (version, path, status))
-URNIC_STAT_HOOK(__lxstat, (int version, const char* path, struct stat* status), (version, path, status))
-URNIC_STAT_HOOK(__lxstat64, (int version, const char* path, struct stat* status), (version, path, status))
-URNIC_STAT_HOOK(__fxstatat, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags))
-URNIC_STAT_HOOK(__fxstatat64, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags))
+URNIC_STAT_HOOK(__xstat, (int version, const char* path, struct stat* status), (version, path, status), kFollowLink)
+URNIC_STAT_HOOK(__xstat64, (int version, const char* path, struct stat* status), (version, path, status), kFollowLink)
+URNIC_STAT_HOOK(__lxstat, (int version, const char* path, struct stat* status), (version, path, status), 0)
+URNIC_STAT_HOOK(__lxstat64, (int version, const char* path, struct stat* status), (version, path, status), 0)
+URNIC_STAT_HOOK(__fxstatat, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags), following(flags))
+URNIC_STAT_HOOK(__fxstatat64, (int version, int at, const char* path, struct stat* status, int flags), (version, at, path, status, flags), following(flags))
 URNIC_FSTAT_HOOK(__fxstat, (int version, int fd, struct stat* status), (version, fd, status))
 URNIC_FSTAT_HOOK(__fxstat64, (int version, int fd, struct stat* status), (version, fd, status))
 
-URNIC_PATH_HOOK(int, access, (const char* path, int mode), (path, mode), entry.access(mode))
-URNIC_PATH_HOOK(int, eaccess, (const char* path, int mode), (path, mode), entry.access(mode))
-URNIC_PATH_HOOK(int, euidaccess, (const char* path, int mode), (path, mode), entry.access(mode))
-URNIC_PATH_HOOK(int, faccessat, (int at, const char* path, int mode, int flags), (at, path, mode, flags), entry.access(mode))
-// No entry is a symbolic link, or has extended attributes.
-URNIC_PATH_HOOK(ssize_t, readlink, (const char* path, char* target, size_t size), (path, target, size), fail_with(EINVAL))
-URNIC_PATH_HOOK(ssize_t, readlinkat, (int at, const char* path, char* target, size_t size), (at, path, target, size), fail_with(EINVAL))
-URNIC_PATH_HOOK(ssize_t, getxattr, (const char* path, const char* name, void* value, size_t size), (path, name, value, size), fail_with(ENODATA))
-URNIC_PATH_HOOK(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size), (path, name, value, size), fail_with(ENODATA))
+URNIC_PATH_HOOK(int, access, (const char* path, int mode), (path, mode), kFollowLink, entry.access(mode))
+URNIC_PATH_HOOK(int, eaccess, (const char* path, int mode), (path, mode), kFollowLink, entry.access(mode))
+URNIC_PATH_HOOK(int, euidaccess, (const char* path, int mode), (path, mode), kFollowLink, entry.access(mode))
+URNIC_PATH_HOOK(int, faccessat, (int at, const char* path, int mode, int flags), (at, path, mode, flags), following(flags), entry.access(mode))
+URNIC_PATH_HOOK(int, chdir, (const char* path), (path), kFollowLink, change_directory(entry))
 
-URNIC_POINTER_HOOK(FILE*, fopen, (const char* path, const char* mode), (path, mode), open_stream(*entry, mode))
-URNIC_POINTER_HOOK(FILE*, fopen64, (const char* path, const char* mode), (path, mode), open_stream(*entry, mode))
-URNIC_POINTER_HOOK(char*, canonicalize_file_name, (const char* path), (path), copy_path(*entry, nullptr))
+URNIC_PATH_HOOK(ssize_t, readlink, (const char* path, char* target, size_t size), (path, target, size), 0, entry.read_link(target, size))
+URNIC_PATH_HOOK(ssize_t, readlinkat, (int at, const char* path, char* target, size_t size), (at, path, target, size), 0, entry.read_link(target, size))
+URNIC_PATH_HOOK(ssize_t, __readlink_chk, (const char* path, char* target, size_t size, size_t room), (path, target, size, room), 0, entry.read_link(target, std::min(size, room)))
+URNIC_PATH_HOOK(ssize_t, __readlinkat_chk, (int at, const char* path, char* target, size_t size, size_t room), (at, path, target, size, room), 0, entry.read_link(target, std::min(size, room)))
+
+// No entry has extended attributes.
+URNIC_PATH_HOOK(ssize_t, getxattr, (const char* path, const char* name, void* value, size_t size), (path, name, value, size), kFollowLink, fail_with(ENODATA))
+URNIC_PATH_HOOK(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size), (path, name, value, size), 0, fail_with(ENODATA))
+URNIC_PATH_HOOK(ssize_t, listxattr, (const char* path, char* names, size_t size), (path, names, size), kFollowLink, 0)
+URNIC_PATH_HOOK(ssize_t, llistxattr, (const char* path, char* names, size_t size), (path, names, size), 0, 0)
+
+URNIC_PATH_HOOK(FILE*, fopen, (const char* path, const char* mode), (path, mode), kFollowLink | kReadContent, open_stream(entry, mode))
+URNIC_PATH_HOOK(FILE*, fopen64, (const char* path, const char* mode), (path, mode), kFollowLink | kReadContent, open_stream(entry, mode))
+URNIC_PATH_HOOK(char*, canonicalize_file_name, (const char* path), (path), kFollowLink, copy_path(entry, nullptr))
 // clang-format on
 
 URNIC_HOOK(char*, realpath, (const char* path, char* resolved)) {
   // dlsym may find the oldest realpath, which cannot allocate.
   if (resolved == nullptr) return hook_canonicalize_file_name(path);
-  const std::optional<SysfsEntry> entry = find_entry(path);
-  return entry ? copy_path(*entry, resolved) : next_realpath()(path, resolved);
+  const auto ours = [&](const SysfsEntry& entry) { return copy_path(entry, resolved); };
+  return by_path(at, path, kFollowLink, ours, URNIC_THEIRS(realpath, (path, resolved)));
 }
 
 URNIC_HOOK(char*, __realpath_chk, (const char* path, char* resolved, size_t room)) {
-  const std::optional<SysfsEntry> entry = room >= PATH_MAX ? find_entry(path) : std::nullopt;
-  return entry ? copy_path(*entry, resolved) : next___realpath_chk()(path, resolved, room);
+  return room >= PATH_MAX ? hook_realpath(path, resolved)
+                          : next___realpath_chk()(path, resolved, room);
 }
 
 /// Signal handlers call these, and may not be the first to look one up.
 [[gnu::constructor]] static void look_up_path_calls() {
   next_open();
   next_open64();
+  next_openat();
+  next_openat64();
+  next_access();
+  next_chdir();
+  next_readlink();
 }
 
 }  // namespace urnic::provider
