@@ -54,8 +54,7 @@ void SignalQueue::restore() const {
   ::sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
 }
 
-Child::Child(const Command& command, const SignalQueue& signals,
-             const std::function<void()>& prepare) {
+Child::Child(const std::function<void()>& body) {
   const pid_t parent = ::getpid();
   pid_ = abi::checked(::fork(), "cannot start a process");
   if (pid_ != 0) return;
@@ -63,14 +62,20 @@ Child::Child(const Command& command, const SignalQueue& signals,
   // Nothing may unwind from here: the destructors above belong to the parent.
   try {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (prepare) prepare();
-    signals.restore();
-    if (::getppid() == parent) replace_process(command);
+    if (::getppid() == parent) body();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "urnic: %s\n", error.what());
   }
   ::_exit(kLauncherFailedStatus);
 }
+
+Child::Child(const Command& command, const SignalQueue& signals,
+             const std::function<void()>& prepare)
+    : Child([&] {
+        if (prepare) prepare();
+        signals.restore();
+        replace_process(command);
+      }) {}
 
 void Child::send(int signal) const {
   if (!status_) ::kill(pid_, signal);

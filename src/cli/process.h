@@ -44,6 +44,8 @@ class SignalQueue {
 /// A process that outlives neither this object nor this process.
 class Child {
  public:
+  /// Runs `body` in a copy of this process, which keeps the signals that this one holds back.
+  explicit Child(const std::function<void()>& body);
   /// `prepare` runs in the child, just before it becomes `command`.
   Child(const Command& command, const SignalQueue& signals,
         const std::function<void()>& prepare = {});

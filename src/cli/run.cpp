@@ -15,6 +15,7 @@
 #include "cli/environment.h"
 #include "cli/flow.h"
 #include "cli/installation.h"
+#include "cli/launch/mount_namespace.h"
 #include "cli/loopback_subnet.h"
 #include "cli/network_namespace.h"
 #include "cli/private_directory.h"
@@ -222,6 +223,7 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
     if (flows) flows->load(socket, node.name);
     if (loss) ask_daemon(socket, {{"command", "flow.add"}, {"device", node.name}, {"rule", *loss}});
   }
+  const std::unique_ptr<Child> file_server = options.netns ? enter_private_mounts(socket) : nullptr;
   std::optional<RunCapture> capture;
   if (options.capture) capture.emplace(socket, *options.capture);
 
