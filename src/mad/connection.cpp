@@ -164,6 +164,7 @@ void Connection::send_request(Offer offer) {
 
 void Connection::take_request(const cm::Req& request, const Header& header) {
   state_ = State::kRequestReceived;
+  is_passive_ = true;
   transaction_id_ = header.transaction_id.get();
   remote_id_ = request.sender.get();
   remote_guid_ = request.guid.get();
@@ -183,6 +184,7 @@ void Connection::take_request(const cm::Req& request, const Header& header) {
 
 void Connection::take_request(const cm::SidrReq& request, uint64_t transaction_id) {
   state_ = State::kRequestReceived;
+  is_passive_ = true;
   transaction_id_ = transaction_id;
   remote_id_ = request.request_id.get();
   remote_.private_data = whole(request.private_data);
@@ -354,6 +356,8 @@ void Connection::handle_disconnect() {
 void Connection::release() {
   observer_ = {};
   released_ = true;
+  // As in Linux, an XRC target says nothing, since its QP may live on in other processes.
+  if (state_ == State::kEstablished && transport_ == Transport::kXrc && is_passive_) return close();
   if (state_ == State::kEstablished) disconnect();
   reject(state_ == State::kRequestSent ? cm::kTimeout : cm::kByApplication);
   if (state_ == State::kClosed || state_ == State::kRequestSent) close();

@@ -80,6 +80,7 @@ class Connection {
   void observe(Observer observer) { observer_ = std::move(observer); }
 
   [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] bool is_passive() const { return is_passive_; }
   [[nodiscard]] Transport transport() const { return transport_; }
   [[nodiscard]] const Peer& peer() const { return peer_; }
   /// From this end. It has the service id.
@@ -144,6 +145,7 @@ class Connection {
   uint8_t max_retries_;
   unsigned retries_ = 0;
   std::optional<Time> excused_until_;  ///< by an MRA; until then, resends do not count as retries
+  bool is_passive_ = false;
   bool released_ = false;
   Observer observer_;
   Timer timer_;

@@ -182,6 +182,15 @@ TEST(CmConnection, EachQpTypeGetsOnlyItsOwnAttributes) {
   }
 }
 
+TEST(CmConnection, AnXrcTargetsIdGoesWithoutDisconnecting) {
+  Pair pair(RDMA_PS_IB, IBV_QPT_XRC_RECV, IBV_QPT_XRC_SEND);
+  pair.establish();
+  std::ignore = pair.server.destroy(pair.passive);
+  EXPECT_FALSE(is_readable(pair.client.fd(), kQuietTime));
+  must(disconnect(pair.client, pair.active));
+  EXPECT_EQ(pair.client.expect(kDisconnected).status, 0);
+}
+
 TEST(CmConnection, AListenerTakesItsOwnQpTypeOrWithNoneEveryType) {
   const Pair mismatched(RDMA_PS_IB, IBV_QPT_RC, IBV_QPT_UC);
   mismatched.find_route();

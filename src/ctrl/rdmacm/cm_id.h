@@ -131,7 +131,6 @@ class CmId {
   Post post_;
   uint8_t qp_type_;  ///< an ibv_qp_type. A listener with zero takes requests of every type.
   State state_ = State::kIdle;
-  bool is_passive_ = false;
   CmHost::Binding binding_;
   SocketAddress destination_;
   CmHost::Route route_{};

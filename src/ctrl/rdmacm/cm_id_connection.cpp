@@ -88,7 +88,6 @@ rdma_ucm_event_resp CmId::adopt(Adapter& adapter, const CmHost::Connection& conn
                                 const Endpoints& endpoints) {
   qp_type_ = passive_qp_type(connection->transport());
   state_ = State::kConnecting;
-  is_passive_ = true;
   binding_.address = endpoints.destination;
   destination_ = endpoints.source;
   route_ = {&adapter, connection->peer().local, connection->peer().remote};

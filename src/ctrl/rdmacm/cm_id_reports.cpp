@@ -155,7 +155,7 @@ void CmId::add_connection_attributes(ib_uverbs_qp_attr& attributes) const {
   require(phase <= Phase::kEstablished, "set up a QP");
   // The later of the two offers settles how many reads each end has in flight.
   const bool own_offer_is_later =
-      is_passive_ ? phase != Phase::kRequestReceived : phase == Phase::kRequestSent;
+      connection_->is_passive() ? phase != Phase::kRequestReceived : phase == Phase::kRequestSent;
   const uint8_t reads_in = own_offer_is_later ? local.responder_resources : remote.initiator_depth;
   const uint8_t reads_out = own_offer_is_later ? local.initiator_depth : remote.responder_resources;
 
