@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.applications import compile_program, counters, meet, ucx_perftest
+from harness.applications import (SUMS_IN_A_ROUND, check_allreduce, compile_program, counters,
+                                  fi_pingpong, ucx_perftest)
 from harness.hosts import Host, new_host
 from harness.nic import PORTS, Endpoint
 from harness.process import PYTHON, Process, assert_quiet, run
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ucx"]
-SUMS_IN_A_ROUND = 1 + 13 + 1021 + 100003
 STREAM_BYTES = 3_000_017
 
 COUNT_INTERFACES = """
@@ -27,15 +27,6 @@ ctypes.CDLL(None).getifaddrs(ctypes.byref(entry))
 while entry:
     entry, count = ctypes.c_void_p.from_address(entry.value), count + 1
 print(count)
-"""
-LIST_DEVICES = """
-import ctypes, sys
-verbs = ctypes.CDLL(sys.argv[1])
-verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
-verbs.ibv_get_device_name.restype = ctypes.c_char_p
-count = ctypes.c_int()
-devices = verbs.ibv_get_device_list(ctypes.byref(count))
-print(*(verbs.ibv_get_device_name(ctypes.c_void_p(one)).decode() for one in devices[:count.value]))
 """
 
 
@@ -69,19 +60,8 @@ def allreduce(workspace):
 
 
 @pytest.fixture(scope="module")
-def load_verbs(workspace):
-    return compile_program("load_verbs", workspace, "-Wl,--enable-new-dtags,-rpath,$ORIGIN/own")
-
-
-@pytest.fixture(scope="module")
 def tcp_stream(workspace):
     return compile_program("tcp_stream", workspace)
-
-
-def check_allreduce(report, ranks, rounds):
-    expected = [f"rank {rank} of {ranks}: {rounds * SUMS_IN_A_ROUND} sums, 0 wrong"
-                for rank in range(ranks)]
-    assert sorted(report.stdout.splitlines()) == expected, repr(report)
 
 
 @pytest.mark.parametrize("transport, test", [
@@ -98,12 +78,7 @@ def test_ucx_perftest(ends, carried, transport, test):
     ("verbs", "msg", "1m"), ("verbs", "dgram", "4k"), ("verbs;ofi_rxm", "rdm", "1m"),
 ])
 def test_fi_pingpong(ends, carried, provider, kind, largest):
-    server, client = ends
-    port = next(PORTS)
-    command = ["fi_pingpong", "-c", "-p", provider, "-e", kind]
-    report = meet(server, [*command, "-B", port],
-                  client, [*command, "-P", port, server.address], port)
-    assert re.search(rf"^64 +10 +=10 (?s:.*)^{largest} +10 +=10 ", report.stdout, re.M)
+    fi_pingpong(*ends, provider, kind, largest)
     assert carried() >= 80
 
 
@@ -163,26 +138,6 @@ def test_tcp_program_under_librspreload(urnic, ends, carried, tcp_stream, order)
         assert serving.wait() == 0, repr(serving)
     assert report.stdout == f"{STREAM_BYTES} bytes were right\n"
     assert carried() >= STREAM_BYTES // 4096
-
-
-@pytest.mark.parametrize("lookup", ["dlvsym", "dlsym"])
-def test_libibverbs_loaded_at_run_time(ends, load_verbs, lookup):
-    by_path = next(Path("/usr/lib").glob("*/libibverbs.so.1"))
-    for library in ("libibverbs.so", "libibverbs.so.1", by_path):
-        assert ends[0].run(load_verbs, library, lookup).stdout == "10007 bytes arrived\n"
-
-
-def test_libibverbs_loaded_by_ctypes(ends):
-    assert ends[0].run(PYTHON, "-c", LIST_DEVICES, "libibverbs.so.1").stdout == "urnic0 urnic1\n"
-
-
-def test_dlopen_still_follows_its_callers_runpath(devices, load_verbs):
-    folder = load_verbs.parent / "own"
-    folder.mkdir()
-    run(["cc", "-shared", "-xc", "/dev/null", "-o", folder / "libplugin.so"])
-    devices[0].run(load_verbs, "libplugin.so", "load")
-    devices[0].run(load_verbs, "$ORIGIN/own/libplugin.so", "load")
-    devices[0].run(load_verbs, "libabsent.so", "load", status=1)
 
 
 @pytest.fixture

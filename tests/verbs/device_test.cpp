@@ -54,14 +54,18 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
   std::erase_if(expected, [&](const std::string& symbol) {
     return safe_to_leave.contains(symbol.substr(0, symbol.find('@')));
   });
-  expected.insert("ibv_query_gid_type");
+  expected.insert({"ibv_query_gid_type", "ibv_reg_mr_ex@@IBVERBS_1.15",
+                   "ibv_query_port_speed@@IBVERBS_1.16", "ibv_alloc_buf@@IBVERBS_1.17",
+                   "ibv_free_buf@@IBVERBS_1.17", "ibv_reg_buf_mr@@IBVERBS_1.17",
+                   "ibv_export_buf_dmabuf_fd@@IBVERBS_1.18"});
   // clang-format off
   // The C library's ways to the kernel's RDMA files, to libibverbs and to interfaces.
   expected.insert({
       "__fxstat", "__fxstat64", "__fxstatat", "__fxstatat64", "__lxstat", "__lxstat64", "__xstat",
       "__xstat64",
       "__open64_2", "__open_2", "__openat64_2", "__openat_2", "__realpath_chk", "access",
-      "canonicalize_file_name", "close", "closedir", "dirfd", "dlopen", "eaccess", "euidaccess",
+      "canonicalize_file_name", "close", "closedir", "dirfd", "dlsym", "dlvsym", "eaccess",
+      "euidaccess",
       "faccessat", "fdopendir", "fopen", "fopen64", "fstat", "fstat64", "fstatat", "fstatat64",
       "getifaddrs", "getxattr", "ioctl", "lgetxattr", "lstat", "lstat64", "open", "open64",
       "openat", "openat64", "opendir", "read", "readdir", "readdir64", "readdir64_r", "readdir_r",

@@ -7,6 +7,7 @@
 
 #include "abi/error.h"
 #include "provider/daemon/explain.h"
+#include "provider/verbs/stock_library.h"
 
 // The header puts macros in front of these functions, which the shim defines.
 #undef ibv_query_port
@@ -18,19 +19,33 @@ namespace urnic::provider {
 bool is_ours(const ibv_device* device);
 inline bool is_ours(const ibv_context* context) { return is_ours(context->device); }
 
-void* stock_symbol(const char* name);
-
-/// The stock library's function of that name.
-#define URNIC_STOCK(function) \
-  reinterpret_cast<decltype(&(function))>(::urnic::provider::stock_symbol(#function))
+inline StockLibrary& stock_library_of(const ibv_device* device) { return StockLibrary::of(device); }
+inline StockLibrary& stock_library_of(const ibv_context* context) {
+  return StockLibrary::of(context->device);
+}
 
 /// Passes the call on to the stock library unless `owner`, a device or a context, is ours.
-#define URNIC_FORWARD(owner, function, ...)          \
-  do {                                               \
-    if (::urnic::provider::is_ours(owner)) break;    \
-    static const auto stock = URNIC_STOCK(function); \
-    return stock(__VA_ARGS__);                       \
+#define URNIC_FORWARD(owner, function, ...)                                                \
+  do {                                                                                     \
+    if (::urnic::provider::is_ours(owner)) break;                                          \
+    return URNIC_STOCK(::urnic::provider::stock_library_of(owner), function)(__VA_ARGS__); \
   } while (false)
+
+/// The same for a verb that came after rdma-core 44. If the library lacks it, the result is
+/// `failure` and errno is EOPNOTSUPP.
+#define URNIC_FORWARD_RECENT(owner, failure, function, ...)                               \
+  do {                                                                                    \
+    if (::urnic::provider::is_ours(owner)) break;                                         \
+    const auto stock = URNIC_STOCK(::urnic::provider::stock_library_of(owner), function); \
+    if (stock != nullptr) return stock(__VA_ARGS__);                                      \
+    errno = EOPNOTSUPP;                                                                   \
+    return failure;                                                                       \
+  } while (false)
+
+/// Declares a verb that came after rdma-core 44. It goes in the namespace `recent`, with types of
+/// the shim's own, so that the shim builds alike whether or not the headers have it.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a type and a parameter list.
+#define URNIC_RECENT_VERB(Result, name, parameters) Result name parameters __asm__(#name)
 
 /// For a verb that returns an errno.
 template <typename Body>

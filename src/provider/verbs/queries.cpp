@@ -1,6 +1,7 @@
 // What a program can ask about a device and its port.
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <ctime>
 
@@ -68,6 +69,15 @@ int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
   });
 }
 
+/// In units of 100 Mb/s. Width and speed are both coded as one bit.
+uint64_t effective_speed(const ibv_port_attr& port) {
+  constexpr std::array<uint64_t, 5> kLanes{1, 4, 8, 12, 2};
+  constexpr std::array<uint64_t, 8> kLaneSpeeds{25, 50, 100, 100, 140, 250, 500, 1000};
+  if (port.state != IBV_PORT_ACTIVE) return 0;
+  return kLanes.at(std::countr_zero(port.active_width)) *
+         kLaneSpeeds.at(std::countr_zero(port.active_speed));
+}
+
 }  // namespace
 
 void install_query_verbs(verbs_context& verbs) {
@@ -78,6 +88,18 @@ void install_query_verbs(verbs_context& verbs) {
   verbs.context.ops._compat_query_port = ibv_query_port;
 }
 
+namespace recent {
+
+URNIC_RECENT_VERB(int, ibv_query_port_speed,
+                  (ibv_context * context, uint32_t port_num, uint64_t* speed));
+
+int ibv_query_port_speed(ibv_context* context, uint32_t port_num, uint64_t* speed) {
+  URNIC_FORWARD_RECENT(context, EOPNOTSUPP, ibv_query_port_speed, context, port_num, speed);
+  return errno_of("query_port_speed",
+                  [&] { *speed = effective_speed(port_of(context, port_num).attributes); });
+}
+
+}  // namespace recent
 }  // namespace urnic::provider
 
 using namespace urnic;

@@ -1,8 +1,10 @@
-// The exported verbs that urnic lacks. They are here because the stock ones would crash on our
-// objects. The inline verbs need nothing: they find a null entry and return EOPNOTSUPP themselves.
+// The verbs of rdma-core 44 that urnic lacks, which fail here with an explanation. Later ones get
+// EOPNOTSUPP from StockLibrary::empty_driver. The inline verbs need nothing: they find a null
+// entry, or one beyond the context's size, and return EOPNOTSUPP themselves.
 
 #include <sys/stat.h>
 
+#include "provider/daemon/guards.h"
 #include "provider/verbs/api.h"
 
 namespace {
@@ -42,7 +44,12 @@ ibv_context* ibv_import_device(int cmd_fd) {
   // The command descriptor of one of our contexts is a socket, and the kernel's never is.
   struct stat status {};
   if (::fstat(cmd_fd, &status) == 0 && S_ISSOCK(status.st_mode)) return no_object("import_device");
-  return URNIC_STOCK(ibv_import_device)(cmd_fd);
+  auto& library = urnic::provider::StockLibrary::of_caller(__builtin_return_address(0));
+  const auto stock = URNIC_STOCK(library, ibv_import_device);
+  if (stock == nullptr) return no_object("import_device");
+  // The library looks for the descriptor's device in the list, and would take ours for its own.
+  const urnic::provider::KernelView kernel_view;
+  return stock(cmd_fd);
 }
 
 ibv_pd* ibv_import_pd(ibv_context* context, uint32_t pd_handle) {

@@ -7,6 +7,7 @@ from harness.nic import PORTS
 from harness.process import Process, assert_quiet, run
 
 PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
+SUMS_IN_A_ROUND = 1 + 13 + 1021 + 100003
 
 
 def compile_program(name, folder, *options, compiler="cc"):
@@ -39,6 +40,20 @@ def ucx_perftest(server, client, transport, test, iterations=200):
     report = meet(server, command(server), client, [*command(client), server.address], port)
     assert re.search(rf"Final:\s+{iterations}\s", report.stdout), repr(report)
     assert not re.search("UCX +(WARN|ERROR)", report.stdout + report.stderr), repr(report)
+
+
+def fi_pingpong(server, client, provider, kind, largest):
+    port = next(PORTS)
+    command = ["fi_pingpong", "-c", "-p", provider, "-e", kind]
+    report = meet(server, [*command, "-B", port],
+                  client, [*command, "-P", port, server.address], port)
+    assert re.search(rf"^64 +10 +=10 (?s:.*)^{largest} +10 +=10 ", report.stdout, re.M)
+
+
+def check_allreduce(report, ranks, rounds):
+    expected = [f"rank {rank} of {ranks}: {rounds * SUMS_IN_A_ROUND} sums, 0 wrong"
+                for rank in range(ranks)]
+    assert sorted(report.stdout.splitlines()) == expected, repr(report)
 
 
 def counters(urnic, endpoint):

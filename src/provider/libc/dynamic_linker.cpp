@@ -1,0 +1,91 @@
+// Every other hook finds the function that it replaces with dlsym. These two cannot, so they read
+// the symbol tables of the loaded objects.
+
+#include "provider/libc/dynamic_linker.h"
+
+#include <link.h>
+
+#include <cstdint>
+
+namespace urnic::provider {
+namespace {
+
+/// The start of a DT_GNU_HASH table. A Bloom filter, the buckets and the chains follow it.
+struct GnuHashHeader {
+  uint32_t bucket_count;
+  uint32_t first_symbol;
+  uint32_t filter_words;
+  uint32_t filter_shift;
+};
+
+URNIC_BEFORE_SANITIZERS const void* dynamic_table(const link_map& object, int64_t tag) {
+  for (const auto* entry = object.l_ld; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag != tag) continue;
+    // The dynamic linker cannot relocate a section that is read-only, as the vDSO's is.
+    const uintptr_t address = entry->d_un.d_ptr;
+    return reinterpret_cast<void*>(address < object.l_addr ? address + object.l_addr : address);
+  }
+  return nullptr;
+}
+
+URNIC_BEFORE_SANITIZERS void* function_in(const link_map& object, const char* name) {
+  const auto* header = static_cast<const GnuHashHeader*>(dynamic_table(object, DT_GNU_HASH));
+  const auto* symbols = static_cast<const ElfW(Sym)*>(dynamic_table(object, DT_SYMTAB));
+  const auto* names = static_cast<const char*>(dynamic_table(object, DT_STRTAB));
+  if (header == nullptr || header->bucket_count == 0) return nullptr;
+  const auto* filter = reinterpret_cast<const uintptr_t*>(header + 1);
+  const auto* buckets = reinterpret_cast<const uint32_t*>(filter + header->filter_words);
+  const uint32_t* chains = buckets + header->bucket_count;
+
+  uint32_t hash = 5381;
+  for (const char* letter = name; *letter != '\0'; ++letter) hash = hash * 33 + *letter;
+  for (uint32_t index = buckets[hash % header->bucket_count]; index != 0; ++index) {
+    const ElfW(Sym)& symbol = symbols[index];
+    const char* rest = after_prefix(names + symbol.st_name, name);
+    if (rest != nullptr && *rest == '\0' && symbol.st_shndx != SHN_UNDEF) {
+      return reinterpret_cast<void*>(object.l_addr + symbol.st_value);
+    }
+    const bool ends_chain = (chains[index - header->first_symbol] & 1) != 0;
+    if (ends_chain) break;
+  }
+  return nullptr;
+}
+
+/// The first definition after the shim's. If the shim was loaded after the C library, it is the
+/// last one before.
+URNIC_BEFORE_SANITIZERS void* next_definition(void** cache, const char* name) {
+  void* found = __atomic_load_n(cache, __ATOMIC_RELAXED);
+  if (found != nullptr) return found;
+  bool is_past_shim = false;
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (object->l_ld == _DYNAMIC) {
+      is_past_shim = true;
+    } else if (void* function = function_in(*object, name)) {
+      found = function;
+      if (is_past_shim) break;
+    }
+  }
+  __atomic_store_n(cache, found, __ATOMIC_RELAXED);
+  return found;
+}
+
+}  // namespace
+
+URNIC_BEFORE_SANITIZERS const char* after_prefix(const char* text, const char* prefix) {
+  for (; *prefix != '\0'; ++text, ++prefix) {
+    if (*text != *prefix) return nullptr;
+  }
+  return text;
+}
+
+URNIC_BEFORE_SANITIZERS Dlsym next_dlsym() {
+  static void* cache = nullptr;
+  return reinterpret_cast<Dlsym>(next_definition(&cache, "dlsym"));
+}
+
+URNIC_BEFORE_SANITIZERS Dlvsym next_dlvsym() {
+  static void* cache = nullptr;
+  return reinterpret_cast<Dlvsym>(next_definition(&cache, "dlvsym"));
+}
+
+}  // namespace urnic::provider

@@ -1,0 +1,112 @@
+"""RDMA software that is newer than the system's: conda-forge's, and Debian 13's perftest.
+
+Each is downloaded once into /var/tmp, where the ordinary user can read it even if the checkout is
+private. Delete the folder to get the latest releases.
+"""
+
+import contextlib
+import fcntl
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+CACHE = Path(f"/var/tmp/urnic-test-programs-{os.geteuid()}")
+DOWNLOAD_SECONDS = 900
+DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+
+def download(*command: object, **environment: str) -> str:
+    """Unlike a test's commands, it inherits the environment, which may name a proxy."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, env={**os.environ, **environment}, text=True, check=False,
+                          capture_output=True, timeout=DOWNLOAD_SECONDS, umask=0o022)
+    assert done.returncode == 0, f"{shlex.join(words)}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+@contextlib.contextmanager
+def locked_cache() -> Iterator[None]:
+    CACHE.mkdir(exist_ok=True)
+    assert CACHE.lstat().st_uid == os.geteuid(), f"{CACHE} belongs to another user"
+    CACHE.chmod(0o755)
+    with open(CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def cached(name: str, install: Callable[[Path], None]) -> Path:
+    """Installs in place, since conda writes the prefix into its files."""
+    folder, stamp = CACHE / name, CACHE / f"{name}.complete"
+    with locked_cache():
+        if not (stamp.exists() and folder.exists()):
+            stamp.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            install(folder)
+            stamp.touch()
+    return folder
+
+
+def conda_forge(*packages: str) -> Path:
+    """The prefix of an environment with those packages."""
+    def install(prefix: Path) -> None:
+        if not shutil.which("micromamba"):
+            pytest.skip("micromamba is not on PATH, so conda-forge's programs cannot be installed")
+        download("micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
+                 "--override-channels", "--channel", "conda-forge", *packages,
+                 MAMBA_ROOT_PREFIX=str(CACHE / "micromamba"))
+
+    return cached("+".join(packages), install)
+
+
+conda_open_mpi = functools.partial(conda_forge, "rdma-core", "ucx", "libfabric", "openmpi")
+conda_mpich = functools.partial(conda_forge, "rdma-core", "mpich")
+
+
+def debian_mirror() -> str:
+    """Where this machine's apt gets Debian's own packages."""
+    mirrors = download("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
+    if not mirrors:
+        pytest.skip("apt has no list of packages from a Debian mirror; run apt-get update")
+    return mirrors.split()[0]
+
+
+def unpack_debian_13(package: str, root: Path) -> None:
+    """Unpacks the package and all that it depends on, leaving the system's apt as it is."""
+    state = root / "apt"
+    for folder in ("lists/partial", "archives/partial"):
+        (state / folder).mkdir(parents=True)
+    (state / "status").touch()
+    (state / "sources.list").write_text(
+        f"deb [signed-by={DEBIAN_KEYRING}] {debian_mirror()} trixie main\n")
+    settings = {"Dir::Etc::SourceList": state / "sources.list", "Dir::Etc::SourceParts": "-",
+                "Dir::State": state, "Dir::State::Status": state / "status", "Dir::Cache": state,
+                "APT::Install-Recommends": "false", "Acquire::Languages": "none"}
+    apt = ["apt-get", *(f"-o{key}={value}" for key, value in settings.items())]
+    download(*apt, "update", "--error-on=any")
+    download(*apt, "install", "--download-only", "--yes", package)
+    for archive in (state / "archives").glob("*.deb"):
+        download("dpkg-deb", "--extract", archive, root)
+    shutil.rmtree(state)
+
+
+def debian_13_perftest() -> Path:
+    """A folder for PATH, whose programs run with Debian 13's C library and rdma-core."""
+    def install(root: Path) -> None:
+        unpack_debian_13("perftest", root)
+        loader = next(root.glob("usr/lib/*/ld-linux*.so.?"))
+        (root / "launchers").mkdir()
+        (root / "launchers").chmod(0o755)
+        for program in root.glob("usr/bin/ib_*"):
+            launcher = root / "launchers" / program.name
+            launcher.write_text(
+                f'#!/bin/sh\nexec {loader} --library-path {loader.parent} {program} "$@"\n')
+            launcher.chmod(0o755)
+        root.chmod(0o755)
+
+    return cached("debian-13-perftest", install) / "launchers"
