@@ -78,7 +78,9 @@ struct DeviceSettings {
   std::string tap;
   transport::CongestionSettings congestion;
   /// perftest picks its features by part id. It uses inline data and ibv_wr_* with this one.
-  uint32_t part_id = 4119;
+  /// A ConnectX-2's. perftest goes by this alone: it sends nothing inline to an unknown part,
+  /// halves a ConnectX-3's MTU, and from release 25 needs mlx5's own interface of any later part.
+  uint32_t part_id = 26448;
   /// The address of the subnet administrator, if there is one. The device that has it serves.
   std::optional<wire::IpAddress> administrator;
   mad::BroadcastGroup broadcast;
