@@ -67,10 +67,12 @@ def test_data_goes_inline_as_on_a_connectx(urnic, ends, count_inline, command, l
     assert inlined == posted >= 1000
 
 
-def test_a_connectx_5s_part_id_has_debian_12s_perftest_use_ibv_wr(urnic, host, configured):
+def test_a_connectx_5s_part_id(urnic, host, configured, path):
     end = configured(host, "127.0.0.1", '[[device]]\naddresses = ["127.0.9.1/24"]\npart_id = 4119')
+    is_release_25 = path != ENVIRONMENT["PATH"]
     port = next(PORTS)
-    command = ["ib_write_lat", "-p", port]
+    command = ["env", f"PATH={path}", "ib_write_lat", "-p", port,
+               *(["--use_old_post_send"] if is_release_25 else [])]
     report = meet(end, command, end, [*command, end.address], port)
-    assert re.search(r"ibv_wr\* API +: ON", report.stdout)
+    assert re.search(rf"ibv_wr\* API +: {'OFF' if is_release_25 else 'ON'}", report.stdout)
     assert urnic.counters(end)["rx_roce_packets"] >= 2000
