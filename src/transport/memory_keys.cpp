@@ -13,6 +13,13 @@ constexpr uint32_t kKnownAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE | IBV_A
                                   IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
                                   IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
 
+/// UCX orders its requests with a READ of a key that it reserves through mlx5's own interface. On
+/// any other device it has no such key, yet still READs, with the number that it uses for "none".
+bool is_ucx_fence(uint32_t key, uint64_t iova, uint32_t length, uint32_t access) {
+  constexpr uint32_t kNoKey = 0xff;  // never a region's, since its index is 0
+  return key == kNoKey && iova == 0 && length == 8 && access == IBV_ACCESS_REMOTE_READ;
+}
+
 Grant checked(Grant grant) {
   if ((grant.access & kAccessFlushPersistent) != 0) {
     throw abi::Error(EOPNOTSUPP, "IBV_ACCESS_FLUSH_PERSISTENT is not supported");
@@ -119,8 +126,9 @@ std::optional<Extent> KeyTable::resolve_remote(Claimant claimant, uint32_t key, 
                                                uint32_t length, uint32_t access) const {
   if (length == 0) return Extent{};
   const MemoryKey* entry = find_remote(claimant, key, access);
-  if (entry == nullptr || !entry->covers(iova, length)) return std::nullopt;
-  return entry->extent(iova, length);
+  if (entry != nullptr && entry->covers(iova, length)) return entry->extent(iova, length);
+  if (is_ucx_fence(key, iova, length, access)) return Extent{.length = length};
+  return std::nullopt;
 }
 
 bool KeyTable::grants(Claimant claimant, uint32_t key, uint32_t access) const {

@@ -99,7 +99,7 @@ class KeyTable {
     wire::Qpn qp;
   };
 
-  /// An empty range passes whatever its key is.
+  /// An empty range passes whatever its key is. UCX's fence passes too, and reads zeros.
   [[nodiscard]] std::optional<Extent> resolve_remote(Claimant claimant, uint32_t key, uint64_t iova,
                                                      uint32_t length, uint32_t access) const;
   /// Whether the key grants `access` to anything at all.

@@ -19,6 +19,7 @@ constexpr Refusal kUnaffected{};
 constexpr Refusal kAccessError{0x62, IBV_EVENT_QP_ACCESS_ERR};
 constexpr Refusal kInvalidRequest{0x61, IBV_EVENT_QP_REQ_ERR};
 constexpr Refusal kBadReceive{0x63, {}, IBV_WC_LOC_PROT_ERR};
+constexpr uint32_t kUcxFenceKey = 0xff;
 
 /// Expects two receives to have been posted.
 void expect_refusal(Connection& link, const Refusal& refusal) {
@@ -77,6 +78,13 @@ std::vector<Row> error_table() {
     {"UnmappedLocalBuffer", any, [](Attempt& t) { t.work.list[0].addr = kUnmapped; },
      kLocal, kUnaffected},
     {"BadRemoteKey", remote, [](Attempt& t) { t.work.rkey = t.responder.key ^ 1; },
+     kAccess, kAccessError},
+    {"UcxFenceKeyToChangeMemory", {kWrite, kAdd, kSwap, kStore},
+     [](Attempt& t) { t.work.rkey = kUcxFenceKey; }, kAccess, kAccessError},
+    {"UcxFenceKeyElsewhere", {kRead},
+     [](Attempt& t) { t.work.rkey = kUcxFenceKey, t.work.remote = 8; }, kAccess, kAccessError},
+    {"UcxFenceKeyForMore", {kRead},
+     [](Attempt& t) { t.work.rkey = kUcxFenceKey, t.work.list[0].length = 9; },
      kAccess, kAccessError},
     {"BadRemoteRange", remote,
      [](Attempt& t) { t.work.rkey = t.responder.add_region(0, 7, kAllAccess); },
@@ -155,6 +163,17 @@ TEST_P(ErrorTable, EndsTheUnsignalledRequestAndFlushesThoseAfterIt) {
 
 INSTANTIATE_TEST_SUITE_P(Faults, ErrorTable, testing::ValuesIn(error_table()),
                          testing::PrintToStringParamName());
+
+TEST(Faults, UcxsFenceReadsZerosAndNoMemory) {
+  Connection link;
+  std::ranges::fill(link.first.memory->bytes, 0xee);
+  std::ranges::fill(link.second.memory->bytes, 0xdd);
+  link.a.post({.opcode = IBV_WR_RDMA_READ, .list = {link.first.sge(0, 8)}, .rkey = kUcxFenceKey});
+  link.run();
+  EXPECT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess));
+  const Data& bytes = link.first.memory->bytes;
+  EXPECT_EQ(Data(bytes.begin(), bytes.begin() + 9), (Data{0, 0, 0, 0, 0, 0, 0, 0, 0xee}));
+}
 
 TEST(Faults, MalformedRequestsAreInvalid) {
   using Script = Endpoint::Script;
