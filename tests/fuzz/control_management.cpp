@@ -164,12 +164,13 @@ void Program::call_management() {
     case 7: send_mad(); break;
     case 8: call(abi::UnregisterAgent{handle(kOpenMadPort), handle(kRegisterAgent)}); break;
     case 9: {
-      abi::LookUpFile command{};
+      abi::LookUpFile command{.options = input_.pick({0U, 1U, 2U, 3U})};
       const std::string path =
           std::string("/sys/class/infiniband") +
           input_.pick({"", "_mad/umad63", "/urnic0/ports/1/gids/1", "/urnic1/ports/1/state",
                        "/urnic0/ports/1/gid_attrs/types/9", "/urnic0/ports/1/hw_counters",
-                       "/urnic0/ports/1/counters/port_rcv_data"});
+                       "/urnic0/ports/1/counters/port_rcv_data",
+                       "_verbs/uverbs8192/device/../../..", "/urnic1/subsystem/urnic0/fw_ver/"});
       path.copy(command.path.data(), command.path.size());
       call(command);
       break;
