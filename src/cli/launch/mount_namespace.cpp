@@ -8,7 +8,7 @@
 #include <sys/statvfs.h>
 
 #include "abi/socket.h"
-#include "cli/environment.h"
+#include "cli/launch/environment.h"
 #include "cli/launch/sysfs_server.h"
 
 namespace urnic::cli {

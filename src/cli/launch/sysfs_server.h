@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "cli/process.h"
+#include "cli/launch/process.h"
 
 namespace urnic::cli {
 

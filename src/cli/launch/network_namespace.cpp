@@ -1,4 +1,4 @@
-#include "cli/network_namespace.h"
+#include "cli/launch/network_namespace.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -11,7 +11,7 @@
 #include <optional>
 #include <sstream>
 
-#include "cli/environment.h"
+#include "cli/launch/environment.h"
 
 namespace urnic::cli {
 namespace {

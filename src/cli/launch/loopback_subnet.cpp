@@ -1,4 +1,4 @@
-#include "cli/loopback_subnet.h"
+#include "cli/launch/loopback_subnet.h"
 
 #include <fmt/core.h>
 #include <sys/socket.h>

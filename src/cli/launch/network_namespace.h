@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/process.h"
+#include "cli/launch/process.h"
 #include "wire/address.h"
 
 namespace urnic::cli {

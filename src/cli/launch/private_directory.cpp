@@ -1,4 +1,4 @@
-#include "cli/private_directory.h"
+#include "cli/launch/private_directory.h"
 
 #include <fmt/core.h>
 #include <sys/un.h>
@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "abi/error.h"
-#include "cli/environment.h"
+#include "cli/launch/environment.h"
 
 namespace urnic::cli {
 namespace {

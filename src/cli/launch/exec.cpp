@@ -2,9 +2,9 @@
 #include "abi/socket.h"
 #include "cli/commands.h"
 #include "cli/control_client.h"
-#include "cli/environment.h"
-#include "cli/installation.h"
-#include "cli/process.h"
+#include "cli/launch/environment.h"
+#include "cli/launch/installation.h"
+#include "cli/launch/process.h"
 
 namespace urnic::cli {
 

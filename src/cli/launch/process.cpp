@@ -1,4 +1,4 @@
-#include "cli/process.h"
+#include "cli/launch/process.h"
 
 #include <fmt/core.h>
 #include <sys/prctl.h>

@@ -1,4 +1,4 @@
-#include "cli/installation.h"
+#include "cli/launch/installation.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "cli/environment.h"
+#include "cli/launch/environment.h"
 
 #include <fmt/core.h>
 
