@@ -7,12 +7,13 @@ from scapy.contrib.roce import BTH
 from scapy.layers.l2 import Dot1Q
 
 from harness import cm
+from harness.applications import compile_program
 from harness.capture import capture, checked_roce_frames
 from harness.nic import Endpoint
-from harness.process import CHECKOUT, PYTHON, Process, run, wait_until
+from harness.process import PYTHON, Process, run, wait_until
+from harness.stacks import conda_open_mpi
 
 ON_WIRE = '[[device]]\ninterface = "wire"\n'
-PROGRAMS = CHECKOUT / "tests/system/programs"
 
 # Binds an id to an IPv6 address and port, or resolves them. Prints its device, or else the errno.
 BIND_OR_RESOLVE = """
@@ -28,7 +29,7 @@ if (library.rdma_bind_addr(cm_id, target) if step == "bind" else
         library.rdma_resolve_addr(cm_id, None, target, 3000)):
     print(errno.errorcode[ctypes.get_errno()])
 elif context := ctypes.c_void_p.from_address(cm_id.value).value:
-    name_of = ctypes.CDLL(None).ibv_get_device_name
+    name_of = library.ibv_get_device_name
     name_of.restype = ctypes.c_char_p
     print(name_of(ctypes.c_void_p.from_address(context)).decode())
 else:
@@ -42,10 +43,17 @@ def outcome(launcher, step, address, port=0, scope=""):
 
 
 def test_threads_that_arrive_while_librdmacm_starts(urnic, host, scratch):
-    program = scratch / "start_cm_threads"
-    run(["cc", "-o", program, PROGRAMS / "start_cm_threads.c", "-rdynamic", "-lrdmacm", "-pthread"])
+    program = compile_program("start_cm_threads", scratch, "-rdynamic", "-lrdmacm", "-pthread")
     report = run([*host.as_user(), urnic.cli, "run", "--", program])
     assert (report.stdout, report.stderr) == ("urnic1 asked urnic0\n", "")
+
+
+def test_the_calls_of_a_current_librdmacm(urnic, host, scratch):
+    prefix = conda_open_mpi()
+    program = compile_program("write_cm_event", scratch, f"-I{prefix}/include", f"-L{prefix}/lib",
+                              f"-Wl,-rpath,{prefix}/lib", "-lrdmacm")
+    report = run([*host.as_user(), urnic.cli, "run", "--", program])
+    assert (report.stdout, report.stderr) == ("event 7 102030405060708\nresolved on urnic1\n", "")
 
 
 def test_a_low_port_needs_the_capability(urnic, host, devices):

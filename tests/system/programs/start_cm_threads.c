@@ -26,7 +26,8 @@ static pthread_t binder, resolver;
 static sem_t old_command_sent;
 
 static struct sockaddr_in address_of(const char* variable, uint16_t port) {
-  return (struct sockaddr_in){AF_INET, htons(port), {inet_addr(getenv(variable))}};
+  return (struct sockaddr_in){
+      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {inet_addr(getenv(variable))}};
 }
 
 static struct rdma_cm_id* new_id(void) {
