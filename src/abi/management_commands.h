@@ -24,6 +24,7 @@ struct RegisterAgent {
   uint8_t management_class;
   uint8_t class_version;
   std::array<uint64_t, 2> methods;  ///< the requests that it wants to receive
+  uint32_t oui;                     ///< of a vendor class
 };
 
 struct UnregisterAgent {

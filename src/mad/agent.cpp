@@ -14,6 +14,11 @@ bool starts_transfer(const Message& message) {
   return header.type == RmppHeader::kData && header.segment.get() == 1;
 }
 
+/// For a class that carries one. It follows the RMPP header and a reserved byte.
+uint32_t oui_of(const Message& message) {
+  return message.read<Be32>(sizeof(Header) + sizeof(RmppHeader)).get() & 0xffffff;
+}
+
 }  // namespace
 
 Agent::Methods Agent::methods_of(std::initializer_list<uint8_t> methods) {
@@ -24,7 +29,7 @@ Agent::Methods Agent::methods_of(std::initializer_list<uint8_t> methods) {
 
 std::optional<Hold> Agent::serve(Service service) {
   const auto conflicts = [&](const Service& other) {
-    return other.management_class == service.management_class &&
+    return other.management_class == service.management_class && other.oui == service.oui &&
            versions_overlap(other.class_version, service.class_version) &&
            (other.methods & service.methods).any();
   };
@@ -81,12 +86,14 @@ bool Agent::is_awaited(const Received& response) const {
          found->second.message.header().management_class == header.management_class;
 }
 
-const Agent::Service* Agent::find_service(const Header& request, uint16_t& status) const {
+const Agent::Service* Agent::find_service(const Message& message, uint16_t& status) const {
+  const Header& request = message.header();
   // An unknown class gets what Linux gives it.
   status = request.base_version == kBaseVersion ? kStatusBadAttribute : kStatusBadVersion;
   if (request.base_version != kBaseVersion) return nullptr;
   for (const Service& service : services_) {
     if (service.management_class != request.management_class) continue;
+    if (service.oui != 0 && service.oui != oui_of(message)) continue;
     if (service.class_version != kAnyVersion && service.class_version != request.class_version) {
       if (status != kStatusBadMethod) status = kStatusBadVersion;
     } else if (service.methods[request.method]) {
@@ -101,7 +108,7 @@ const Agent::Service* Agent::find_service(const Header& request, uint16_t& statu
 void Agent::handle(Received received) {
   const Header header = received.message.header();
   uint16_t status = 0;
-  const Service* service = header.is_response() ? nullptr : find_service(header, status);
+  const Service* service = header.is_response() ? nullptr : find_service(received.message, status);
   const bool wanted = service != nullptr || (header.is_response() && is_awaited(received));
   // A long request that nobody serves is refused at its first segment.
   const bool is_refused = !wanted && !header.is_response() && starts_transfer(received.message);

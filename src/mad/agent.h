@@ -22,6 +22,8 @@ class Agent {
     uint8_t class_version;
     Methods methods;
     std::function<void(const Received&)> handle;
+    /// Vendors share the classes that carry an OUI, and each serves only its own. Otherwise 0.
+    uint32_t oui = 0;
   };
 
   struct Patience {
@@ -70,7 +72,7 @@ class Agent {
   void finish(uint64_t id, const Received* response);
   [[nodiscard]] bool is_awaited(const Received& response) const;
   /// Null, with the status to refuse it with, if nobody serves it.
-  const Service* find_service(const Header& request, uint16_t& status) const;
+  const Service* find_service(const Message& message, uint16_t& status) const;
 
   Clock& clock_;
   Transmit transmit_;

@@ -200,9 +200,9 @@ struct MadEnd {
   static constexpr uint8_t kGet = 1;
   static constexpr size_t kHeaderBytes = 40;
 
-  MadEnd(int device, bool serves) : port(umad_open_port(device_name(device).c_str(), kPort)) {
+  MadEnd(int device, bool serves, uint8_t vendor = 1)
+      : oui{2, 0, vendor}, port(umad_open_port(device_name(device).c_str(), kPort)) {
     std::array<long, 16 / sizeof(long)> methods{serves ? 1 << kGet : 0};
-    std::array<uint8_t, 3> oui{2, 0, 1};
     agent = umad_register_oui(port, kClass, 1, oui.data(), methods.data());
     if (port < 0 || agent < 0) must(ENODEV);
   }
@@ -215,10 +215,12 @@ struct MadEnd {
   }
   static ib_mad_addr_t& address_of(Bytes& buffer) { return *umad_get_mad_addr(buffer.data()); }
 
-  void ask(const ibv_gid& gid, int timeout_ms) const {
+  void ask(const Device& device, GidIndex family, int timeout_ms) const {
     Bytes buffer(umad_size() + 256);
     std::ranges::copy(std::array<uint8_t, 4>{1, kClass, 1, kGet}, mad_of(buffer));
-    address_of(buffer) = {.qpn = htobe32(1), .grh_present = 1, .gid_index = kIpv4};
+    std::ranges::copy(oui, mad_of(buffer) + kHeaderBytes - oui.size());
+    address_of(buffer) = {.qpn = htobe32(1), .grh_present = 1, .gid_index = family};
+    const ibv_gid gid = device.gid(family);
     std::ranges::copy(gid.raw, address_of(buffer).gid);
     must_succeed(umad_send(port, agent, buffer.data(), 256, timeout_ms, 0));
   }
@@ -229,6 +231,7 @@ struct MadEnd {
     return buffer;
   }
 
+  std::array<uint8_t, 3> oui;
   int port;
   int agent;
 };
@@ -238,10 +241,11 @@ using Umad = TwoDevices;
 TEST_F(Umad, ProgramsExchangeMadsAndALongAnswerWaitsForABufferThatFits) {
   const MadEnd asker(0, false);
   const MadEnd server(1, true);
-  asker.ask(remote.gid(kIpv4), kPatience.count());
+  // Linux matches a response to its request only over IPv6.
+  asker.ask(remote, kIpv6, kPatience.count());
   Bytes message = server.receive();
-  EXPECT_TRUE(std::ranges::equal(MadEnd::address_of(message).gid, local.gid(kIpv4).raw));
-  EXPECT_EQ(MadEnd::address_of(message).gid_index, kIpv4);
+  EXPECT_TRUE(std::ranges::equal(MadEnd::address_of(message).gid, local.gid(kIpv6).raw));
+  EXPECT_EQ(MadEnd::address_of(message).gid_index, kIpv6);
 
   constexpr size_t kRmppFlags = 26;
   const Bytes data = random_bytes(3000);
@@ -259,6 +263,20 @@ TEST_F(Umad, ProgramsExchangeMadsAndALongAnswerWaitsForABufferThatFits) {
   EXPECT_TRUE(std::ranges::equal(std::span(answer).last(data.size()), data));
 }
 
+TEST_F(Umad, VendorsShareAClassAndEachGetsOnlyItsOwnRequests) {
+  const MadEnd first(1, true, 1);
+  const MadEnd second(1, true, 2);
+  const MadEnd asker(0, false, 2);
+  asker.ask(remote, kIpv4, 0);
+  Bytes request = second.receive();
+  EXPECT_EQ(MadEnd::mad_of(request)[MadEnd::kHeaderBytes - 1], 2);
+  EXPECT_TRUE(std::ranges::equal(MadEnd::address_of(request).gid, local.gid(kIpv4).raw));
+  EXPECT_EQ(MadEnd::address_of(request).gid_index, kIpv4);
+  EXPECT_FALSE(is_readable(umad_get_fd(first.port), kQuietTime));
+  std::array<uint8_t, 3> no_oui{};
+  EXPECT_LT(umad_register_oui(asker.port, MadEnd::kClass, 1, no_oui.data(), nullptr), 0);
+}
+
 TEST_F(Umad, ANumberPast32BitsNamesNoPort) {
   EXPECT_EQ(::open("/dev/infiniband/umad4294967296", O_RDWR | O_CLOEXEC), -1);
   EXPECT_EQ(errno, ENOENT);
@@ -267,7 +285,7 @@ TEST_F(Umad, ANumberPast32BitsNamesNoPort) {
 TEST_F(Umad, AnUnansweredRequestComesBackTimedOut) {
   const MadEnd asker(0, false);
   const MadEnd silent(1, true);
-  asker.ask(remote.gid(kIpv4), 20);
+  asker.ask(remote, kIpv4, 20);
   EXPECT_EQ(umad_status(asker.receive().data()), ETIMEDOUT);
 }
 

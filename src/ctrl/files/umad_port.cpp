@@ -9,6 +9,10 @@ namespace {
 constexpr uint32_t kMaxAgents = 32;
 constexpr size_t kMaxTransactions = 1024;
 
+bool carries_oui(uint8_t management_class) {
+  return management_class >= 0x30 && management_class <= 0x4f;
+}
+
 }  // namespace
 
 MadPort::MadPort(Adapter& adapter, abi::Fd socket) : adapter_(adapter), socket_(std::move(socket)) {
@@ -25,6 +29,13 @@ MadPort::Agent& MadPort::agent(uint32_t id) {
 
 uint32_t MadPort::register_agent(const abi::RegisterAgent& command) {
   abi::check_range("the agent's QP number", command.qp_number, 0, 1);
+  abi::check_range("the agent's OUI", command.oui, 0, wire::kMask24);
+  const bool needs_oui = carries_oui(command.management_class);
+  if (needs_oui && command.oui == 0) {
+    throw abi::Error(EINVAL,
+                     fmt::format("an agent of class {:#x} needs an OUI; use umad_register_oui",
+                                 command.management_class));
+  }
   uint32_t id = 0;
   while (agents_.contains(id)) ++id;
   if (id >= kMaxAgents) throw abi::Error(ENOMEM, "an open port has at most 32 MAD agents");
@@ -36,7 +47,8 @@ uint32_t MadPort::register_agent(const abi::RegisterAgent& command) {
   if (methods.any() && command.qp_number == value_of(mad::kQp1)) {
     const auto service = adapter_.management().agent().serve(
         {command.management_class, command.class_version, methods,
-         [this, id](const mad::Received& request) { deliver(id, request); }});
+         [this, id](const mad::Received& request) { deliver(id, request); },
+         needs_oui ? command.oui : 0});
     if (!service) {
       throw abi::Error(EINVAL,
                        fmt::format("another agent already serves those methods of class {:#x}",

@@ -11,6 +11,11 @@
 namespace urnic::provider {
 namespace {
 
+uint32_t oui_in(const ib_user_mad_reg_req& request) {
+  return request.oui[0] << 16 | request.oui[1] << 8 | request.oui[2];
+}
+uint32_t oui_in(const ib_user_mad_reg_req2& request) { return request.oui; }
+
 class UmadFile final : public KernelFile {
  public:
   using KernelFile::KernelFile;
@@ -62,6 +67,7 @@ class UmadFile final : public KernelFile {
     abi::RegisterAgent command{handle(), request.qpn, request.mgmt_class,
                                request.mgmt_class_version};
     std::memcpy(command.methods.data(), request.method_mask, sizeof(command.methods));
+    command.oui = oui_in(request);
     request.id = connection().call(command).handle;
   }
 };
