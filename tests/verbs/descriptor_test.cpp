@@ -150,7 +150,7 @@ struct AnyDescriptor : testing::TestWithParam<std::string> {
   int& fd = source->fd();
 };
 
-INSTANTIATE_TEST_SUITE_P(, AnyDescriptor, testing::Values("completions", "async"),
+INSTANTIATE_TEST_SUITE_P(, AnyDescriptor, testing::Values("completions", "async", "cm"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(AnyDescriptor, IsReadableExactlyWhileAnEventWaitsAndIsNeverWritable) {

@@ -11,6 +11,7 @@
 #include <map>
 #include <tuple>
 
+#include "provider/libc/cm_router.h"
 #include "provider/libc/kernel_files.h"
 
 namespace urnic::provider {
@@ -53,19 +54,26 @@ void copy_option_value(abi::CmCommand& command) {
               command.option_value.begin());
 }
 
-class CmFile final : public KernelFile {
+class CmFile final : public KernelFile, private CmRouter::Channel {
  public:
   using KernelFile::KernelFile;
+  ~CmFile() override { router_->forget(*this); }
 
   size_t write(int fd, std::span<const uint8_t> bytes) override {
     std::ignore = connection();  // refuses a forked child
-    abi::CmCommand command = command_in(bytes);
-    const CmReply reply = carry_out(fd, command);
-    std::copy_n(reply.bytes.begin(), reply.size, pointer_in(command));
+    router_->write(*this, fd, bytes);
     return bytes.size();
   }
 
  private:
+  [[nodiscard]] Connection& daemon() const override { return connection(); }
+
+  void write_to_daemon(int fd, std::span<const uint8_t> bytes) override {
+    abi::CmCommand command = command_in(bytes);
+    const CmReply reply = carry_out(fd, command);
+    std::copy_n(reply.bytes.begin(), reply.size, pointer_in(command));
+  }
+
   /// The channel behind a descriptor that MIGRATE_ID names.
   static std::shared_ptr<CmFile> channel_of(int fd) {
     if (auto file = std::dynamic_pointer_cast<CmFile>(find_file(fd))) return file;
@@ -159,6 +167,7 @@ class CmFile final : public KernelFile {
     throw abi::Error(ENODEV, "urnicd has stopped");
   }
 
+  std::shared_ptr<CmRouter> router_ = CmRouter::of_process();
   /// Held across each call, so that `ids_` changes in the daemon's order.
   std::mutex mutex_;
   std::map<uint32_t, abi::CmIdStatus> ids_;
