@@ -114,7 +114,7 @@ void CmRouter::write(Channel& channel, int fd, std::span<const uint8_t> bytes) {
   const uint32_t number = request->subject();
   if (request->command() == RDMA_USER_CM_CMD_LEAVE_MCAST) {
     return number >= kKernelGroup && group_owners_.contains(number - kKernelGroup)
-               ? leave_kernel_group(*request)
+               ? leave_kernel_group(channel, *request)
                : channel.write_to_daemon(fd, bytes);
   }
   const auto found = ids_.find(number);
@@ -148,6 +148,8 @@ void CmRouter::act_on(uint32_t number, Id& id, Channel& channel, CmRequest& requ
     if (command == RDMA_USER_CM_CMD_MIGRATE_ID) return;
     destroy_twin(id);
     ids_.erase(number);
+  } else if (command == abi::kCmWriteEvent && id.is_on_kernel_device && id.uid == 0) {
+    throw abi::Error(EINVAL, "the id takes no events until its request is accepted");
   } else if (id.channel != &channel || command == abi::kCmWriteEvent) {
     channel.write_to_daemon(-1, request.bytes());
   } else if (id.is_on_kernel_device) {
@@ -209,10 +211,12 @@ void CmRouter::act_in_kernel(uint32_t number, Id& id, CmRequest request) {
   }
 }
 
-void CmRouter::leave_kernel_group(CmRequest& request) {
+void CmRouter::leave_kernel_group(const Channel& channel, CmRequest& request) {
   const uint32_t group = request.subject() -= kKernelGroup;
+  Id& id = ids_.at(group_owners_.at(group));
+  if (id.channel != &channel) throw abi::Error(EINVAL, "the group is of another channel");
   kernel_->execute(request);
-  Id& id = ids_.at(group_owners_.extract(group).mapped());
+  group_owners_.erase(group);
   request.response<uint32_t>() = id.groups.extract(group).mapped().events_reported;
   for (std::optional<rdma_ucm_event_resp>& event : id.events) {
     if (event && is_of_group(*event) && event->id == group) event.reset();

@@ -67,7 +67,7 @@ class CmRouter : public std::enable_shared_from_this<CmRouter>, private ForkGene
   void act_on(uint32_t number, Id& id, Channel& channel, CmRequest& request);
   void act_in_daemon(uint32_t number, Id& id, CmRequest& request);
   void act_in_kernel(uint32_t number, Id& id, CmRequest request);
-  void leave_kernel_group(CmRequest& request);
+  void leave_kernel_group(const Channel& channel, CmRequest& request);
 
   bool is_for_kernel_device(const Id& id, CmRequest& request) const;
   /// False if the id already has a device of the daemon's.
