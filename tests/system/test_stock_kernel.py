@@ -1,0 +1,124 @@
+"""urnic on a distribution's own kernel, which has RDMA: Debian's, in a virtual machine."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness.guest import guest
+from harness.hosts import new_host
+from harness.process import BECOME_NOBODY, assert_quiet
+
+# What udev does for the RDMA nodes.
+LINK_NODES = """
+mkdir /dev/char
+for node in /dev/infiniband/*; do
+    ln -s $node /dev/char/$(stat -c %Hr:%Lr $node)
+    case $node in *umad*) ;; *) chmod 666 $node ;; esac
+done
+"""
+
+# `serve PORT COMMAND...` starts a server and returns once it listens.
+# `count FILE...` prints counters.
+PRELUDE = """
+serve() {
+    port=$1; shift
+    "$@" >/dev/null & server=$!
+    until rdma resource show cm_id state LISTEN | grep -q ":$port "; do kill -0 $server; done
+}
+count() {
+    printf counted
+    for file; do read value </sys/class/infiniband/$file; printf ' %s' $value; done
+    echo
+}
+urnic0=urnic0/ports/1/hw_counters/rx_roce_packets urnic1=urnic1/ports/1/hw_counters/rx_roce_packets
+rxe0=rxe0/ports/1/hw_counters/rcvd_pkts
+"""
+
+
+@pytest.fixture(scope="module")
+def machine():
+    with new_host() as host:
+        host.ip("tuntap add tap0 mode tap")
+        with guest(host) as booted:
+            yield booted
+
+
+def arrange(machine, has_udev, has_rxe):
+    machine.run("sh", "-ec", "\n".join([
+        "rm -rf /dev/char; chmod 600 /dev/infiniband/*; rdma link delete rxe0 || true",
+        "rdma link add rxe0 type rxe netdev eth0" if has_rxe else "",
+        LINK_NODES if has_udev else ""]))
+
+
+def under_urnic(urnic, machine, script):
+    return machine.run(*BECOME_NOBODY, urnic.cli, "run", "--", "sh", "-ec", PRELUDE + script)
+
+
+def growth(report):
+    """By how much each counter grew from one `count` to the next."""
+    rows = [[int(value) for value in row.split()] for row in re.findall(r"counted (.*)", report)]
+    return [[after - before for before, after in zip(*pair)] for pair in zip(rows, rows[1:])]
+
+
+@pytest.mark.parametrize("has_rxe", [False, True], ids=["alone", "beside-rxe"])
+@pytest.mark.parametrize("has_udev", [False, True], ids=["no-udev", "udev"])
+def test_stock_programs_reach_urnic(urnic, machine, has_udev, has_rxe):
+    arrange(machine, has_udev, has_rxe)
+    session = under_urnic(urnic, machine, """
+        count $urnic0 $urnic1
+        serve 7174 rping -s -a $URNIC0_ADDR -C 10 -V
+        rping -c -a $URNIC0_ADDR -I $URNIC1_ADDR -C 10 -V
+        wait $server; count $urnic0 $urnic1
+        serve 7471 ucmatose
+        ucmatose -s $URNIC0_ADDR -b $URNIC1_ADDR
+        wait $server; count $urnic0 $urnic1
+        serve 18515 ib_write_bw -R -F -d urnic0 -s 4096 -n 100
+        ib_write_bw -R -F -d urnic0 -s 4096 -n 100 $URNIC0_ADDR
+        wait $server; count $urnic0 $urnic1
+        perfquery -C urnic1
+        rdma link
+        ibv_devices | sed 's/^/verbs/'
+        echo sysfs $(ls /sys/class/infiniband)""")
+    assert_quiet(session)
+    report = session.stdout
+    rping, ucmatose, perftest = growth(report)
+    assert min(rping) >= 40 and min(ucmatose) >= 10 and perftest[0] >= 100, report
+    assert int(re.search(r"PortRcvPkts:\.+(\d+)", report)[1]) >= rping[1] + ucmatose[1]
+
+    expected = ["rxe0"] * has_rxe + ["urnic0", "urnic1"]
+    assert re.findall(r"link (\w+)/1 state ACTIVE", report) == expected
+    assert re.findall(r"verbs +(\w+\d)\s", report) == expected
+    assert re.search(r"sysfs (.*)", report)[1].split() == expected
+
+
+def test_a_wildcard_listener_hears_both_kinds_of_device(urnic, machine):
+    arrange(machine, has_udev=True, has_rxe=True)
+    report = under_urnic(urnic, machine, """
+        serve 7174 rping -s -P -a 0.0.0.0 -C 5 -V
+        count $rxe0 $urnic0
+        rping -c -a 192.0.2.2 -C 5 -V; count $rxe0 $urnic0
+        LD_PRELOAD= rping -c -a 192.0.2.2 -C 5 -V; count $rxe0 $urnic0
+        rping -c -a $URNIC0_ADDR -C 5 -V; count $rxe0 $urnic0
+        kill $server
+        mckey -m 239.1.2.3 -b 192.0.2.2 -s -C 1""").stdout
+    assert [[packets > 20 for packets in row] for row in growth(report)] == [
+        [True, False], [True, False], [False, True]], report
+    assert "joined dgid" in report and "return status 0" in report
+
+
+def test_the_rdma_cm_suite_passes_on_the_kernels_devices_through_the_shim(urnic, machine, build_dir,
+                                                                          scratch):
+    """This replaces the guest's rxe0, so it comes last."""
+    arrange(machine, has_udev=False, has_rxe=True)
+    machine.run(shutil.copy(Path(__file__).with_name("oracle") / "two-devices", scratch))
+    for name, tests in (
+            ("cm_test", "CmConnection.*:*.AnIdBelongsToItsChannel:*.AProgramWritesEvents*"),
+            ("verbs_test", "*Descriptor*")):
+        program = shutil.copy(build_dir / "tests/verbs" / name, scratch)
+        report = machine.run(
+            urnic.cli, "run", "--", "env", "URNIC_TEST_DEVICE0=rxe0", "URNIC_TEST_DEVICE1=rxe1",
+            "URNIC0_ADDR=198.51.100.1", "URNIC1_ADDR=198.51.100.2", program,
+            f"--gtest_filter={tests}").stdout
+        assert re.search(r"PASSED  \] [1-9]", report), report
