@@ -9,7 +9,7 @@
 #include <cstdarg>
 #include <cstdio>
 
-#include "provider/libc/descriptor_table.h"
+#include "provider/files/descriptor_table.h"
 #include "provider/libc/hook.h"
 #include "provider/verbs/api.h"
 

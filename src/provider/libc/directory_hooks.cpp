@@ -14,8 +14,8 @@
 #include "abi/socket.h"
 #include "provider/daemon/guards.h"
 #include "provider/libc/hook.h"
-#include "provider/libc/sysfs.h"
-#include "provider/libc/sysfs_paths.h"
+#include "provider/sysfs/sysfs.h"
+#include "provider/sysfs/sysfs_paths.h"
 
 namespace urnic::provider {
 namespace {

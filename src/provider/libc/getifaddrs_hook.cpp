@@ -14,7 +14,7 @@
 #include "abi/capacity.h"
 #include "abi/socket.h"
 #include "provider/libc/hook.h"
-#include "provider/libc/sysfs.h"
+#include "provider/sysfs/sysfs.h"
 #include "provider/verbs/api.h"
 
 namespace urnic::provider {

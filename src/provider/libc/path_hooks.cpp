@@ -9,10 +9,10 @@
 #include <cstdio>
 #include <cstring>
 
+#include "provider/files/kernel_files.h"
 #include "provider/libc/hook.h"
-#include "provider/libc/kernel_files.h"
-#include "provider/libc/sysfs.h"
-#include "provider/libc/working_directory.h"
+#include "provider/sysfs/sysfs.h"
+#include "provider/sysfs/working_directory.h"
 #include "provider/verbs/api.h"
 
 namespace urnic::provider {

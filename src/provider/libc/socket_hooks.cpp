@@ -5,9 +5,9 @@
 
 #include <cstring>
 
-#include "provider/libc/descriptor_table.h"
+#include "provider/files/descriptor_table.h"
 #include "provider/libc/hook.h"
-#include "provider/libc/netlink_socket.h"
+#include "provider/netlink/netlink_socket.h"
 #include "provider/verbs/api.h"
 
 namespace urnic::provider {

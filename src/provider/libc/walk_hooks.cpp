@@ -16,7 +16,7 @@
 
 #include "abi/fd.h"
 #include "provider/libc/hook.h"
-#include "provider/libc/sysfs_paths.h"
+#include "provider/sysfs/sysfs_paths.h"
 
 namespace urnic::provider {
 namespace {

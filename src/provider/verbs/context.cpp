@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "provider/daemon/guards.h"
-#include "provider/libc/descriptor_table.h"
+#include "provider/files/descriptor_table.h"
 
 namespace urnic::provider {
 namespace {

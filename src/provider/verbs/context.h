@@ -10,9 +10,9 @@
 #include "provider/daemon/arena.h"
 #include "provider/daemon/connection.h"
 #include "provider/datapath/live_ranges.h"
+#include "provider/events/event_file.h"
 #include "provider/memory/shared_pages.h"
 #include "provider/verbs/api.h"
-#include "provider/verbs/event_file.h"
 
 namespace urnic::provider {
 

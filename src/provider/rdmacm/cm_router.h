@@ -14,7 +14,7 @@
 #include <mutex>
 
 #include "provider/daemon/connection.h"
-#include "provider/libc/kernel_cm.h"
+#include "provider/rdmacm/kernel_cm.h"
 
 namespace urnic::provider {
 

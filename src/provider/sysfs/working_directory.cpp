@@ -1,4 +1,4 @@
-#include "provider/libc/working_directory.h"
+#include "provider/sysfs/working_directory.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 
 #include "provider/daemon/guards.h"
 #include "provider/libc/hook.h"
-#include "provider/libc/sysfs.h"
+#include "provider/sysfs/sysfs.h"
 
 namespace urnic::provider {
 namespace {

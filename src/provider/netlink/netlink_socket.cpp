@@ -6,7 +6,7 @@
 // kernel acknowledge a message that does nothing. A read that finds this marker at the head of the
 // socket gets the next answer in its place, and the marker is taken with the last.
 
-#include "provider/libc/netlink_socket.h"
+#include "provider/netlink/netlink_socket.h"
 
 #include <sys/syscall.h>
 
@@ -17,8 +17,8 @@
 #include "abi/socket.h"
 #include "provider/daemon/connection.h"
 #include "provider/daemon/guards.h"
-#include "provider/libc/descriptor_table.h"
-#include "provider/libc/kernel_netlink.h"
+#include "provider/files/descriptor_table.h"
+#include "provider/netlink/kernel_netlink.h"
 #include "provider/verbs/api.h"
 
 namespace urnic::provider {

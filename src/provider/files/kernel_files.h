@@ -8,7 +8,7 @@
 #include "abi/device_numbers.h"
 #include "abi/management_commands.h"
 #include "provider/daemon/connection.h"
-#include "provider/libc/descriptor_table.h"
+#include "provider/files/descriptor_table.h"
 
 namespace urnic::provider {
 

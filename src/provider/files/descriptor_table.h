@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "abi/fd.h"
-#include "provider/libc/emulated_file.h"
+#include "provider/files/emulated_file.h"
 
 namespace urnic::provider {
 

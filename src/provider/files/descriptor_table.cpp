@@ -1,4 +1,4 @@
-#include "provider/libc/descriptor_table.h"
+#include "provider/files/descriptor_table.h"
 
 #include <pthread.h>
 

@@ -1,4 +1,4 @@
-#include "provider/libc/sysfs_paths.h"
+#include "provider/sysfs/sysfs_paths.h"
 
 #include <fcntl.h>
 #include <sys/syscall.h>
@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "provider/daemon/guards.h"
-#include "provider/libc/working_directory.h"
+#include "provider/sysfs/working_directory.h"
 
 namespace urnic::provider {
 namespace {

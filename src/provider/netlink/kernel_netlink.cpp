@@ -1,4 +1,4 @@
-#include "provider/libc/kernel_netlink.h"
+#include "provider/netlink/kernel_netlink.h"
 
 #include <rdma/rdma_netlink.h>
 
@@ -6,7 +6,7 @@
 
 #include "abi/commands.h"
 #include "abi/fd.h"
-#include "provider/libc/emulated_file.h"
+#include "provider/files/emulated_file.h"
 
 namespace urnic::provider {
 

@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "provider/libc/sysfs_paths.h"
+#include "provider/sysfs/sysfs_paths.h"
 
 namespace urnic::provider {
 

@@ -1,4 +1,4 @@
-#include "provider/libc/cm_router.h"
+#include "provider/rdmacm/cm_router.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -9,7 +9,7 @@
 
 #include "abi/cm_commands.h"
 #include "provider/daemon/guards.h"
-#include "provider/libc/emulated_file.h"
+#include "provider/files/emulated_file.h"
 
 namespace urnic::provider {
 namespace {

@@ -1,7 +1,7 @@
 // Completion channels and asynchronous events. The stock ibv_ack_* calls work on our objects, since
 // they touch only the public structures.
 
-#include "provider/libc/descriptor_table.h"
+#include "provider/files/descriptor_table.h"
 #include "provider/verbs/context.h"
 
 namespace urnic::provider {

@@ -1,11 +1,11 @@
-#include "provider/libc/kernel_cm.h"
+#include "provider/rdmacm/kernel_cm.h"
 
 #include <fcntl.h>
 #include <linux/major.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "provider/libc/kernel_netlink.h"
+#include "provider/netlink/kernel_netlink.h"
 
 namespace urnic::provider {
 namespace {

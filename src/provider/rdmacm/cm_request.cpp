@@ -1,4 +1,4 @@
-#include "provider/libc/cm_request.h"
+#include "provider/rdmacm/cm_request.h"
 
 namespace urnic::provider {
 namespace {

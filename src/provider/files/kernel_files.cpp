@@ -1,4 +1,4 @@
-#include "provider/libc/kernel_files.h"
+#include "provider/files/kernel_files.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -9,7 +9,7 @@
 
 #include "abi/socket.h"
 #include "provider/daemon/guards.h"
-#include "provider/libc/sysfs.h"
+#include "provider/sysfs/sysfs.h"
 
 namespace urnic::provider {
 namespace {

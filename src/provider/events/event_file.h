@@ -6,8 +6,8 @@
 
 #include "abi/fd.h"
 #include "provider/daemon/fork.h"
-#include "provider/libc/emulated_file.h"
-#include "provider/verbs/event_router.h"
+#include "provider/events/event_router.h"
+#include "provider/files/emulated_file.h"
 
 namespace urnic::provider {
 

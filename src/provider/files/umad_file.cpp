@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "provider/libc/kernel_files.h"
+#include "provider/files/kernel_files.h"
 
 namespace urnic::provider {
 namespace {

@@ -1,7 +1,7 @@
-#include "provider/verbs/event_router.h"
+#include "provider/events/event_router.h"
 
+#include "provider/events/event_file.h"
 #include "provider/verbs/cq.h"
-#include "provider/verbs/event_file.h"
 
 namespace urnic::provider {
 namespace {

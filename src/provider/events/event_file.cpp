@@ -2,7 +2,7 @@
 // head, so here they are dropped as they reach the head. The pipe is then readable exactly when it
 // holds an event that can be delivered.
 
-#include "provider/verbs/event_file.h"
+#include "provider/events/event_file.h"
 
 #include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
@@ -14,7 +14,7 @@
 
 #include "provider/daemon/connection.h"
 #include "provider/daemon/guards.h"
-#include "provider/libc/descriptor_table.h"
+#include "provider/files/descriptor_table.h"
 
 namespace urnic::provider {
 namespace {

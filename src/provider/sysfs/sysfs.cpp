@@ -1,4 +1,4 @@
-#include "provider/libc/sysfs.h"
+#include "provider/sysfs/sysfs.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -12,7 +12,7 @@
 #include "abi/socket.h"
 #include "provider/daemon/guards.h"
 #include "provider/libc/hook.h"
-#include "provider/libc/sysfs_paths.h"
+#include "provider/sysfs/sysfs_paths.h"
 
 namespace urnic::provider {
 namespace {

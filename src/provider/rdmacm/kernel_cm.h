@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "provider/daemon/fork.h"
-#include "provider/libc/cm_request.h"
+#include "provider/rdmacm/cm_request.h"
 
 namespace urnic::provider {
 

@@ -11,8 +11,8 @@
 #include <map>
 #include <tuple>
 
-#include "provider/libc/cm_router.h"
-#include "provider/libc/kernel_files.h"
+#include "provider/files/kernel_files.h"
+#include "provider/rdmacm/cm_router.h"
 
 namespace urnic::provider {
 namespace {
