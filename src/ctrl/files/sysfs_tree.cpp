@@ -29,6 +29,12 @@ constexpr std::array<std::string_view, mad::PerformanceAgent::kCount> kPortCount
     "port_xmit_discards",
     "port_rcv_constraint_errors"};
 
+/// Open MPI prefers UCX only where the driver's name starts with "mlx". Elsewhere its one-sided
+/// operations go over libfabric's datagram provider, on which MPI_Win_lock can hang.
+constexpr std::string_view kDriverName = "mlx_urnic";
+
+std::string driver_folder() { return "/sys/devices/urnic/drivers/" + std::string(kDriverName); }
+
 auto fixed(std::string text) {
   return [text = std::move(text)] { return text; };
 }
@@ -104,6 +110,7 @@ void SysfsTree::build() {
   add_file("/sys/class/infiniband_mad/abi_version", fixed(std::to_string(IB_USER_MAD_ABI_VERSION)));
   add_file("/sys/class/infiniband_verbs/abi_version",
            fixed(std::to_string(IB_USER_VERBS_ABI_VERSION)));
+  add(driver_folder(), {});
   for (uint32_t position = 0; position < adapters_.size(); ++position) {
     add_adapter(*adapters_[position], position);
   }
@@ -112,7 +119,8 @@ void SysfsTree::build() {
 void SysfsTree::add_adapter(Adapter& adapter, uint32_t position) {
   // Not under /sys/devices/virtual, whose devices hwloc leaves out.
   const std::string parent = fmt::format("/sys/devices/urnic/urnic.{}", position);
-  add_file(parent + "/uevent", fixed("DRIVER=urnic"));
+  add_file(parent + "/uevent", fixed("DRIVER=" + std::string(kDriverName)));
+  add_link(parent + "/driver", driver_folder());
   // It is on no bus, so every CPU is as near as any other.
   const unsigned cpus = ::get_nprocs_conf();
   add_file(parent + "/numa_node", fixed("-1"));
