@@ -1,8 +1,11 @@
-// The commands behind rdma_cm, umad and sysfs.
+// The commands behind rdma_cm, umad, sysfs and RDMA netlink.
 #include <rdma/ib_user_mad.h>
+#include <rdma/rdma_netlink.h>
 #include <rdma/rdma_user_cm.h>
 
+#include "abi/device_numbers.h"
 #include "control_program.h"
+#include "ctrl/netlink/message.h"
 #include "ctrl/rdmacm/cm_address.h"
 #include "mad/sa_records.h"
 
@@ -19,6 +22,29 @@ uint16_t put_address(__kernel_sockaddr_storage& storage, const wire::IpAddress& 
 template <typename Response>
 Response response_in(const abi::CmCommand::Reply& reply) {
   return Input(reply.bytes).take<Response>();
+}
+
+/// The attributes of an nldev request. The third device does not exist.
+ctrl::netlink::Attributes make_nldev_attributes(Input& input) {
+  ctrl::netlink::Attributes attributes;
+  if (input.below(4) != 1)
+    attributes.u32(RDMA_NLDEV_ATTR_DEV_INDEX, abi::device_index(input.below(3)));
+  for (unsigned count = input.below(4); count != 0; --count) {
+    const auto type = input.pick<uint16_t>(
+        {RDMA_NLDEV_ATTR_PORT_INDEX, RDMA_NLDEV_ATTR_CHARDEV_TYPE, RDMA_NLDEV_ATTR_RES_PDN,
+         RDMA_NLDEV_ATTR_RES_CQN, RDMA_NLDEV_ATTR_RES_LQPN, RDMA_NLDEV_ATTR_RES_CM_IDN,
+         RDMA_NLDEV_ATTR_RES_MRN, RDMA_NLDEV_ATTR_RES_CTXN, RDMA_NLDEV_ATTR_RES_SRQN,
+         RDMA_NLDEV_ATTR_STAT_RES, RDMA_NLDEV_ATTR_DEV_INDEX});
+    if (input.below(4) == 1) {
+      attributes.bytes(type, input.bytes(input.below(9)));
+    } else if (type == RDMA_NLDEV_ATTR_CHARDEV_TYPE) {
+      attributes.text(type, input.pick({"uverbs", "umad", "rdma_cm", "issm", ""}));
+    } else {
+      // Ids are small, and the only port is 1.
+      attributes.u32(type, input.byte() ^ 1U);
+    }
+  }
+  return attributes;
 }
 
 }  // namespace
@@ -150,9 +176,50 @@ void Program::send_mad() {
   call(command);
 }
 
+void Program::send_netlink_request() {
+  const uint32_t operation =
+      input_.flag()
+          ? input_.below(RDMA_NLDEV_NUM_OPS + 1)
+          : input_.pick<uint32_t>({RDMA_NLDEV_CMD_GET, RDMA_NLDEV_CMD_PORT_GET,
+                                   RDMA_NLDEV_CMD_GET_CHARDEV, RDMA_NLDEV_CMD_STAT_GET,
+                                   RDMA_NLDEV_CMD_RES_GET, RDMA_NLDEV_CMD_RES_PD_GET,
+                                   RDMA_NLDEV_CMD_RES_CQ_GET, RDMA_NLDEV_CMD_RES_QP_GET,
+                                   RDMA_NLDEV_CMD_RES_CM_ID_GET, RDMA_NLDEV_CMD_RES_MR_GET,
+                                   RDMA_NLDEV_CMD_RES_CTX_GET, RDMA_NLDEV_CMD_RES_SRQ_GET});
+  const ctrl::netlink::Attributes attributes = make_nldev_attributes(input_);
+  const wire::Bytes body = attributes.encoded();
+  abi::NetlinkRequest command{.port_id = 1, .kernel_has_rdma = input_.flag(), .pid = ::getpid()};
+
+  nlmsghdr header{static_cast<uint32_t>(sizeof(nlmsghdr) + body.size()),
+                  static_cast<uint16_t>(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, operation)),
+                  input_.pick<uint16_t>({NLM_F_REQUEST | NLM_F_DUMP, NLM_F_REQUEST,
+                                         NLM_F_REQUEST | NLM_F_ACK, NLM_F_ACK})};
+  if (is_clumsy()) {
+    const uint32_t room = command.message.size();
+    header.nlmsg_len = input_.pick({header.nlmsg_len - 1 - input_.below(16), header.nlmsg_len + 1,
+                                    room, room + 1, UINT32_MAX});
+  }
+  const auto first = std::ranges::copy(abi::bytes_of(header), command.message.begin()).out;
+  std::ranges::copy(body, first);
+  if (is_clumsy()) {
+    // An attribute starts with its length.
+    const auto length = input_.pick<uint16_t>({0, 3, 4, 7, 1008, 1009, UINT16_MAX});
+    std::ranges::copy(abi::bytes_of(length),
+                      first + size_t{NLA_ALIGNTO} * input_.below(body.size() / NLA_ALIGNTO + 1));
+  }
+  call(command);
+}
+
+void Program::match_address() {
+  abi::MatchAddress command{};
+  const unsigned device = input_.below(3);
+  std::ranges::copy(device_address(device, input_.flag()).bytes, command.address.raw);
+  call(command);
+}
+
 void Program::call_management() {
   using enum abi::Op;
-  switch (input_.below(16)) {
+  switch (input_.below(19)) {
     case 0: listen(); break;
     case 1: connect(); break;
     case 2:
@@ -175,6 +242,9 @@ void Program::call_management() {
       call(command);
       break;
     }
+    case 16:
+    case 17: send_netlink_request(); break;
+    case 18: match_address(); break;
     default: advance_cm_id();
   }
 }

@@ -97,6 +97,8 @@ class Program {
   void call_self();
   void advance_cm_id();
   void send_mad();
+  void send_netlink_request();
+  void match_address();
 
   Input& input_;
   unsigned device_;
