@@ -64,6 +64,7 @@ ctrl = declare_dependency(
     'rdmacm/cm_id_connection.cpp',
     'rdmacm/cm_id_reports.cpp',
     'rdmacm/low_ports.cpp',
+    'rdmacm/sysctls.cpp',
     dependencies: [ctrl_deps, dependency('nlohmann_json'),
                    dependency('libnl-3.0', include_type: 'system')],
   ),

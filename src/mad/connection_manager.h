@@ -21,7 +21,7 @@ class ConnectionManager {
   enum class Admission : uint8_t {
     kTaken,
     kNoListener,
-    kRefused,  ///< there is a listener, but for another kind of connection
+    kRefused,  ///< there is a listener, but for another address or kind of connection
     kBusy,     ///< nothing is sent, so the peer asks again later
   };
 

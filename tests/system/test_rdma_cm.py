@@ -36,6 +36,26 @@ else:
     print("no device")
 """
 
+# Binds an id to each wildcard address, all with one port. Prints the port of each, or its errno.
+BIND_WILDCARDS = """
+import ctypes, errno, socket, struct, sys
+RDMA_PS_TCP = 0x106
+port, *families = sys.argv[1:]
+library = ctypes.CDLL("librdmacm.so.1", use_errno=True)
+for family in families:
+    cm_id = ctypes.c_void_p()
+    assert library.rdma_create_id(None, ctypes.byref(cm_id), None, RDMA_PS_TCP) == 0
+    address = struct.pack("=HH24x", getattr(socket, family), socket.htons(int(port)))
+    if library.rdma_bind_addr(cm_id, address):
+        print(errno.errorcode[ctypes.get_errno()])
+    else:
+        print(socket.ntohs(library.rdma_get_src_port(cm_id) & 0xffff))
+"""
+
+
+def bind_wildcards(device, port, *families):
+    return device.run(PYTHON, "-Sc", BIND_WILDCARDS, port, *families).stdout.split()
+
 
 def outcome(launcher, step, address, port=0, scope=""):
     command = [*launcher, PYTHON, "-Sc", BIND_OR_RESOLVE, step, address, port, scope]
@@ -66,6 +86,19 @@ def test_a_low_port_needs_the_capability(urnic, host, devices):
         "no device")
     own_namespace = [*host.as_user(), "unshare", "--map-user=1", "--keep-caps", *environment]
     assert outcome(own_namespace, "bind", "::", 1023) == "EACCES"
+
+
+def test_ephemeral_ports_come_from_the_hosts_range(urnic, host, devices):
+    run([*host.as_admin, "sysctl", "-qw", "net.ipv4.ip_local_port_range=65533 65535"])
+    *ports, last = bind_wildcards(devices[0], 0, *["AF_INET"] * 4)
+    assert (sorted(ports), last) == (["65533", "65534", "65535"], "EADDRNOTAVAIL")
+    assert "ip_local_port_range allows 65533 to 65535" in devices[0].run(urnic.cli, "events").stdout
+
+
+@pytest.mark.parametrize("ipv6_only, second", [(0, "EADDRNOTAVAIL"), (1, "7471")])
+def test_bindv6only_leaves_the_port_free_for_ipv4(host, devices, ipv6_only, second):
+    run([*host.as_admin, "sysctl", "-qw", f"net.ipv6.bindv6only={ipv6_only}"])
+    assert bind_wildcards(devices[0], 7471, "AF_INET6", "AF_INET") == ["7471", second]
 
 
 def test_the_scope_of_a_link_local_address_picks_the_device(hosts, configured):

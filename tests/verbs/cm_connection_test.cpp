@@ -6,7 +6,10 @@
 namespace urnic::verbs::raw {
 namespace {
 
+constexpr uint32_t kInvalidServiceId = 8;
 constexpr uint32_t kRejectedByProgram = 28;
+constexpr uint32_t kSidrUnsupported = 1;
+constexpr uint32_t kSidrRejected = 2;
 constexpr uint32_t kVendorOptionNotSupported = 35;
 constexpr uint32_t kInitMask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 constexpr uint32_t kRtrMask =
@@ -30,6 +33,39 @@ int notify(const Channel& channel, uint32_t id, ibv_event_type event) {
 
 int disconnect(const Channel& channel, uint32_t id) {
   return channel.run(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{id});
+}
+
+/// The status that ends a request to device 0's IPv4 address, at the port of an id that listens on
+/// another address, and in that address's family only.
+uint32_t status_with_listener_on(const Address& address, uint16_t space) {
+  const Channel channel;
+  const uint32_t listener = channel.create(space);
+  must(channel.set_option(listener, RDMA_OPTION_ID_AFONLY, 1));
+  must(channel.bind(listener, address));
+  must(channel.listen(listener));
+
+  const uint32_t active = channel.create(space);
+  must(channel.resolve(active, Address(ip_address(1)),
+                       Address(ip_address(0), channel.port(listener))));
+  channel.expect(kAddressResolved);
+  must(channel.resolve_route(active));
+  channel.expect(kRouteResolved);
+  must(channel.run(RDMA_USER_CM_CMD_CONNECT, rdma_ucm_connect{Pair::parameters(), active}));
+  return channel.expect(space == RDMA_PS_UDP ? kUnreachable : kRejected).status;
+}
+
+TEST(CmConnection, AListenerOnAnotherAddressOfTheDeviceRejectsTheRequest) {
+  sockaddr_in6 own{.sin6_family = AF_INET6};
+  std::memcpy(&own.sin6_addr, Device(device_name(0)).gid(kIpv6).raw, sizeof(in6_addr));
+  for (const Address& address : {Address::of(own), Address("::")}) {
+    EXPECT_EQ(status_with_listener_on(address, RDMA_PS_TCP), kRejectedByProgram);
+    EXPECT_EQ(status_with_listener_on(address, RDMA_PS_UDP), kSidrRejected);
+  }
+}
+
+TEST(CmConnection, AListenerOnAnotherDeviceIsNoListener) {
+  EXPECT_EQ(status_with_listener_on(Address(ip_address(1)), RDMA_PS_TCP), kInvalidServiceId);
+  EXPECT_EQ(status_with_listener_on(Address(ip_address(1)), RDMA_PS_UDP), kSidrUnsupported);
 }
 
 TEST(CmConnection, EachEndGetsTheOthersEceOptions) {
@@ -239,7 +275,6 @@ TEST(CmConnection, ADatagramExchangeGivesTheAskerAnAddress) {
 }
 
 TEST(CmConnection, ARejectedDatagramRequestIsUnreachable) {
-  constexpr uint32_t kSidrRejected = 2;
   Pair pair(RDMA_PS_UDP);
   pair.request();
   must(pair.server.run(RDMA_USER_CM_CMD_REJECT, rdma_ucm_reject{pair.passive, 1, 0, {}, {'n'}}));

@@ -4,12 +4,11 @@
 
 #include "abi/device_numbers.h"
 #include "ctrl/rdmacm/cm_id.h"
+#include "ctrl/rdmacm/sysctls.h"
 
 namespace urnic::ctrl {
 namespace {
 
-constexpr uint16_t kFirstEphemeralPort = 32768;
-constexpr uint16_t kEphemeralPorts = 28232;
 /// Less than the time after which the peer asks again.
 constexpr std::chrono::seconds kEarlyRequestPatience{2};
 constexpr size_t kMaxEarlyRequests = 1024;
@@ -160,17 +159,26 @@ const CmHost::Binding* CmHost::rival_of(const Binding& binding, bool may_share) 
   return nullptr;
 }
 
-mad::Hold CmHost::claim(Binding& binding) {
-  uint16_t& port = binding.address.port;
-  if (const Binding* rival = port != 0 ? rival_of(binding, binding.reuses_address) : nullptr)
-    throw in_use(binding, *rival);
-  for (unsigned tries = 0, offset = random(); port == 0; ++tries, ++offset) {
-    if (tries == kEphemeralPorts)
-      throw abi::Error(EADDRNOTAVAIL, "every ephemeral rdma_cm port is in use");
-    port = kFirstEphemeralPort + offset % kEphemeralPorts;
-    if (rival_of(binding, false) != nullptr) port = 0;
+void CmHost::choose_port(Binding& binding) {
+  const auto [first, last] = sysctl::local_port_range();
+  const unsigned count = last - first + 1;
+  const unsigned start = random() % count;
+  for (unsigned tries = 0; tries < count; ++tries) {
+    binding.address.port = first + (start + tries) % count;
+    if (rival_of(binding, false) == nullptr) return;
   }
-  const auto position = bindings_.emplace(Key{binding.port_space, port}, &binding);
+  throw abi::Error(EADDRNOTAVAIL, fmt::format("every ephemeral rdma_cm port is in use; the sysctl "
+                                              "net.ipv4.ip_local_port_range allows {} to {}",
+                                              first, last));
+}
+
+mad::Hold CmHost::claim(Binding& binding) {
+  if (binding.address.port == 0) {
+    choose_port(binding);
+  } else if (const Binding* rival = rival_of(binding, binding.reuses_address)) {
+    throw in_use(binding, *rival);
+  }
+  const auto position = bindings_.emplace(Key{binding.port_space, binding.address.port}, &binding);
   return mad::hold_until([this, position] { bindings_.erase(position); });
 }
 
@@ -188,18 +196,18 @@ void CmHost::remove_device(const Adapter& adapter) {
 CmHost::Admission CmHost::admit(Adapter& adapter, const Connection& connection) {
   const uint64_t service = connection->path().service_id.get();
   std::optional<Endpoints> endpoints = read_ip_header(connection->remote().private_data);
-  if (!endpoints || service > UINT32_MAX) return Admission::kNoListener;
+  if (!endpoints || service > UINT32_MAX) return refusal_of(adapter, connection);
   SocketAddress& destination = endpoints->destination;
   destination.port = service;
   // Only the device itself can reach a listener by a loopback address that is not its own.
   const mad::Peer& peer = connection->peer();
   const bool is_local = destination.is_loopback() && peer.local == peer.remote;
-  if (destination.is_wildcard()) return Admission::kNoListener;
+  if (destination.is_wildcard()) return refusal_of(adapter, connection);
   if (!is_local && !adapter.device().engine().port().has_address(destination.ip))
-    return Admission::kNoListener;
+    return refusal_of(adapter, connection);
 
   const Binding* binding = binding_for(connection, destination);
-  if (binding == nullptr) return Admission::kNoListener;
+  if (binding == nullptr) return refusal_of(adapter, connection);
   return binding->on_request ? binding->on_request(adapter, connection, *endpoints)
                              : hold(adapter, connection, *endpoints);
 }
@@ -218,14 +226,31 @@ const CmHost::Binding* CmHost::binding_for(const Connection& connection,
   return candidate;
 }
 
+/// Linux finds a listener by its device and service id, and only then compares addresses. So it
+/// says that there is no listener only if the device has none on that port, whatever the address.
+CmHost::Admission CmHost::refusal_of(const Adapter& adapter, const Connection& connection) const {
+  const uint64_t service = connection->path().service_id.get();
+  if (service > UINT32_MAX) return Admission::kNoListener;
+  const auto [first, last] = bindings_.equal_range({service >> 16, service & UINT16_MAX});
+  const bool has_listener = std::any_of(first, last, [&](const auto& item) {
+    const Binding& binding = *item.second;
+    return binding.on_request && binding.address.family != AF_IB &&
+           (!binding.is_specific ||
+            adapter.device().engine().port().has_address(binding.address.ip));
+  });
+  return has_listener ? Admission::kRefused : Admission::kNoListener;
+}
+
 CmHost::Admission CmHost::hold(Adapter& adapter, const Connection& connection,
                                const Endpoints& endpoints) {
-  if (early_.size() >= kMaxEarlyRequests) return Admission::kNoListener;
+  if (early_.size() >= kMaxEarlyRequests) return refusal_of(adapter, connection);
   const auto request = early_.insert(
       early_.end(),
       {adapter, connection, endpoints, std::make_unique<mad::Timer>(adapter.management().clock())});
   request->timer->start(kEarlyRequestPatience, [this, request] {
-    request->connection->reject(mad::cm::kNoListener);
+    const bool has_listener =
+        refusal_of(request->adapter, request->connection) == Admission::kRefused;
+    request->connection->reject(has_listener ? mad::cm::kByApplication : mad::cm::kNoListener);
     early_.erase(request);
   });
   return Admission::kTaken;

@@ -85,11 +85,15 @@ class CmHost {
   [[nodiscard]] Route route_to_gid(const SocketAddress& destination) const;
   /// Another binding that keeps this one from its port, or null.
   [[nodiscard]] const Binding* rival_of(const Binding& binding, bool may_share) const;
+  /// Gives the binding a free ephemeral port. Throws abi::Error if there is none.
+  void choose_port(Binding& binding);
   void remove_device(const Adapter& adapter);
   Admission admit(Adapter& adapter, const Connection& connection);
   /// The listener for the request, or else a binding that may yet become one, or else null.
   [[nodiscard]] const Binding* binding_for(const Connection& connection,
                                            const SocketAddress& destination) const;
+  /// The answer to a request that no listener takes.
+  [[nodiscard]] Admission refusal_of(const Adapter& adapter, const Connection& connection) const;
   Admission hold(Adapter& adapter, const Connection& connection, const Endpoints& endpoints);
 
   const Adapters& adapters_;

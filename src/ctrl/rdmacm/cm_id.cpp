@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "ctrl/rdmacm/low_ports.h"
+#include "ctrl/rdmacm/sysctls.h"
 
 namespace urnic::ctrl {
 namespace {
@@ -122,7 +123,8 @@ void CmId::bind(const SocketAddress& address) {
   binding_.port_space = port_space;
   binding_.address = address;
   binding_.is_specific = adapter != nullptr;
-  binding_.is_family_only = family_only_.value_or(address.family == AF_INET);
+  binding_.is_family_only = family_only_.value_or(
+      address.family == AF_INET || (address.family == AF_INET6 && sysctl::binds_ipv6_only()));
   try {
     port_ = host_.claim(binding_);
   } catch (const abi::Error&) {
