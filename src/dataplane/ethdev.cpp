@@ -249,7 +249,8 @@ std::unique_ptr<Link> open_dpdk_port(DeviceSettings& settings, const Mempool& po
   try {
     std::string arguments = settings.dpdk;
     if (needs_packet_ring(settings)) {
-      arguments += "," + packet_ring_arguments(settings, pool.frame_bytes(), packet_rings_left);
+      arguments.append(",").append(
+          packet_ring_arguments(settings, pool.frame_bytes(), packet_rings_left));
     }
     const Ethdev::Probed port = Ethdev::probe(arguments);
     const Ethdev::Options options{choose_mtu(port.id, pool, settings),
