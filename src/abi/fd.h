@@ -1,6 +1,7 @@
 // Owners of a file descriptor and of a memory mapping.
 #pragma once
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -22,7 +23,12 @@ class Fd {
     return *this;
   }
   ~Fd() {
-    if (fd_ >= 0) ::close(fd_);
+    if (fd_ < 0) return;
+    // A thread that is cancelled in a destructor ends its process.
+    int before = 0;
+    ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+    ::close(fd_);
+    ::pthread_setcancelstate(before, nullptr);
   }
 
   [[nodiscard]] int get() const { return fd_; }

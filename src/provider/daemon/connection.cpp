@@ -59,6 +59,17 @@ std::vector<abi::Fd> Connection::exchange(abi::Op op, std::span<const uint8_t> c
   return received;
 }
 
+bool daemon_is_there() {
+  const KeptErrno kept;
+  const Uncancellable uncancellable;
+  try {
+    abi::connect_to(abi::socket_path_from_environment());
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 abi::Fd take_fd(std::vector<abi::Fd>& received, size_t index) {
   if (index >= received.size()) throw abi::system_error("cannot take a descriptor", EMFILE);
   return std::move(received[index]);

@@ -49,6 +49,9 @@ class Connection : public ForkGeneration {
 inline constexpr int kDaemonGone = EIO;
 inline abi::Error daemon_gone() { return {kDaemonGone, "urnicd has stopped"}; }
 
+/// It waits for no answer, so it works while the daemon is stopped or starting. It keeps errno.
+bool daemon_is_there();
+
 /// The descriptor at that place in a reply. Throws EMFILE if the process had no room for it.
 abi::Fd take_fd(std::vector<abi::Fd>& received, size_t index);
 

@@ -10,24 +10,42 @@
 #include <set>
 
 namespace urnic::provider {
+namespace {
 
-struct PrivateFd::Registry {
+// Under the registry's lock, this file makes bare system calls: the C library's lead to hooks that
+// take locks of their own, and its close() is a cancellation point.
+
+struct Registry {
   std::mutex mutex;
   std::set<PrivateFd*> all;
+
+  void disown_all() const {
+    if (all.empty()) return;
+    // Unlike /dev/null, this cannot be taken for a file that the child opens later.
+    const int empty = ::memfd_create("urnic-inherited", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    ::syscall(SYS_fcntl, empty, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW);
+    for (PrivateFd* one : all) one->disown(empty);
+    ::syscall(SYS_close, empty);
+  }
 };
 
 /// Never destroyed, as a program may close a device from its own exit handlers.
-PrivateFd::Registry& PrivateFd::registry() {
+Registry& registry() {
   static Registry& instance = *[] {
     ::pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
-                     disown_all);
+                     [] {
+                       ++ForkGeneration::forks;
+                       registry().disown_all();
+                       registry().mutex.unlock();
+                     });
     return new Registry;
   }();
   return instance;
 }
 
-// Under the registry's lock, these make bare system calls: the C library's lead to hooks that take
-// locks of their own, and its close() is a cancellation point.
+URNIC_WATCH_FORKS(registry)
+
+}  // namespace
 
 FileIdentity identity_of(int fd) {
   struct statx status {};
@@ -35,17 +53,9 @@ FileIdentity identity_of(int fd) {
   return {status.stx_dev_major, status.stx_dev_minor, status.stx_ino};
 }
 
-void PrivateFd::disown_all() {
-  ++ForkGeneration::forks;
-  // Unlike /dev/null, this cannot be taken for a file that the child opens later.
-  const int empty = ::memfd_create("urnic-inherited", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-  ::syscall(SYS_fcntl, empty, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW);
-  for (PrivateFd* one : registry().all) {
-    if (one->is_intact() && ::syscall(SYS_dup3, empty, one->get(), O_CLOEXEC) >= 0)
-      one->identity_ = identity_of(empty);
-  }
-  ::syscall(SYS_close, empty);
-  registry().mutex.unlock();
+void PrivateFd::disown(int empty_file) {
+  if (is_intact() && ::syscall(SYS_dup3, empty_file, get(), O_CLOEXEC) >= 0)
+    identity_ = identity_of(empty_file);
 }
 
 PrivateFd::PrivateFd(abi::Fd fd) : fd_(std::move(fd)), identity_(identity_of(fd_.get())) {

@@ -43,13 +43,17 @@ class PrivateFd {
   /// Whether the number still means the same file.
   [[nodiscard]] bool is_intact() const;
 
- private:
-  static void disown_all();
-  struct Registry;
-  static Registry& registry();
+  /// For a forked child.
+  void disown(int empty_file);
 
+ private:
   abi::Fd fd_;
   FileIdentity identity_;
 };
 
 }  // namespace urnic::provider
+
+/// Calls a function that registers fork handlers as the shim is loaded. They then take their locks
+/// after the program's own handlers, whose locks may be held around calls into the shim.
+#define URNIC_WATCH_FORKS(function) \
+  [[gnu::constructor]] static void watch_forks_for_##function() { function(); }

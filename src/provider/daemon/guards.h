@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <cerrno>
+#include <csignal>
 
 namespace urnic::provider {
 
@@ -27,6 +28,22 @@ class Uncancellable {
 
  private:
   int before_ = 0;
+};
+
+/// Signals for this thread wait until it goes.
+class SignalsHeld {
+ public:
+  SignalsHeld() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  SignalsHeld(const SignalsHeld&) = delete;
+  SignalsHeld& operator=(const SignalsHeld&) = delete;
+  ~SignalsHeld() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
 };
 
 /// While one exists, the hooks show this thread the kernel's own RDMA devices and none of urnic's.

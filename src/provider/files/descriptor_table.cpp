@@ -37,6 +37,7 @@ struct DescriptorTable {
     return entry;
   }
 
+  /// Signals are held with it, since a handler may make any call on a descriptor.
   std::mutex mutex;
   std::map<int, Entry> entries;
   /// A child of vfork() shares the table's memory, but has descriptors of its own.
@@ -57,6 +58,8 @@ DescriptorTable& descriptor_table() {
   return instance;
 }
 
+URNIC_WATCH_FORKS(descriptor_table)
+
 /// Empty if `fd` is not in the table. It leaves the table if it no longer leads to its file, which
 /// also catches a descriptor that was closed by a bare system call.
 DescriptorTable::Entry look_up_descriptor(int fd) {
@@ -65,6 +68,7 @@ DescriptorTable::Entry look_up_descriptor(int fd) {
   if (table.owner != ::getpid()) return {};
   const KeptErrno kept;
   DescriptorTable::Entry closed;
+  const SignalsHeld held;
   const std::scoped_lock lock(table.mutex);
   const auto found = table.entries.find(fd);
   if (found == table.entries.end()) return {};
@@ -76,6 +80,7 @@ DescriptorTable::Entry look_up_descriptor(int fd) {
 
 void enter_descriptor(int fd, DescriptorTable::Entry entry) {
   DescriptorTable& table = descriptor_table();
+  const SignalsHeld held;
   const std::scoped_lock lock(table.mutex);
   // The parameter outlives the lock.
   entry = table.put(fd, std::move(entry));

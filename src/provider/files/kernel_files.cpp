@@ -23,16 +23,6 @@ struct SharedConnection {
   std::mutex mutex;
   std::shared_ptr<Connection> current;
 
-  /// Never destroyed, as a program may open files from its own exit handlers.
-  static SharedConnection& instance() {
-    static SharedConnection& shared = *[] {
-      const auto unlock = [] { instance().mutex.unlock(); };
-      ::pthread_atfork([] { instance().mutex.lock(); }, unlock, unlock);
-      return new SharedConnection;
-    }();
-    return shared;
-  }
-
   /// The current connection if it still works. Otherwise `fresh` takes its place.
   std::shared_ptr<Connection> keep_or_replace(const std::shared_ptr<Connection>& fresh) {
     std::shared_ptr<Connection> old;
@@ -43,9 +33,21 @@ struct SharedConnection {
   }
 };
 
+/// Never destroyed, as a program may open files from its own exit handlers.
+SharedConnection& shared_connection_holder() {
+  static SharedConnection& instance = *[] {
+    const auto unlock = [] { shared_connection_holder().mutex.unlock(); };
+    ::pthread_atfork([] { shared_connection_holder().mutex.lock(); }, unlock, unlock);
+    return new SharedConnection;
+  }();
+  return instance;
+}
+
+URNIC_WATCH_FORKS(shared_connection_holder)
+
 /// Null if there is no daemon.
 std::shared_ptr<Connection> shared_connection() {
-  SharedConnection& shared = SharedConnection::instance();
+  SharedConnection& shared = shared_connection_holder();
   if (std::shared_ptr<Connection> connection = shared.keep_or_replace(nullptr)) return connection;
   try {
     return shared.keep_or_replace(

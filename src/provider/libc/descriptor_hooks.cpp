@@ -156,20 +156,4 @@ URNIC_HOOK(int, fclose, (FILE * stream)) {
   return closed(fd, fd, next_fclose()(stream));
 }
 
-/// Signal handlers and children of vfork() call these, and may not be the first to look one up.
-[[gnu::constructor]] static void look_up_descriptor_calls() {
-  next_read();
-  next___read_chk();
-  next_write();
-  next_writev();
-  next_fcntl();
-  next_fcntl64();
-  next_dup();
-  next_dup2();
-  next_dup3();
-  next_close();
-  next_close_range();
-  next_closefrom();
-}
-
 }  // namespace urnic::provider

@@ -11,7 +11,6 @@
 #include <map>
 #include <memory>
 
-#include "abi/socket.h"
 #include "provider/daemon/guards.h"
 #include "provider/libc/hook.h"
 #include "provider/sysfs/sysfs.h"
@@ -169,16 +168,6 @@ URNIC_SCAN_HOOK(scandirat64, (int at, const char* path, dirent*** list, Keep kee
 
 namespace {
 
-/// It waits for no answer, so that listing /dev works while the daemon is stopped or starting.
-bool daemon_is_there() {
-  try {
-    abi::connect_to(abi::socket_path_from_environment());
-    return true;
-  } catch (const abi::Error&) {
-    return false;
-  }
-}
-
 std::vector<abi::ListedFile> our_files_in(const std::string& directory) {
   if (KernelView::is_active()) return {};
   if (place_of(directory) == Place::kInside) {
@@ -198,28 +187,47 @@ std::vector<abi::ListedFile> our_files_in(const std::string& directory) {
   return roots;
 }
 
-/// Lists the kernel's side of an open directory, whose path may by now lead to another.
-void* kernel_stream(int fd, const std::string& directory) {
-  const auto again =
-      static_cast<int>(::syscall(SYS_openat, fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  return again >= 0 ? next_fdopendir()(again) : next_opendir()(directory.c_str());
+/// Reads the kernel's side of an open directory through `fd` itself, so that it needs no other
+/// descriptor. One of ours is no directory to the kernel, which may yet have one of that path.
+template <typename Visit>
+void visit_kernel_entries(int fd, const std::string& directory, const Visit& visit) {
+  std::vector<uint64_t> batch(4096);
+  const auto read_batch = [&] {
+    return ::getdents64(fd, batch.data(), batch.size() * sizeof(uint64_t));
+  };
+  ::lseek(fd, 0, SEEK_SET);
+  ssize_t size = read_batch();
+  abi::Fd by_path;
+  if (size < 0) {
+    fd = static_cast<int>(
+        ::syscall(SYS_openat, AT_FDCWD, directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    by_path = abi::Fd(fd);
+    size = read_batch();
+  }
+  for (; size > 0; size = read_batch()) {
+    for (ssize_t offset = 0; offset < size;) {
+      const auto& entry = *reinterpret_cast<const dirent*>(&batch[offset / sizeof(uint64_t)]);
+      visit(entry);
+      offset += entry.d_reclen;
+    }
+  }
 }
 
 std::vector<dirent> entries_of(int fd, const std::string& directory) {
   const KeptErrno kept;
+  const Uncancellable uncancellable;
   std::vector<abi::ListedFile> ours = our_files_in(directory);
   // Real files of ours are hidden, since they may be those of an enclosing run.
   const bool hides_real_files = !ours.empty() || KernelView::is_active();
   std::map<std::string, dirent> by_name;
-  if (void* kernel = kernel_stream(fd, directory)) {
-    while (const dirent* entry = next_readdir()(kernel)) {
-      const std::string path = directory + '/' + entry->d_name;
-      if (hides_real_files && place_of(path) == Place::kInside && !kernel_has(path.c_str()))
-        continue;
-      by_name[entry->d_name] = {.d_ino = entry->d_ino, .d_type = entry->d_type};
-    }
-    next_closedir()(kernel);
-  }
+  visit_kernel_entries(fd, directory, [&](const dirent& entry) {
+    const std::string path = directory + '/' + entry.d_name;
+    if (hides_real_files && place_of(path) == Place::kInside && !kernel_has(path.c_str())) return;
+    // Under `urnic run --netns` a device is mounted on a plain file, whose type the kernel gives.
+    const bool may_be_covered = entry.d_type == DT_REG && directory.starts_with("/dev");
+    by_name[entry.d_name] = {.d_ino = entry.d_ino,
+                             .d_type = may_be_covered ? uint8_t{DT_UNKNOWN} : entry.d_type};
+  });
   for (const char* name : {".", ".."}) {
     if (!by_name.contains(name)) ours.push_back({abi::FileKind::kDirectory, name});
   }

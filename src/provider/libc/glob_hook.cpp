@@ -22,9 +22,14 @@ static_assert(sizeof(glob_t) == sizeof(glob64_t), "one function serves both");
 
 using GlobError = int (*)(const char*, int);
 
-int glob_with_hooks(const char* version, const char* pattern, int flags, GlobError on_error,
-                    glob_t* found) {
-  const auto next = reinterpret_cast<decltype(&::glob)>(::dlvsym(RTLD_NEXT, "glob", version));
+using Glob = decltype(&::glob);
+
+Glob next_glob(std::atomic<Glob>& cache, const char* version) {
+  if (cache == nullptr) cache = reinterpret_cast<Glob>(::dlvsym(RTLD_NEXT, "glob", version));
+  return cache;
+}
+
+int glob_with_hooks(Glob next, const char* pattern, int flags, GlobError on_error, glob_t* found) {
   if (found == nullptr || (flags & GLOB_ALTDIRFUNC) != 0)
     return next(pattern, flags, on_error, found);
   found->gl_opendir = [](const char* path) -> void* { return ::opendir(path); };
@@ -39,10 +44,12 @@ int glob_with_hooks(const char* version, const char* pattern, int flags, GlobErr
 
 }  // namespace
 
-#define URNIC_GLOB_HOOK(hook, name, at, version)                                           \
-  extern "C" int hook(const char* pattern, int flags, GlobError on_error, glob_t* found) { \
-    return glob_with_hooks(version, pattern, flags, on_error, found);                      \
-  }                                                                                        \
+#define URNIC_GLOB_HOOK(hook, name, at, version)                                               \
+  static std::atomic<Glob> hook##_cache;                                                       \
+  [[gnu::constructor]] static void look_up_##hook() { next_glob(hook##_cache, version); }      \
+  extern "C" int hook(const char* pattern, int flags, GlobError on_error, glob_t* found) {     \
+    return glob_with_hooks(next_glob(hook##_cache, version), pattern, flags, on_error, found); \
+  }                                                                                            \
   __asm__(".symver " #hook ", " #name at version ", remove");
 
 URNIC_GLOB_HOOK(hook_glob, glob, "@@", URNIC_NEW_GLOB)

@@ -26,13 +26,18 @@ inline int fail_with(int error) {
 
 }  // namespace urnic::provider
 
-/// Starts the definition of hook_NAME, which can pass the call on to next_NAME().
+/// Starts the definition of hook_NAME, which can pass the call on to next_NAME(). That is looked up
+/// as the shim is loaded: dlsym takes the dynamic linker's lock and resets dlerror(), which no
+/// caller of these functions expects.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and parameter lists.
 #define URNIC_HOOK(Result, name, parameters)               \
   extern "C" Result hook_##name parameters __asm__(#name); \
-  [[maybe_unused]] static auto* next_##name() {            \
+  static auto* next_##name() {                             \
     static std::atomic<void*> cache;                       \
     return next_of<Result parameters>(cache, #name);       \
+  }                                                        \
+  [[gnu::constructor]] static void look_up_##name() {      \
+    if (next_##name() == nullptr) ::dlerror();             \
   }                                                        \
   Result hook_##name parameters
 // NOLINTEND(bugprone-macro-parentheses)

@@ -237,15 +237,4 @@ URNIC_HOOK(char*, __realpath_chk, (const char* path, char* resolved, size_t room
                           : next___realpath_chk()(path, resolved, room);
 }
 
-/// Signal handlers call these, and may not be the first to look one up.
-[[gnu::constructor]] static void look_up_path_calls() {
-  next_open();
-  next_open64();
-  next_openat();
-  next_openat64();
-  next_access();
-  next_chdir();
-  next_readlink();
-}
-
 }  // namespace urnic::provider

@@ -107,12 +107,4 @@ int unhooked::socket(int domain, int type, int protocol) {
   return next_socket()(domain, type, protocol);
 }
 
-/// Signal handlers call these, and may not be the first to look one up.
-[[gnu::constructor]] static void look_up_socket_calls() {
-  next_send();
-  next_sendto();
-  next_sendmsg();
-  next_shutdown();
-}
-
 }  // namespace urnic::provider

@@ -11,6 +11,8 @@
 #include <cstring>
 #include <span>
 
+#include "provider/daemon/guards.h"
+
 namespace urnic::provider {
 namespace {
 
@@ -19,22 +21,6 @@ constexpr uint64_t kPageFileBytes = (uint64_t{1} << 63) - PageFile::kSlotBytes;
 constexpr uint64_t kMoveStepBytes = uint64_t{16} << 20;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
-
-/// A handler's stores could fall between a copy and the mapping that replaces its source.
-class SignalsHeld {
- public:
-  SignalsHeld() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsHeld(const SignalsHeld&) = delete;
-  SignalsHeld& operator=(const SignalsHeld&) = delete;
-  ~SignalsHeld() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 bool map_over(Range pages, long protection, long flags, long fd = -1, uint64_t offset = 0) {
   return ::syscall(SYS_mmap, pages.start, pages.length(), protection, flags | MAP_FIXED, fd,
@@ -153,6 +139,7 @@ Area PageFile::take(Range pages) {
   if (next_slot_ == kPageFileBytes) return moved;
   next_slot_ += kSlotBytes;
   pages.end = std::min(pages.end, pages.start + kSlotBytes / 2);
+  // A handler's stores could fall between a copy and the mapping that replaces its source.
   const SignalsHeld held;
   while (moved.range.end < pages.end) {
     const Range step = pages.within({moved.range.end, moved.range.end + kMoveStepBytes});

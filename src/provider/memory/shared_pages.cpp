@@ -67,7 +67,7 @@ void detach_child() {
 
 /// The earliest handlers are the last to run before a fork and the first in the child, so the
 /// others' stores go to the right process.
-[[gnu::constructor]] void watch_forks() {
+[[gnu::constructor(101)]] void watch_forks() {
   ::pthread_atfork(snapshot_before_fork, resume_parent, detach_child);
 }
 

@@ -175,20 +175,10 @@ class NetlinkSocket final : public EmulatedSocket {
   std::deque<NetlinkMessage> answers_;
 };
 
-bool daemon_answers() {
-  const KeptErrno kept;
-  try {
-    abi::connect_to(abi::socket_path_from_environment());
-    return true;
-  } catch (const std::exception&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 std::optional<int> open_netlink_socket(int type) {
-  if (KernelView::is_active() || !daemon_answers()) return std::nullopt;
+  if (KernelView::is_active() || !daemon_is_there()) return std::nullopt;
   abi::Fd socket(unhooked::socket(AF_NETLINK, type, NETLINK_RDMA));
   const bool kernel_has_rdma = socket || errno != EPROTONOSUPPORT;
   if (!kernel_has_rdma) socket = abi::Fd(unhooked::socket(AF_NETLINK, type, NETLINK_ROUTE));

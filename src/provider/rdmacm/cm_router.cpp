@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sys/syscall.h>
 
-#include <csignal>
 #include <thread>
 
 #include "abi/cm_commands.h"
@@ -70,18 +69,6 @@ sockaddr_storage address_in_daemon(CmRouter::Channel& channel, uint32_t number) 
       sizeof(response));
   channel.write_to_daemon(-1, query.bytes());
   return std::bit_cast<sockaddr_storage>(response.src_addr);
-}
-
-/// A thread of the shim's must not take the program's signals.
-template <typename Body>
-void start_thread(Body body) {
-  sigset_t all;
-  sigset_t before;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
-  const std::shared_ptr<void> restore(
-      nullptr, [&](void*) { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); });
-  std::thread(std::move(body)).detach();
 }
 
 }  // namespace
@@ -246,7 +233,9 @@ bool CmRouter::make_twin(uint32_t number, Id& id) {
   try {
     for (const Option& option : id.options) set_twin_option(id, option);
     if (bound.ss_family != AF_UNSPEC) kernel_->bind(*id.twin, bound);
-    if (!is_watching_) start_thread([self = shared_from_this()] { self->watch_kernel(); });
+    // The thread inherits the mask, and so takes none of the program's signals.
+    const SignalsHeld held;
+    if (!is_watching_) std::thread([self = shared_from_this()] { self->watch_kernel(); }).detach();
     is_watching_ = true;
   } catch (const std::exception&) {
     destroy_twin(id);

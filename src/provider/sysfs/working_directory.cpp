@@ -97,7 +97,4 @@ URNIC_HOOK(char*, get_current_dir_name, ()) {
   return or_stand_in(next_get_current_dir_name()(), nullptr, 0);
 }
 
-/// Signal handlers may call it, and may not be the first to look it up.
-[[gnu::constructor]] static void look_up_fchdir() { next_fchdir(); }
-
 }  // namespace urnic::provider
