@@ -108,8 +108,9 @@ ibv_device_attr_ex Adapter::describe_device() const {
 }
 
 abi::QueryPort::Reply Adapter::describe_port() const {
-  // The link has no fixed rate. It reports one lane of 25 Gb/s, which is about what a core carries.
-  constexpr uint8_t kWidth1x = 1;
+  // The link has no fixed rate. It reports four lanes of 25 Gb/s, as a ConnectX-5 does. With less,
+  // UCX sends part of its traffic by TCP, and Open MPI can then hang as it frees a window.
+  constexpr uint8_t kWidth4x = 2;
   constexpr uint8_t kSpeed25Gbps = 32;
   constexpr uint8_t kPhysicalDisabled = 3;
   constexpr uint8_t kPhysicalLinkUp = 5;
@@ -129,7 +130,7 @@ abi::QueryPort::Reply Adapter::describe_port() const {
                          static_cast<uint32_t>(counters[transport::Counter::kDropBadQkey]),
                      .pkey_tbl_len = 1,
                      .max_vl_num = 1,
-                     .active_width = kWidth1x,
+                     .active_width = kWidth4x,
                      .active_speed = kSpeed25Gbps,
                      .phys_state = up ? kPhysicalLinkUp : kPhysicalDisabled,
                      .link_layer = IBV_LINK_LAYER_ETHERNET,

@@ -47,7 +47,7 @@ def carried(urnic, ends):
 def test_devinfo(ends):
     report = ends[0].run("ibv_devinfo", "-v", "-d", "urnic0")
     assert_quiet(report)
-    assert re.search(r"effective_speed:\s+25.0 Gbps", report.stdout), repr(report)
+    assert re.search(r"effective_speed:\s+100.0 Gbps", report.stdout), repr(report)
     assert re.search(rf"GID\[\s*1\]:\s+::ffff:{ends[0].address}, RoCE v2", report.stdout)
 
 
@@ -113,6 +113,13 @@ def on_first_node(hosts, two_nodes, scratch):
             servers.enter_context(
                 Process([*launcher, *shell, "serve", node.address], env=env)).first_line()
         yield lambda *command: run([*hosts[0].as_user(), *shell, two_nodes[0].address, *command])
+
+
+def test_ucx_leaves_tcp_out_beside_roce(urnic, two_nodes, on_first_node):
+    shown = on_first_node(urnic.cli, "exec", "--", conda_open_mpi() / "bin/ucx_info",
+                          "-e", "-u", "tr", "-P", "inter").stdout
+    lanes = re.findall(r"lane\[\d+\]: +\d+:(\w+)/", shown)
+    assert "rc_verbs" in lanes and "tcp" not in lanes, shown
 
 
 @pytest.mark.parametrize("environment, options", [
