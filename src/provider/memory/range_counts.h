@@ -6,18 +6,9 @@
 #include <map>
 #include <vector>
 
+#include "provider/memory/range.h"
+
 namespace urnic::provider {
-
-struct Range {
-  [[nodiscard]] uint64_t length() const { return end - start; }
-  [[nodiscard]] bool is_empty() const { return start >= end; }
-  [[nodiscard]] Range within(Range other) const {
-    return {std::max(start, other.start), std::min(end, other.end)};
-  }
-
-  uint64_t start;
-  uint64_t end;
-};
 
 class RangeCounts {
  public:

@@ -1,0 +1,32 @@
+// Keeps a process's other threads from running the program's code, without their being able to
+// tell. No thread is interrupted: a pause is had only if each is already waiting in a call that the
+// shim hooks, and one that wakes meanwhile waits in the hook.
+//
+// Nothing here allocates, throws, or takes a lock of the C library's.
+#pragma once
+
+#include "provider/memory/range.h"
+
+namespace urnic::provider {
+
+/// One may exist at a time, on a thread whose signals are held. It may last across a fork, and is
+/// then destroyed in both processes.
+class ThreadPause {
+ public:
+  ThreadPause();
+  ThreadPause(const ThreadPause&) = delete;
+  ThreadPause& operator=(const ThreadPause&) = delete;
+  ~ThreadPause();
+
+  /// Whether no other thread, nor any other process in this address space, can run the program's
+  /// code until the pause ends. It is so in a process with one thread.
+  [[nodiscard]] bool is_complete() const { return is_complete_; }
+  /// Whether a thread, this one included, may touch those pages in spite of the pause. They hold the
+  /// end of its stack, its control block, or something that it has passed to the call it waits in.
+  [[nodiscard]] bool is_in_use(Range pages) const;
+
+ private:
+  bool is_complete_ = false;
+};
+
+}  // namespace urnic::provider
