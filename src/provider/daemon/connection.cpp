@@ -1,17 +1,78 @@
 #include "provider/daemon/connection.h"
 
 #include <poll.h>
-#include <sys/syscall.h>
+#include <sys/socket.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "abi/socket.h"
+#include "provider/daemon/bare_call.h"
 #include "provider/daemon/guards.h"
 
 namespace urnic::provider {
 namespace {
 
 constexpr size_t kMaxReasonBytes = 4096;
+constexpr size_t kMaxPassedFds = std::tuple_size_v<decltype(Outcome::fds)>;
+
+struct alignas(cmsghdr) PassedFds {
+  uint8_t bytes[CMSG_SPACE(kMaxPassedFds * sizeof(int))];
+};
+
+// These two make bare calls, and return an errno. A thread that was cancelled between a command and
+// its reply would leave the reply for the next caller.
+
+int send_command(int socket, std::span<const uint8_t> header, std::span<const uint8_t> body,
+                 std::span<const int> fds) {
+  if (fds.size() > kMaxPassedFds) return EINVAL;
+  std::array<iovec, 2> parts{{{const_cast<uint8_t*>(header.data()), header.size()},
+                              {const_cast<uint8_t*>(body.data()), body.size()}}};
+  msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  PassedFds control{};
+  if (!fds.empty()) {
+    message.msg_control = &control;
+    message.msg_controllen = CMSG_SPACE(fds.size_bytes());
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    *rights = {CMSG_LEN(fds.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), fds.data(), fds.size_bytes());
+  }
+  while (parts[0].iov_len + parts[1].iov_len != 0) {
+    long sent = bare_call(SYS_sendmsg, socket, &message, MSG_NOSIGNAL);
+    if (sent == -EINTR) continue;
+    if (sent < 0) return static_cast<int>(-sent);
+    message.msg_controllen = 0;
+    for (iovec& part : parts) {
+      const size_t done = std::min<size_t>(sent, part.iov_len);
+      part = {static_cast<uint8_t*>(part.iov_base) + done, part.iov_len - done};
+      sent -= static_cast<long>(done);
+    }
+  }
+  return 0;
+}
+
+int receive_bytes(int socket, std::span<uint8_t> bytes, std::span<abi::Fd> fds) {
+  while (!bytes.empty()) {
+    iovec part{bytes.data(), bytes.size()};
+    PassedFds control{};
+    msghdr message{.msg_iov = &part,
+                   .msg_iovlen = 1,
+                   .msg_control = &control,
+                   .msg_controllen = sizeof(control)};
+    const long got = bare_call(SYS_recvmsg, socket, &message, MSG_CMSG_CLOEXEC);
+    if (got == -EINTR) continue;
+    if (got <= 0) return got == 0 ? ECONNRESET : static_cast<int>(-got);
+    bytes = bytes.subspan(got);
+    const cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) continue;
+    std::array<int, kMaxPassedFds> numbers{};
+    const size_t size = rights->cmsg_len - CMSG_LEN(0);
+    std::memcpy(numbers.data(), CMSG_DATA(rights), size);
+    std::ranges::transform(std::span(numbers).first(size / sizeof(int)), fds.begin(),
+                           [](int number) { return abi::Fd(number); });
+  }
+  return 0;
+}
 
 }  // namespace
 
@@ -21,42 +82,52 @@ bool Connection::has_ended() const {
   // Not poll(), which is a cancellation point, and which librspreload replaces.
   pollfd watched{.fd = fd(), .events = POLLRDHUP};
   timespec at_once{};
-  return !socket_.is_intact() || ::syscall(SYS_ppoll, &watched, 1, &at_once, nullptr, 0) > 0;
+  return !socket_.is_intact() || bare_call(SYS_ppoll, &watched, 1, &at_once, nullptr, 0) > 0;
 }
 
-std::vector<abi::Fd> Connection::exchange(abi::Op op, std::span<const uint8_t> command,
-                                          std::span<const int> fds, std::span<uint8_t> reply) {
+Outcome Connection::exchange(abi::Op op, std::span<const uint8_t> command, std::span<const int> fds,
+                             std::span<uint8_t> reply, std::span<char> reason) {
+  if (!socket_.is_intact()) {
+    return {op, EBADF, "the program has closed the shim's connection to urnicd"};
+  }
   const abi::CommandHeader header{.op = op, .size = static_cast<uint16_t>(command.size())};
-  std::vector<uint8_t> message(sizeof(header) + command.size());
-  std::ranges::copy(command, std::ranges::copy(abi::bytes_of(header), message.begin()).out);
-
-  if (!socket_.is_intact())
-    throw abi::Error(EBADF, "the program has closed the shim's connection to urnicd");
-  // A thread cancelled between a command and its reply would leave the reply for the next caller.
-  const Uncancellable uncancellable;
-  const std::scoped_lock lock(mutex_);
-  try {
-    abi::send_all(socket_.fd(), message, fds);
-  } catch (const abi::Error& error) {
-    if (error.code() == EPIPE || error.code() == ECONNRESET) throw daemon_gone();
-    throw;
-  }
-  std::vector<abi::Fd> received;
+  Outcome outcome{op};
   const auto receive = [&](std::span<uint8_t> bytes) {
-    if (!abi::receive_all(socket_.fd(), bytes, received)) throw daemon_gone();
+    outcome.error = receive_bytes(fd(), bytes, outcome.fds);
+    return outcome.error == 0;
   };
+
+  const std::scoped_lock lock(mutex_);
+  // If the daemon has stopped listening, the end of the file says that it has finished with us.
+  if (const int error = send_command(fd(), abi::bytes_of(header), command, fds);
+      error != 0 && error != EPIPE && error != ECONNRESET) {
+    return {op, error};
+  }
   abi::ReplyHeader answer{};
-  receive(abi::writable_bytes_of(answer));
+  if (!receive(abi::writable_bytes_of(answer))) return outcome;
   if (answer.error == 0 ? answer.size != reply.size() : answer.size > kMaxReasonBytes) {
-    throw abi::Error(EPROTO, "what answers on the socket is not a matching urnicd");
+    return {op, EPROTO, "what answers on the socket is not a matching urnicd"};
   }
-  if (answer.error != 0) {
-    std::string reason(answer.size, '\0');
-    receive({reinterpret_cast<uint8_t*>(reason.data()), reason.size()});
-    throw DaemonRefusal(op, answer.error, reason);
+  if (answer.error == 0) {
+    receive(reply);
+    return outcome;
   }
-  receive(reply);
-  return received;
+  size_t kept = 0;
+  for (size_t left = answer.size; left != 0;) {
+    std::array<char, 256> part{};
+    const size_t size = std::min(left, part.size());
+    if (!receive({reinterpret_cast<uint8_t*>(part.data()), size})) return outcome;
+    kept += std::string_view(part.data(), size).copy(reason.data() + kept, reason.size() - kept);
+    left -= size;
+  }
+  return {op, answer.error, {reason.data(), kept}, true};
+}
+
+void Outcome::raise() const {
+  if (is_refusal) throw DaemonRefusal(op, error, std::string(reason));
+  if (!reason.empty()) throw abi::Error(error, std::string(reason));
+  if (error == ECONNRESET) throw daemon_gone();
+  throw abi::system_error("cannot use the control socket", error);
 }
 
 bool daemon_is_there() {

@@ -1,6 +1,7 @@
 // A connection to the daemon.
 #pragma once
 
+#include <array>
 #include <mutex>
 #include <span>
 #include <string>
@@ -18,6 +19,18 @@ struct DaemonRefusal : abi::Error {
   abi::Op op;
 };
 
+/// How a command ended.
+struct Outcome {
+  /// Throws the error.
+  [[noreturn]] void raise() const;
+
+  abi::Op op{};
+  int error = 0;
+  std::string_view reason;     ///< empty for a failure of the socket
+  bool is_refusal = false;     ///< the error is the daemon's own
+  std::array<abi::Fd, 4> fds;  ///< those that came with the reply
+};
+
 class Connection : public ForkGeneration {
  public:
   explicit Connection(const std::string& socket_path);
@@ -31,15 +44,29 @@ class Connection : public ForkGeneration {
   typename Command::Reply call(const Command& command, std::span<const int> fds = {},
                                std::vector<abi::Fd>* received = nullptr) {
     typename Command::Reply reply{};
-    std::vector<abi::Fd> passed =
-        exchange(Command::kOp, abi::bytes_of(command), fds, abi::writable_bytes_of(reply));
-    if (received != nullptr) *received = std::move(passed);
+    std::array<char, 4096> reason;
+    Outcome outcome = try_call(command, reply, fds, reason);
+    if (outcome.error != 0) outcome.raise();
+    if (received != nullptr) {
+      for (abi::Fd& fd : outcome.fds) {
+        if (fd) received->push_back(std::move(fd));
+      }
+    }
     return reply;
   }
 
+  /// Neither allocates nor throws, and no thread does either while it has the connection. So a hook
+  /// may call this from within the allocator. The start of the daemon's reason goes in `reason`.
+  template <typename Command>
+  Outcome try_call(const Command& command, typename Command::Reply& reply,
+                   std::span<const int> fds = {}, std::span<char> reason = {}) {
+    return exchange(Command::kOp, abi::bytes_of(command), fds, abi::writable_bytes_of(reply),
+                    reason);
+  }
+
  private:
-  std::vector<abi::Fd> exchange(abi::Op op, std::span<const uint8_t> command,
-                                std::span<const int> fds, std::span<uint8_t> reply);
+  Outcome exchange(abi::Op op, std::span<const uint8_t> command, std::span<const int> fds,
+                   std::span<uint8_t> reply, std::span<char> reason);
 
   PrivateFd socket_;
   std::mutex mutex_;

@@ -3,13 +3,11 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <charconv>
-#include <string>
+
+#include "provider/daemon/bare_call.h"
 
 namespace urnic::provider {
 namespace {
@@ -31,6 +29,8 @@ Area::Backing backing_named(std::string_view name) {
   if (name.empty() || name == "[heap]" || name.starts_with("[anon:")) {
     return Area::Backing::kAnonymous;
   }
+  if (name == "[stack]") return Area::Backing::kStack;
+  if (name.starts_with("/anon_hugepage")) return Area::Backing::kHugePages;
   constexpr std::string_view kMemfd = "/memfd:";
   return name.starts_with(kMemfd) && name.substr(kMemfd.size()).starts_with(kPageFileName)
              ? Area::Backing::kPageFile
@@ -60,79 +60,97 @@ Area parse_area(std::string_view line) {
   area.protection = protection_of(has('r'), has('w'), has('x'));
   area.is_shared = has('s');
   area.offset = number(' ', 16);
-  word(' ');
+  area.device_major = number(':', 16);
+  area.device_minor = number(' ', 16);
   area.inode = number(' ', 10);
   area.backing = backing_named(line);
+  area.name = line;
   return area;
 }
 
-/// It makes bare system calls, since the C library's are hooked, and are cancellation points.
-class MapsFile {
- public:
-  // The first thread's file is empty once that thread has ended.
-  MapsFile()
-      : fd_(::syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC)) {}
-  MapsFile(const MapsFile&) = delete;
-  MapsFile& operator=(const MapsFile&) = delete;
-  ~MapsFile() { ::syscall(SYS_close, fd_); }
+}  // namespace
 
-  /// Costs the same however many areas lie before the range.
-  [[nodiscard]] std::optional<std::vector<Area>> query(Range range) const {
-    std::vector<Area> areas;
-    std::array<char, 256> name{};
-    while (!range.is_empty()) {
-      AreaQuery found{.address = range.start,
-                      .name_size = name.size(),
-                      .name_address = reinterpret_cast<uintptr_t>(name.data())};
-      if (::syscall(SYS_ioctl, fd_, kQueryArea, &found) != 0) {
-        if (errno == ENOENT) break;
-        return std::nullopt;
-      }
-      if (found.start >= range.end) break;
-      const auto has = [&](uint64_t flag) { return (found.flags & flag) != 0; };
-      areas.push_back(
-          {{found.start, found.end},
+// The first thread's file is empty once that thread has ended.
+AreaReader::AreaReader(Range range)
+    : rest_(range),
+      fd_(bare_call(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC)),
+      has_failed_(fd_ < 0) {}
+
+AreaReader::~AreaReader() {
+  if (fd_ >= 0) bare_call(SYS_close, fd_);
+}
+
+const Area* AreaReader::next() {
+  if (has_failed_ || rest_.is_empty()) return nullptr;
+  const bool found = (!reads_text_ && query()) || (reads_text_ && read_area());
+  if (!found || area_.range.start >= rest_.end) {
+    rest_ = {};
+    return nullptr;
+  }
+  rest_.start = area_.range.end;
+  return &area_;
+}
+
+/// Turns to the text if the kernel cannot answer.
+bool AreaReader::query() {
+  AreaQuery found{.address = rest_.start,
+                  .name_size = static_cast<uint32_t>(line_.size()),
+                  .name_address = reinterpret_cast<uintptr_t>(line_.data())};
+  if (const long result = bare_call(SYS_ioctl, fd_, kQueryArea, &found); result != 0) {
+    reads_text_ = result != -ENOENT;
+    return false;
+  }
+  const auto has = [&](uint64_t flag) { return (found.flags & flag) != 0; };
+  const std::string_view name = found.name_size == 0 ? "" : line_.data();
+  area_ = {{found.start, found.end},
            found.offset,
            found.inode,
            protection_of(has(AreaQuery::kRead), has(AreaQuery::kWrite), has(AreaQuery::kExecute)),
            has(AreaQuery::kShared),
-           backing_named(found.name_size == 0 ? "" : name.data())});
-      range.start = found.end;
-    }
-    return areas;
-  }
-
-  [[nodiscard]] std::optional<std::vector<Area>> read(Range range) const {
-    std::vector<Area> areas;
-    std::string text;
-    std::array<char, 4096> block{};
-    for (;;) {
-      const long count = TEMP_FAILURE_RETRY(::syscall(SYS_read, fd_, block.data(), block.size()));
-      if (count < 0) return std::nullopt;
-      if (count == 0) return areas;
-      text.append(block.data(), count);
-      size_t start = 0;
-      for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
-        const Area area = parse_area(std::string_view(text).substr(start, end - start));
-        if (area.range.start >= range.end) return areas;
-        if (area.range.end > range.start) areas.push_back(area);
-      }
-      text.erase(0, start);
-    }
-  }
-
- private:
-  long fd_;
-};
-
-}  // namespace
-
-std::optional<std::vector<Area>> areas_in(Range range) {
-  const MapsFile maps;
-  std::optional<std::vector<Area>> areas = maps.query(range);
-  return areas ? std::move(areas) : maps.read(range);
+           backing_named(name),
+           found.device_major,
+           found.device_minor,
+           name};
+  return true;
 }
 
-std::optional<std::vector<Area>> all_areas() { return MapsFile().read({0, UINT64_MAX}); }
+bool AreaReader::read_area() {
+  for (std::string_view line; !(line = read_line()).empty();) {
+    area_ = parse_area(line);
+    if (area_.range.end > rest_.start) return true;
+  }
+  return false;
+}
+
+/// Empty at the end of the file.
+std::string_view AreaReader::read_line() {
+  size_t length = 0;
+  for (;;) {
+    if (unread_.empty()) {
+      const long count = bare_call(SYS_read, fd_, block_.data(), block_.size());
+      has_failed_ = count < 0;
+      if (count <= 0) return {};
+      unread_ = {block_.data(), static_cast<size_t>(count)};
+    }
+    const size_t end = unread_.find('\n');
+    length += unread_.substr(0, end).copy(&line_[length], line_.size() - 1 - length);
+    if (end != std::string_view::npos) {
+      unread_.remove_prefix(end + 1);
+      line_[length] = '\0';
+      return {line_.data(), length};
+    }
+    unread_ = {};
+  }
+}
+
+std::optional<std::vector<Area>> areas_in(Range range) {
+  std::vector<Area> found;
+  AreaReader areas(range);
+  while (const Area* area = areas.next()) found.push_back(*area);
+  if (areas.has_failed()) return std::nullopt;
+  return found;
+}
+
+std::optional<std::vector<Area>> all_areas() { return areas_in(AreaReader::kEverything); }
 
 }  // namespace urnic::provider

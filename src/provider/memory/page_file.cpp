@@ -129,8 +129,9 @@ bool PageFile::can_take(const Area& area) {
   const auto is_unlocked = [&] {
     return ::syscall(SYS_msync, area.range.start, area.range.length(), MS_INVALIDATE) == 0;
   };
-  return area.backing != Area::Backing::kOther && !area.is_shared &&
-         area.protection == kReadWrite && !holds_our_stack(area.range) && is_unlocked();
+  return (area.backing == Area::Backing::kAnonymous || area.backing == Area::Backing::kPageFile) &&
+         !area.is_shared && area.protection == kReadWrite && !holds_our_stack(area.range) &&
+         is_unlocked();
 }
 
 Area PageFile::take(Range pages) {

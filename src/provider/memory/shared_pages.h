@@ -13,6 +13,7 @@
 #include "abi/commands.h"
 #include "provider/daemon/connection.h"
 #include "provider/memory/memory_map.h"
+#include "provider/memory/range_counts.h"
 
 namespace urnic::provider {
 
