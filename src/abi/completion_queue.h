@@ -2,6 +2,7 @@
 // flips on each lap of the ring, so a poll reads only the entry itself.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -10,9 +11,6 @@
 #include "abi/work_queue.h"
 
 namespace urnic::abi {
-
-/// A receive up to this size rides in the completion queue, and the poll copies it into place.
-inline constexpr uint32_t kCarriedBytes = 128;
 
 enum class Arming : uint32_t { kOff, kSolicited, kAny };
 
@@ -24,9 +22,8 @@ struct CompletionRecord {
 
 struct Completion {
   uint64_t wr_id;
-  uint64_t cookie;      ///< what the program named the work queue when it made it
-  uint64_t timestamp;   ///< nanoseconds of CLOCK_MONOTONIC
-  uint64_t carried_to;  ///< where the carried bytes belong, or 0
+  uint64_t cookie;     ///< what the program named the work queue when it made it
+  uint64_t timestamp;  ///< nanoseconds of CLOCK_MONOTONIC
   uint32_t byte_length;
   uint32_t operand;  ///< immediate data in network order, or the key that was invalidated
   uint32_t qp_number;
@@ -39,8 +36,9 @@ struct Completion {
   uint8_t flags;   ///< ibv_wc_flags
   uint8_t service_level;
   uint8_t vendor_error;
-  uint8_t has_explanation;  ///< the daemon has something new to say about this QP
-  uint8_t followers;        ///< roughly how many entries come right after it, as a hint to prefetch
+  uint8_t has_explanation;        ///< the daemon has something new to say about this QP
+  std::array<uint8_t, 8> unused;  ///< gives each entry a cache line of its own
+  uint8_t followers;  ///< roughly how many entries come right after it, as a hint to prefetch
   uint8_t owner;
 };
 static_assert(sizeof(Completion) == kBlockBytes);
@@ -52,7 +50,7 @@ class CompletionRing {
   explicit CompletionRing(uint32_t entries) : depth_(std::bit_ceil(entries)) {}
 
   [[nodiscard]] size_t bytes() const {
-    return sizeof(CompletionRecord) + size_t{depth_} * (sizeof(Completion) + kCarriedBytes);
+    return sizeof(CompletionRecord) + size_t{depth_} * sizeof(Completion);
   }
   void place_at(uint8_t* memory) { memory_ = memory; }
 
@@ -61,10 +59,6 @@ class CompletionRing {
     return *reinterpret_cast<CompletionRecord*>(memory_);
   }
   [[nodiscard]] Completion& entry(uint32_t index) const { return entries()[index & (depth_ - 1)]; }
-  [[nodiscard]] uint8_t* carried(uint32_t index) const {
-    return reinterpret_cast<uint8_t*>(entries() + depth_) +
-           size_t{index & (depth_ - 1)} * kCarriedBytes;
-  }
 
   /// Acquires the entry, and the data that it announces.
   [[nodiscard]] bool is_ready(uint32_t index) const {
@@ -82,12 +76,6 @@ class CompletionRing {
   void publish(uint32_t index, const Completion& completion) const {
     fill(index, completion, 0);
     release(index);
-  }
-
-  /// Publishes at `index` a copy of another entry, with what it carries.
-  void copy_from(const CompletionRing& source, uint32_t source_index, uint32_t index) const {
-    std::memcpy(carried(index), source.carried(source_index), kCarriedBytes);
-    publish(index, source.entry(source_index));
   }
 
  private:

@@ -14,26 +14,15 @@ uint32_t CompletionQueue::count_unpolled() {
   return pushed_ - polled_;
 }
 
-void CompletionQueue::expect(uint32_t carried_bytes) {
-  const uint32_t index = pushed_ + expected_++;
-  abi::claim_cache_line(&ring().entry(index));
-  for (uint32_t offset = 0; offset < carried_bytes; offset += abi::kBlockBytes) {
-    abi::claim_cache_line(ring().carried(index) + offset);
-  }
-}
+void CompletionQueue::expect() { abi::claim_cache_line(&ring().entry(pushed_ + expected_++)); }
 
-bool CompletionQueue::push(const abi::Completion& completion, const MessageParts& carried,
-                           bool solicited) {
+bool CompletionQueue::push(const abi::Completion& completion, bool solicited) {
   if (expected_ != 0) --expected_;
   if (overrun_) return false;
   if (pushed_ - polled_ == ring().depth() && count_unpolled() == ring().depth()) {
     if (setup_.ignore_overrun) return true;
     overrun_ = true;
     return false;
-  }
-  if (completion.carried_to != 0) {
-    uint8_t* cursor = ring().carried(pushed_);
-    for (const wire::Bytes part : carried) wire::put_bytes(cursor, part);
   }
   ring().fill(pushed_, completion, std::min<uint32_t>(expected_, UINT8_MAX));
   // The first of a run is released last. A program that followed close behind would otherwise take
@@ -72,7 +61,7 @@ void CompletionQueue::resize(Mapped<abi::CompletionRing> memory) {
     throw abi::Error(EINVAL, fmt::format("the CQ holds {} completions, which do not fit in {}",
                                          unpolled, memory.ring.depth()));
   }
-  for (uint32_t i = 0; i < unpolled; ++i) memory.ring.copy_from(ring(), polled_ + i, i);
+  for (uint32_t i = 0; i < unpolled; ++i) memory.ring.publish(i, ring().entry(polled_ + i));
   memory.ring.record().arming.store(ring().record().arming.load());
   setup_.memory = std::move(memory);
   solicited_end_ -= polled_;

@@ -1,18 +1,13 @@
 // The daemon's end of a completion queue.
 #pragma once
 
-#include <array>
 #include <utility>
 
 #include "abi/completion_queue.h"
 #include "transport/activity.h"
 #include "transport/event.h"
-#include "wire/bytes.h"
 
 namespace urnic::transport {
-
-/// A received message, in the parts from which it is put together.
-using MessageParts = std::array<wire::Bytes, 3>;
 
 class CompletionQueue {
  public:
@@ -25,15 +20,15 @@ class CompletionQueue {
 
   explicit CompletionQueue(Setup setup) : setup_(std::move(setup)) {}
 
-  /// Says that a push will follow in this burst. The program read that entry's lines on the last
-  /// lap, and taking them back can then overlap the work on other packets.
-  void expect(uint32_t carried_bytes);
+  /// Says that a push will follow in this burst. The program read that entry's line on the last
+  /// lap, and taking it back can then overlap the work on other packets.
+  void expect();
   /// Starts to fetch the program's count, if the next push will have to wait for it.
   void prefetch_if_full() {
     if (pushed_ - polled_ == ring().depth()) __builtin_prefetch(&ring().record().polled);
   }
   /// False if the queue has overflowed, now or before.
-  bool push(const abi::Completion& completion, const MessageParts& carried, bool solicited);
+  bool push(const abi::Completion& completion, bool solicited);
 
   /// Shows the program the entries just pushed, with an event if the queue is armed for one.
   void announce();

@@ -211,7 +211,6 @@ bool Engine::revoke_completions(const Origin& origin) {
     staged.completion.status = info_of(fault).status;
     staged.completion.vendor_error = static_cast<uint8_t>(fault);
     staged.completion.has_explanation = fault != Fault::kNone ? 1 : 0;
-    staged.completion.carried_to = 0;
     staged.silent = false;
   }
   return blamed;
@@ -232,7 +231,6 @@ void Engine::apply_forced_status() {
   for (StagedCompletion& staged : std::span(victim, staged_.end())) {
     if (staged.qp != &qp) continue;
     staged.completion.status = IBV_WC_WR_FLUSH_ERR;
-    staged.completion.carried_to = 0;
     staged.silent = false;
   }
   victim->completion.status = wanted.status;
@@ -268,7 +266,7 @@ void Engine::publish() {
     }
     if (current != nullptr && current != staged.cq) current->announce();
     current = staged.cq;
-    if (!current->push(staged.completion, staged.carried, staged.solicited)) {
+    if (!current->push(staged.completion, staged.solicited)) {
       report_overrun(*staged.qp, *current);
     }
   }

@@ -36,7 +36,6 @@ class ReceiveQueue;
 /// A completion that waits for the copies before it.
 struct StagedCompletion {
   abi::Completion completion;
-  MessageParts carried;
   CompletionQueue* cq;
   QueuePair* qp;
   bool is_receive;

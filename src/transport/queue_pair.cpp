@@ -255,7 +255,7 @@ StagedCompletion& QueuePair::stage_send(const abi::ControlSegment& control) {
 
 void QueuePair::complete_send(const abi::ControlSegment& control) {
   const bool signalled = setup_.signal_all || (control.flags & IBV_SEND_SIGNALED) != 0;
-  if (signalled) setup_.send_cq->expect(0);
+  if (signalled) setup_.send_cq->expect();
   // If its own copy or an earlier request's turns out to fail, it needs an error completion.
   if (signalled || !engine_->dma().is_settled()) stage_send(control).silent = !signalled;
   send_queue_.pop(control);

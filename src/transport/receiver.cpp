@@ -17,7 +17,6 @@ Receiver::Outcome Receiver::begin(ReceiveQueue& queue, uint64_t needed) {
     held_ = true;
   }
   filled_ = 0;
-  carried_to_ = 0;
   return Outcome::kTaken;
 }
 
@@ -30,26 +29,14 @@ Fault Receiver::append(const MessageParts& parts, bool ends_message, wire::Psn p
 
   Engine& engine = qp_.engine();
   const ProtectionDomain& pd = *queue()->setup().pd;
-  const auto resolve = [&](uint32_t bytes, Extents& extents) {
-    return engine.keys().resolve_local(pd, request_.list(), filled_, bytes, IBV_ACCESS_LOCAL_WRITE,
-                                       extents);
-  };
-  if (Extents whole; filled_ == 0 && ends_message && length <= abi::kCarriedBytes &&
-                     resolve(length, whole) && whole.all().size() == 1) {
-    const Extent& target = whole.all().front();
-    if (target.space != nullptr && !target.on_demand) {
-      carried_ = parts;
-      carried_to_ = target.address;
-      filled_ = length;
-      return Fault::kNone;
-    }
-  }
-
   const Origin origin = engine.origin(qp_, Origin::Role::kReceiveData, psn.value());
   for (const wire::Bytes part : parts) {
     if (part.empty()) continue;
     Extents extents;
-    if (!resolve(part.size(), extents)) return Fault::kReceiveKey;
+    if (!engine.keys().resolve_local(pd, request_.list(), filled_, part.size(),
+                                     IBV_ACCESS_LOCAL_WRITE, extents)) {
+      return Fault::kReceiveKey;
+    }
     length -= part.size();
     engine.dma().scatter(extents.all(), part.data(), origin, ends_message && length == 0);
     filled_ += part.size();
@@ -60,17 +47,15 @@ Fault Receiver::append(const MessageParts& parts, bool ends_message, wire::Psn p
 StagedCompletion& Receiver::finish(ibv_wc_opcode opcode, uint32_t flow_tag) {
   const ReceiveQueue::Setup& source = queue()->setup();
   CompletionQueue& cq = source.cq ? *source.cq : *qp_.receive_cq();
-  cq.expect(carried_to_ != 0 ? filled_ : 0);
+  cq.expect();
   StagedCompletion& staged = qp_.engine().stage(qp_, cq);
   staged.is_receive = true;
-  staged.carried = carried_;
   abi::Completion& completion = staged.completion;
   completion.wr_id = request_.header.wr_id;
   completion.cookie = source.cookie;
   completion.entry_index = request_.index;
   completion.opcode = opcode;
   completion.byte_length = filled_;
-  completion.carried_to = carried_to_;
   completion.flow_tag = flow_tag;
   held_ = false;
   return staged;
@@ -78,7 +63,7 @@ StagedCompletion& Receiver::finish(ibv_wc_opcode opcode, uint32_t flow_tag) {
 
 void Receiver::abort(Fault fault) {
   if (!std::exchange(held_, false) || queue() == nullptr) return;
-  filled_ = carried_to_ = 0;
+  filled_ = 0;
   abi::Completion& completion = finish(IBV_WC_RECV, 0).completion;
   completion.status = info_of(fault).status;
   completion.vendor_error = static_cast<uint8_t>(fault);

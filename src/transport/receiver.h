@@ -2,10 +2,15 @@
 // and completed at its last.
 #pragma once
 
+#include <array>
+
 #include "transport/engine.h"
 #include "transport/receive_queue.h"
 
 namespace urnic::transport {
+
+/// A received message, in the parts from which it is put together.
+using MessageParts = std::array<wire::Bytes, 3>;
 
 class Receiver {
  public:
@@ -20,7 +25,7 @@ class Receiver {
     return queue.number() == queue_number_;
   }
 
-  /// Places the next bytes of the message. A short whole message is left for finish() to carry.
+  /// Places the next bytes of the message.
   Fault append(const MessageParts& parts, bool ends_message, wire::Psn psn);
 
   /// Completes the receive. The caller adds what only it knows.
@@ -36,8 +41,6 @@ class Receiver {
 
   QueuePair& qp_;
   ReceiveRequest request_{};
-  MessageParts carried_;
-  uint64_t carried_to_ = 0;
   uint64_t filled_ = 0;
   uint32_t queue_number_ = 0;  ///< not a pointer, since an XRC SRQ can go at any time
   bool held_ = false;

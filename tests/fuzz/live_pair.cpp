@@ -112,8 +112,6 @@ void LivePair::poll(test::Cq& cq) {
   for (; cq.ring.is_ready(cq.polled); ++cq.polled) {
     const abi::Completion& completion = cq.ring.entry(cq.polled);
     require(completion.status <= IBV_WC_GENERAL_ERR, "a completion has a known status");
-    require(completion.carried_to == 0 || completion.byte_length <= abi::kCarriedBytes,
-            "what a completion carries fits in it");
   }
   cq.ring.record().polled = cq.polled;
   cq.arm(input_.pick({abi::Arming::kOff, abi::Arming::kSolicited, abi::Arming::kAny}));

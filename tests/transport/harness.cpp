@@ -177,12 +177,7 @@ Cq::Cq(Host& host, uint32_t entries)
 
 Completions Cq::poll() {
   Completions completions;
-  for (; ring.is_ready(polled); ++polled) {
-    const abi::Completion& completion = completions.emplace_back(ring.entry(polled));
-    if (completion.carried_to != 0) {
-      host.memory->write(completion.carried_to, {ring.carried(polled), completion.byte_length});
-    }
-  }
+  for (; ring.is_ready(polled); ++polled) completions.push_back(ring.entry(polled));
   ring.record().polled = polled;
   return completions;
 }

@@ -13,33 +13,14 @@ using abi::Completion;
 void prefetch_follower(const Cq& cq, const Completion& completion) {
   constexpr uint32_t kEntriesAhead = 6;
   if (completion.followers < kEntriesAhead) return;
-  const uint32_t index = cq.polled + kEntriesAhead;
-  __builtin_prefetch(&cq.ring.entry(index));
-  if (completion.carried_to == 0) return;
-  __builtin_prefetch(cq.ring.carried(index));
-  if (completion.byte_length > abi::kBlockBytes)
-    __builtin_prefetch(cq.ring.carried(index) + abi::kBlockBytes);
+  __builtin_prefetch(&cq.ring.entry(cq.polled + kEntriesAhead));
 }
 
-/// The next completion, with its work done: the entries freed and the carried bytes in place. It
-/// stays valid until release().
+/// The next completion, with its work queue's entries freed. It stays valid until release().
 const Completion* take(Cq& cq) {
-  LiveRanges& live = cq.owner.live_ranges();
-  const uint64_t removals = live.removals();
-  if (!cq.ring.is_ready(cq.polled)) {
-    cq.removals_when_empty = removals;
-    return nullptr;
-  }
+  if (!cq.ring.is_ready(cq.polled)) return nullptr;
   const Completion& completion = cq.ring.entry(cq.polled);
   prefetch_follower(cq, completion);
-  if (completion.carried_to != 0) {
-    const uint8_t* bytes = cq.ring.carried(cq.polled);
-    if (removals == cq.removals_when_empty) {
-      std::memcpy(reinterpret_cast<void*>(completion.carried_to), bytes, completion.byte_length);
-    } else {
-      live.copy_if_live(completion.carried_to, bytes, completion.byte_length);
-    }
-  }
   if (completion.cookie != 0) {
     reinterpret_cast<Credits*>(completion.cookie)->free_through(completion.entry_index);
   }

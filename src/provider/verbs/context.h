@@ -9,7 +9,6 @@
 #include "abi/doorbell.h"
 #include "provider/daemon/arena.h"
 #include "provider/daemon/connection.h"
-#include "provider/datapath/live_ranges.h"
 #include "provider/events/event_file.h"
 #include "provider/memory/shared_pages.h"
 #include "provider/verbs/api.h"
@@ -57,7 +56,6 @@ class Context : public verbs_context {
   std::shared_ptr<EventFile> new_event_file(EventFile::Kind kind) {
     return std::make_shared<EventFile>(kind, events_);
   }
-  LiveRanges& live_ranges() { return live_ranges_; }
 
   void ring(uint32_t doorbell) const {
     if (attachment_->page().ring(doorbell)) wake_daemon();
@@ -104,7 +102,6 @@ class Context : public verbs_context {
   std::mutex attaching_;
   std::unique_ptr<Attachment> attachment_;
   std::shared_ptr<EventRouter> events_ = std::make_shared<EventRouter>();
-  LiveRanges live_ranges_;
 };
 
 // Each file of verbs fills in its own entries of the context's tables.

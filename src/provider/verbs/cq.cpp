@@ -57,7 +57,7 @@ void Cq::purge(uint32_t qp_number) {
   uint32_t first_kept = end;
   for (uint32_t index = end; index-- != polled;) {
     if (ring.entry(index).qp_number != qp_number && --first_kept != index) {
-      ring.copy_from(ring, index, first_kept);
+      ring.publish(first_kept, ring.entry(index));
     }
   }
   polled = first_kept;

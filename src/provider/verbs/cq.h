@@ -27,7 +27,6 @@ struct Cq : ibv_cq_ex, ForkGeneration {
   QueueLock lock;
   uint32_t polled = 0;
   uint32_t doorbell = 0;
-  uint64_t removals_when_empty = 0;          ///< see LiveRanges
   const abi::Completion* current = nullptr;  ///< between ibv_start_poll and ibv_end_poll
   Feeders feeders;
   Users::Claim parent_domain = Users::none();

@@ -22,16 +22,6 @@ struct Mw : ibv_mw {
   Users::Claim domain;
 };
 
-/// Whether a completion may carry bytes for the region.
-bool takes_carried_bytes(const abi::RegisterRegion& region) {
-  return region.is_null == 0 && (region.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND)) ==
-                                    IBV_ACCESS_LOCAL_WRITE;
-}
-
-void retire(Context& context, const abi::RegisterRegion& region) {
-  if (takes_carried_bytes(region)) context.live_ranges().remove(region.address, region.length);
-}
-
 /// "Device" memory is ordinary memory that the program reaches only through verbs.
 struct Dm : ibv_dm {
   std::vector<uint64_t> words;
@@ -61,8 +51,6 @@ void apply(Mr& mr, ibv_pd* pd, abi::RegisterRegion command) {
   command.pd = handle_in(context, pd);
   command.replaces = mr.handle;
   const abi::Created created = context.pages().register_region(context.connection(), command);
-  if (takes_carried_bytes(command)) context.live_ranges().add(command.address, command.length);
-  if (command.replaces != 0) retire(context, mr.registration);
 
   const std::scoped_lock lock(context.on_demand.mutex);
   mr.registration = command;
@@ -273,7 +261,6 @@ int ibv_dereg_mr(ibv_mr* mr) {
   URNIC_FORWARD(mr->context, ibv_dereg_mr, mr);
   Context& context = Context::of(mr->context);
   return context.destroy("dereg_mr", mr->handle, [&] {
-    retire(context, static_cast<Mr*>(mr)->registration);
     context.pages().release(mr->handle);
     const std::scoped_lock lock(context.on_demand.mutex);
     context.on_demand.regions.erase(mr->lkey);
