@@ -80,8 +80,11 @@ class Context {
   // context_memory.cpp
   abi::Created handle(const abi::AllocPd&);
   abi::Created handle(const abi::OpenXrcd& command, Descriptors& fds);
-  /// `direct` must stay mapped until the region is replaced or destroyed.
-  abi::Created handle(const abi::RegisterRegion& command, const transport::DirectRange& direct);
+  /// `extents` are applied in order, over a region that is all copied at its own address.
+  abi::Created handle(const abi::RegisterRegion& command,
+                      std::span<const transport::ExtentMap::Entry> extents);
+  /// A plain region that was registered through this context.
+  transport::MemoryKey& own_region(abi::Handle handle);
   abi::Created handle(const abi::AllocWindow& command);
   abi::Created handle(const abi::AllocDeviceMemory& command);
 

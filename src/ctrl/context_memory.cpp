@@ -21,25 +21,37 @@ abi::Created Context::handle(const abi::OpenXrcd& command, Descriptors& fds) {
 }
 
 abi::Created Context::handle(const abi::RegisterRegion& command,
-                             const transport::DirectRange& direct) {
+                             std::span<const transport::ExtentMap::Entry> extents) {
   transport::Grant grant{get<ProtectionDomain>(command.pd),
                          command.address,
                          command.length,
                          command.iova,
                          command.access,
-                         direct};
+                         memory_};
   if (command.replaces != 0) {
     const std::shared_ptr<MemoryKey>& region = get<MemoryKey>(command.replaces);
     if (region.use_count() > 1) throw abi::Error(EBUSY, "a window is bound to the region");
-    region->reregister(std::move(grant));
+    region->reregister(std::move(grant), extents);
     return {command.replaces, region->key()};
   }
   adapter_.faults().count_call(DeviceFaults::Verb::kRegisterRegion);
   const auto kind = command.is_null != 0 ? MemoryKey::Kind::kNullRegion : MemoryKey::Kind::kRegion;
-  const auto region = std::make_shared<MemoryKey>(engine().keys(), kind, std::move(grant));
+  const auto region = std::make_shared<MemoryKey>(engine().keys(), kind, std::move(grant), extents);
   return add({adapter_.reserve(Resource::kRegion), region,
               get_if_any<DeviceMemory>(command.device_memory)},
              region->key());
+}
+
+MemoryKey& Context::own_region(abi::Handle handle) {
+  MemoryKey& region = *get<MemoryKey>(handle);
+  if (region.kind() != MemoryKey::Kind::kRegion) {
+    throw abi::Error(EINVAL, "only a plain region has extents");
+  }
+  // A copied extent names any address in the region's address space.
+  if (region.grant().space != memory_) {
+    throw abi::Error(EPERM, "only the process that registered a region can change its extents");
+  }
+  return region;
 }
 
 abi::Created Context::handle(const abi::AllocWindow& command) {

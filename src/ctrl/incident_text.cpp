@@ -132,6 +132,21 @@ std::string receive_problem(const Incident& incident) {
                      evidence.actual, is_ud ? ", of which 40 are for the GRH" : "");
 }
 
+std::string memory_problem(const Evidence& evidence) {
+  const std::string bytes =
+      fmt::format("the {} bytes at {:#x} are registered, but ", evidence.actual, evidence.address);
+  switch (evidence.extent_kind) {
+    case transport::ExtentKind::kLost:
+      return bytes +
+             "their pages were unmapped and could not be kept; keep memory until it is "
+             "deregistered";
+    case transport::ExtentKind::kShared:
+      return bytes + "their file has been truncated, or its file system is full";
+    case transport::ExtentKind::kCopied: break;
+  }
+  return bytes + "are no longer mapped, or are protected; keep memory until it is deregistered";
+}
+
 /// The reason for a fault that the QP found by itself.
 std::string own_reason(const Incident& incident, Reader reader) {
   const Evidence& evidence = incident.evidence;
@@ -155,11 +170,7 @@ std::string own_reason(const Incident& incident, Reader reader) {
     case Fault::kInvalidateRefused: return key("the key to invalidate,", "request");
     case Fault::kLocalMemory:
     case Fault::kReceiveMemory:
-    case Fault::kTargetMemory:
-      return fmt::format(
-          "the {} bytes at {:#x} are registered, but are no longer mapped, or are "
-          "protected; keep memory until it is deregistered",
-          evidence.actual, evidence.address);
+    case Fault::kTargetMemory: return memory_problem(evidence);
     case Fault::kOpcodeOutOfOrder:
       return fmt::format("opcode {:#04x} cannot follow the packet before it", evidence.opcode);
     case Fault::kBadPacketLength: return packet_problem(incident);

@@ -50,6 +50,7 @@ ctrl = declare_dependency(
     'json_session.cpp',
     'lifeline.cpp',
     'listener.cpp',
+    'regions.cpp',
     'verbs_session.cpp',
     'files/sysfs_tree.cpp',
     'files/umad_port.cpp',

@@ -12,6 +12,7 @@
 #include "ctrl/files/sysfs_tree.h"
 #include "ctrl/lifeline.h"
 #include "ctrl/netlink/nldev.h"
+#include "ctrl/regions.h"
 #include "dataplane/mapped_pages.h"
 #include "transport/qp_transitions.h"
 
@@ -37,7 +38,9 @@ std::string_view verb_of(abi::Op op) {
     case kAllocPd: return "alloc_pd";
     case kOpenXrcd: return "open_xrcd";
     case kRegisterRegion:
-    case kRegisterMappedRegion: return "reg_mr";
+    case kRegisterMappedRegion:
+    case kRegisterExtents: return "reg_mr";
+    case kSetExtents: return "registered memory";
     case kAllocWindow: return "alloc_mw";
     case kAllocDeviceMemory: return "alloc_dm";
     case kCreateChannel: return "create_comp_channel";
@@ -100,6 +103,7 @@ class Session {
       context_.reset();
       management_.reset();
     });
+    dataplane::MappedPages::unmap_released();
     if (adapter_ != nullptr) adapter_->explainer().dismiss(reader_);
   }
 
@@ -141,12 +145,13 @@ class Session {
     using namespace abi;
     if (!dispatch_among<ListDevices, NetlinkRequest, MatchAddress, Open, Explain, NoteRefusal,
                         QueryDevice, QueryPort, Destroy, AddSegment, AllocPd, OpenXrcd,
-                        RegisterRegion, RegisterMappedRegion, AllocWindow, AllocDeviceMemory,
-                        CreateChannel, CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp,
-                        ModifyQp, QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters,
-                        CreateWq, ModifyWq, CreateIndirectionTable, CreateRssQp, AttachGroup,
-                        LookUpFile, OpenCmChannel, CmCommand, OpenMadPort, RegisterAgent,
-                        UnregisterAgent, SendMad, CloseFile>(op)) {
+                        RegisterRegion, RegisterMappedRegion, RegisterExtents, SetExtents,
+                        AllocWindow, AllocDeviceMemory, CreateChannel, CreateCq, ResizeCq,
+                        CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp, QueryQp, CreateAh,
+                        CreateFlow, CreateCounters, ReadCounters, CreateWq, ModifyWq,
+                        CreateIndirectionTable, CreateRssQp, AttachGroup, LookUpFile, OpenCmChannel,
+                        CmCommand, OpenMadPort, RegisterAgent, UnregisterAgent, SendMad, CloseFile>(
+            op)) {
       throw Error(EOPNOTSUPP, "unknown command");
     }
   }
@@ -158,6 +163,7 @@ class Session {
     std::memcpy(&command, body_.data(), sizeof(command));
     if (Command::kOp == abi::Op::kOpenMadPort) client_.require_operator("access to QP1");
     const typename Command::Reply result = execute(command);
+    dataplane::MappedPages::unmap_released();
     std::vector<int> fds;
     std::ranges::transform(fds_.to_send, std::back_inserter(fds), &abi::Fd::get);
     send_reply(socket_, 0, abi::bytes_of(result), fds);
@@ -165,8 +171,11 @@ class Session {
 
   void refuse(abi::Op op, int error, std::string_view reason) {
     const std::string_view verb = verb_of(op);
-    if (!verb.empty() && !abi::is_routine(error))
-      note_refusal(adapter_, abi::line_for(verb, reason));
+    // One thread may deregister a region while another unmaps its memory.
+    const bool is_routine =
+        abi::is_routine(error) || (op == abi::Op::kSetExtents && error == ENOENT);
+    if (!verb.empty() && !is_routine) note_refusal(adapter_, abi::line_for(verb, reason));
+    dataplane::MappedPages::unmap_released();
     send_refusal(socket_, error, reason);
   }
 
@@ -255,38 +264,28 @@ class Session {
     return {services_.dma == dataplane::DmaMode::kMapped ? 1U : 0U};
   }
 
-  abi::Created execute(const abi::RegisterRegion& command) { return add_region(command, nullptr); }
+  abi::Created execute(const abi::RegisterRegion& command) {
+    return register_region(services_, context(), command).created;
+  }
 
   abi::Created execute(const abi::RegisterMappedRegion& command) {
-    if (services_.dma != dataplane::DmaMode::kMapped) {
-      throw abi::Error(EPROTO, "the daemon is not in mapped mode");
+    std::vector<abi::RegionExtent> extents;
+    uint64_t offset = command.pages.address - command.region.address;
+    for (size_t i = 0; i < std::min(command.pages.count, abi::kMaxPageRuns); ++i) {
+      const auto [source, length] = command.pages.runs[i];
+      extents.push_back({offset, length, source, abi::RegionExtent::Kind::kShared});
+      offset += length;
     }
-    // The file is missing if the daemon is out of descriptors, and copying needs none.
-    const abi::Fd file = fds_.take(0);
-    return add_region(command.region,
-                      file ? dataplane::MappedPages::map(file, command.pages) : nullptr);
+    return register_region(services_, context(), command.region, extents, fds_.take(0)).created;
   }
 
-  abi::Created add_region(const abi::RegisterRegion& command,
-                          std::unique_ptr<dataplane::MappedPages> pages) {
-    // The entry is made first, so that nothing can fail once the region points at the pages.
-    auto entry = mapped_.extract(mapped_.try_emplace(0).first);
-    const transport::DirectRange direct = pages ? pages->range() : transport::DirectRange{};
-    const abi::Created created = loop_.call([&] {
-      context().check_alive();
-      return context().handle(command, direct);
-    });
-    mapped_.erase(created.handle);
-    entry.key() = created.handle;
-    entry.mapped() = std::move(pages);
-    if (entry.mapped()) mapped_.insert(std::move(entry));
-    return created;
+  abi::RegisterExtents::Reply execute(const abi::RegisterExtents& command) {
+    return register_region(services_, context(), command.region, extents_in(command.list),
+                           fds_.take(0));
   }
 
-  abi::Done execute(const abi::Destroy& command) {
-    loop_.call([&] { context().handle(command); });
-    mapped_.erase(command.handle);
-    return {};
+  abi::SetExtents::Reply execute(const abi::SetExtents& command) {
+    return set_extents(services_, context(), command, fds_.take(0));
   }
 
   abi::Explain::Reply execute(const abi::Explain& /*command*/) {
@@ -399,8 +398,6 @@ class Session {
   Client client_;
   const Adapter* adapter_ = nullptr;  ///< the one that was asked for
   Journal::Reader reader_;
-  /// By region. They are kept here so that this thread unmaps them, and not an lcore.
-  std::map<abi::Handle, std::unique_ptr<dataplane::MappedPages>> mapped_;
   std::unique_ptr<Context> context_;
   std::optional<Lifeline> lifeline_;
   std::optional<ManagementClient> management_;

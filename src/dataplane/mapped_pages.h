@@ -1,40 +1,65 @@
-// Mapped mode in the daemon: the pages of one region, which its program has moved to a memfd.
+// The daemon's mappings of the files that programs' shared extents are in.
 #pragma once
 
 #include <memory>
+#include <optional>
 
-#include "abi/commands.h"
 #include "abi/fd.h"
-#include "transport/dma.h"
+#include "transport/address_space.h"
 
 namespace urnic::dataplane {
 
-/// The size of a program's file, if no access within that can fault or wait on the program: it is
-/// a memfd of ordinary pages that cannot shrink. Otherwise 0.
+/// A regular file on tmpfs or hugetlbfs. An access to such a file never waits for another process.
+struct MemoryFile {
+  /// Empty for any other file, or none. It makes no call that such a file could block.
+  static std::optional<MemoryFile> examine(const abi::Fd& file);
+
+  /// Whether the bytes lie in the file's pages. The last page counts whole.
+  [[nodiscard]] bool holds(uint64_t offset, uint64_t length) const;
+
+  uint64_t size;
+  uint64_t page_bytes;
+  /// No access can fault: it is a memfd of ordinary pages that cannot shrink.
+  bool is_dependable;
+};
+
+/// The size of a program's file if that is dependable, and otherwise 0.
 uint64_t dependable_size(const abi::Fd& file);
 
-/// Mapping and unmapping take time in proportion to the size, so neither is for an lcore.
+/// Mapping and unmapping take time in proportion to the size, so neither is for an lcore. An lcore
+/// may drop the last reference, though: the pages then stay mapped until unmap_released().
 class MappedPages {
  public:
   /// For all programs together. Past either, regions are reached by copying.
   static constexpr uint64_t kMaxMappings = 32768;
   static constexpr uint64_t kMaxBytes = uint64_t{1} << 44;
 
-  /// Null if there is no room. Throws abi::Error unless the runs are whole pages of a dependable
-  /// file.
-  static std::unique_ptr<MappedPages> map(const abi::Fd& file, const abi::MovedPages& pages);
+  /// Maps the pages of those bytes, which the file must hold, for writing too if the file allows
+  /// it. Null on failure, with errno set to ENOMEM if there is no room.
+  static std::shared_ptr<const MappedPages> map(const abi::Fd& file, const MemoryFile& kind,
+                                                uint64_t offset, uint64_t length);
+  static void unmap_released();
 
   MappedPages(const MappedPages&) = delete;
   MappedPages& operator=(const MappedPages&) = delete;
-  ~MappedPages();
 
-  [[nodiscard]] const transport::DirectRange& range() const { return range_; }
+  /// Where the first of the bytes is.
+  [[nodiscard]] uint8_t* memory() const { return memory_; }
+  [[nodiscard]] bool is_writable() const { return is_writable_; }
+  /// What every access must go through. Null if the file is dependable.
+  [[nodiscard]] transport::AddressSpace* guard() const { return guard_; }
 
  private:
-  MappedPages(uint64_t address, uint64_t length, uint32_t mappings);
+  explicit MappedPages(uint64_t length);
+  ~MappedPages();
+  static void release(MappedPages* pages);
 
-  transport::DirectRange range_;
-  uint32_t mappings_;
+  void* start_ = nullptr;
+  uint64_t length_;
+  uint8_t* memory_ = nullptr;
+  bool is_writable_ = true;
+  transport::AddressSpace* guard_ = nullptr;
+  MappedPages* next_released_ = nullptr;
 };
 
 }  // namespace urnic::dataplane

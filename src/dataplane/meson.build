@@ -20,6 +20,7 @@ dataplane = declare_dependency(
     'ethdev.cpp',
     'event_pipe.cpp',
     'groups.cpp',
+    'guarded_memory.cpp',
     'host_stack.cpp',
     'interrupt_gate.cpp',
     'kernel_port.cpp',

@@ -12,29 +12,44 @@ constexpr uint32_t kTailBytes = 8;
 /// One for each packet of a burst.
 constexpr size_t kUsualFailures = 64;
 
-/// Lands after every earlier store. memcpy() may store a byte twice, and the second store could
-/// undo the answer of a program that saw the first, so what a program may poll on is stored once.
-void store_in_order(uint8_t* destination, const uint8_t* source, uint32_t length) {
+void copy_directly(Direction direction, uint8_t* memory, uint8_t* local, size_t length) {
+  if (direction == Direction::kToProgram) return store_in_order(memory, local, length);
+  std::memcpy(local, memory, length);
+}
+
+}  // namespace
+
+/// memcpy() may store a byte twice, and the second store could undo the answer of a program that
+/// saw the first, so what a program may poll on is stored once.
+void store_in_order(uint8_t* destination, const uint8_t* source, size_t length) {
   std::atomic_thread_fence(std::memory_order_release);
   if (length == kTailBytes) {
     std::memcpy(destination, source, kTailBytes);
   } else if (length > kTailBytes) {
     std::memcpy(destination, source, length);
   } else {
-    for (uint32_t i = 0; i < length; ++i) {
+    for (size_t i = 0; i < length; ++i) {
       std::atomic_ref(destination[i]).store(source[i], std::memory_order_release);
     }
   }
 }
 
-}  // namespace
-
 bool Extent::copy_word(Direction direction, uint64_t& word) const {
-  if (direct == nullptr) return space->copy_word(direction, address, word);
-  if (direction == Direction::kFromProgram) {
-    std::memcpy(&word, direct, sizeof(word));
-  } else {
-    store_in_order(direct, reinterpret_cast<const uint8_t*>(&word), sizeof(word));
+  auto* const bytes = reinterpret_cast<uint8_t*>(&word);
+  if (direct != nullptr) {
+    copy_directly(direction, direct, bytes, sizeof(word));
+    return true;
+  }
+  for (uint32_t done = 0; done < sizeof(word);) {
+    const ExtentMap::Piece piece = map->first_piece(*space, address + done, sizeof(word) - done);
+    const iovec local{bytes + done, piece.length};
+    const iovec program{reinterpret_cast<void*>(piece.source), piece.length};
+    if (piece.is_direct()) {
+      copy_directly(direction, piece.memory(), bytes + done, piece.length);
+    } else if (piece.space->copy(direction, {&local, 1}, {&program, 1}) != piece.length) {
+      return false;
+    }
+    done += piece.length;
   }
   return true;
 }
@@ -51,9 +66,13 @@ void DmaQueue::read(const Extent& source, uint8_t* destination, const Origin& or
     std::memcpy(destination, source.direct, source.length);
   } else if (source.space == nullptr) {
     std::memset(destination, 0, source.length);
-  } else if (source.length != 0) {
-    copies_.push_back({source.space, source.address, source.direct, destination, source.length,
-                       Direction::kFromProgram, origin});
+  } else {
+    for (uint32_t done = 0; done < source.length;) {
+      const ExtentMap::Piece piece =
+          source.map->first_piece(*source.space, source.address + done, source.length - done);
+      copies_.push_back({piece, destination + done, Direction::kFromProgram, origin});
+      done += piece.length;
+    }
   }
 }
 
@@ -62,19 +81,29 @@ void DmaQueue::write(const Extent& destination, const uint8_t* source, const Ori
   if (destination.space == nullptr) return;
   const bool goes_on = destination.direct != nullptr && !ends_message;
   next_landing_ = goes_on ? destination.direct + destination.length : nullptr;
-  const auto queue = [&](uint32_t offset, uint32_t length) {
-    if (length == 0) return;
-    uint8_t* direct = destination.direct != nullptr ? destination.direct + offset : nullptr;
-    if (direct != nullptr && is_settled()) return store_in_order(direct, source + offset, length);
-    has_writes_ = true;
-    copies_.push_back({destination.space, destination.address + offset, direct,
-                       const_cast<uint8_t*>(source) + offset, length, Direction::kToProgram,
-                       origin});
-  };
   // The stores of one string copy may land in any order, but those of two copies do not mix.
   const uint32_t tail = ends_message ? std::min(kTailBytes, destination.length) : 0;
-  queue(0, destination.length - tail);
-  queue(destination.length - tail, tail);
+  const uint32_t body = destination.length - tail;
+  if (destination.direct != nullptr && is_settled()) {
+    if (body != 0) store_in_order(destination.direct, source, body);
+    if (tail != 0) store_in_order(destination.direct + body, source + body, tail);
+    return;
+  }
+  for (uint32_t done = 0; done < destination.length;) {
+    const uint32_t end = done < body ? body : destination.length;
+    const ExtentMap::Piece piece =
+        destination.map->first_piece(*destination.space, destination.address + done, end - done);
+    write_piece(piece, source + done, origin);
+    done += piece.length;
+  }
+}
+
+void DmaQueue::write_piece(const ExtentMap::Piece& piece, const uint8_t* source,
+                           const Origin& origin) {
+  if (piece.is_direct() && is_settled())
+    return store_in_order(piece.memory(), source, piece.length);
+  has_writes_ = true;
+  copies_.push_back({piece, const_cast<uint8_t*>(source), Direction::kToProgram, origin});
 }
 
 void DmaQueue::scatter(std::span<const Extent> destinations, const uint8_t* source,
@@ -113,40 +142,40 @@ void DmaQueue::drop_skipped(size_t first) {
 
 /// Makes the copies from `first` on that can share a call, and returns the index after them.
 size_t DmaQueue::flush_run(size_t first) {
-  if (const Copy& copy = copies_[first]; copy.direct != nullptr) {
-    if (copy.direction == Direction::kToProgram) {
-      store_in_order(copy.direct, copy.local, copy.length);
-    } else {
-      std::memcpy(copy.local, copy.direct, copy.length);
-    }
+  if (const Copy& copy = copies_[first]; copy.piece.is_direct()) {
+    copy_directly(copy.direction, copy.piece.memory(), copy.local, copy.piece.length);
     return first + 1;
   }
 
-  AddressSpace* space = copies_[first].space;
+  AddressSpace* space = copies_[first].piece.space;
   const Direction direction = copies_[first].direction;
   local_.clear();
   program_.clear();
   size_t end = first;
   for (uint64_t previous_end = 0; end < copies_.size() && local_.size() < IOV_MAX; ++end) {
     const Copy& copy = copies_[end];
-    if (copy.space != space || copy.direction != direction || copy.direct != nullptr) break;
-    local_.push_back({copy.local, copy.length});
+    const ExtentMap::Piece& piece = copy.piece;
+    if (piece.space != space || copy.direction != direction) break;
+    local_.push_back({copy.local, piece.length});
     // The kernel pins pages range by range, so adjacent ranges are much cheaper as one.
-    if (end != first && copy.address == previous_end) {
-      program_.back().iov_len += copy.length;
+    if (end != first && piece.source == previous_end) {
+      program_.back().iov_len += piece.length;
     } else {
-      program_.push_back({reinterpret_cast<void*>(copy.address), copy.length});
+      program_.push_back({reinterpret_cast<void*>(piece.source), piece.length});
     }
-    previous_end = copy.address + copy.length;
+    previous_end = piece.source + piece.length;
   }
 
   size_t copied = space->copy(direction, local_, program_);
   size_t index = first;
-  for (; index < end && copied >= copies_[index].length; ++index) copied -= copies_[index].length;
+  for (; index < end && copied >= copies_[index].piece.length; ++index) {
+    copied -= copies_[index].piece.length;
+  }
   if (index == end) return end;
 
-  const Copy& failed = copies_[index];
-  failures_.push_back({failed.origin, failed.address, failed.length, space->has_ended()});
+  const ExtentMap::Piece& failed = copies_[index].piece;
+  failures_.push_back(
+      {copies_[index].origin, failed.address, failed.length, space->has_ended(), failed.kind});
   drop_skipped(index);
   return index;
 }

@@ -10,61 +10,34 @@
 #include <span>
 #include <vector>
 
+#include "transport/address_space.h"
+#include "transport/extent_map.h"
 #include "wire/bytes.h"
 
 namespace urnic::transport {
 
 class QueuePair;
 
-enum class Direction : uint8_t { kFromProgram, kToProgram };
+/// Copies into memory that a program shares, so that the bytes land after every earlier store.
+void store_in_order(uint8_t* destination, const uint8_t* source, size_t length);
 
-/// One program's memory.
-class AddressSpace {
- public:
-  virtual ~AddressSpace() = default;
-  /// Copies in order, one `local` range after another, and returns how many bytes were copied
-  /// before the first that could not be. Neither list is longer than IOV_MAX.
-  virtual size_t copy(Direction direction, std::span<const iovec> local,
-                      std::span<const iovec> program) = 0;
-  /// Whether the program is no more. It is asked only after a copy has failed.
-  [[nodiscard]] virtual bool has_ended() const { return false; }
-
-  bool copy_word(Direction direction, uint64_t address, uint64_t& word) {
-    const iovec local{&word, sizeof(word)};
-    const iovec program{reinterpret_cast<void*>(address), sizeof(word)};
-    return copy(direction, {&local, 1}, {&program, 1}) == sizeof(word);
-  }
-};
-
-/// Pages of a program that are mapped here too. No access to them can fail.
-struct DirectRange {
-  /// Null unless all of those bytes are within it.
-  [[nodiscard]] uint8_t* find(uint64_t start, uint32_t bytes) const {
-    const uint64_t offset = start - address;
-    return offset < length && bytes <= length - offset ? memory + offset : nullptr;
-  }
-
-  uint8_t* memory = nullptr;
-  uint64_t address = 0;  ///< in the program
-  uint64_t length = 0;
-};
-
-/// Checked bytes of a program's memory.
+/// Checked bytes of a region. They may lie in several of its extents. It is valid only until the
+/// end of the pass, since a command may then change the region.
 struct Extent {
-  /// Keeps the first bytes, which may be mapped though the whole was not.
+  /// Keeps the first bytes, which may be direct though the whole was not.
   void shorten(uint32_t bytes) {
     length = bytes;
-    if (mapped != nullptr) direct = mapped->find(address, length);
+    if (map != nullptr) direct = map->find_direct(address, length);
   }
   /// Copies the first eight bytes at once, ahead of any queue. Requires a `space`.
   bool copy_word(Direction direction, uint64_t& word) const;
 
-  AddressSpace* space;  ///< null for the null region
-  uint64_t address;
+  AddressSpace* space;  ///< the region's; null for the null region
+  uint64_t address;     ///< where the bytes were registered; only `map` knows where they are now
   uint32_t length;
-  bool on_demand;             ///< may be unmapped without the program being at fault
-  uint8_t* direct;            ///< the same bytes here, if all of them are mapped
-  const DirectRange* mapped;  ///< what its key has mapped
+  bool on_demand;   ///< may be unmapped without the program being at fault
+  uint8_t* direct;  ///< the same bytes here, if they are adjacent and no access can fail
+  const ExtentMap* map;
 };
 
 /// Whom to blame if a copy fails.
@@ -89,6 +62,7 @@ struct FailedCopy : Origin {
   uint64_t address;
   uint32_t length;
   bool program_has_ended;
+  ExtentKind kind;
 };
 
 class DmaQueue {
@@ -129,15 +103,13 @@ class DmaQueue {
 
  private:
   struct Copy {
-    AddressSpace* space;
-    uint64_t address;
-    uint8_t* direct;
+    ExtentMap::Piece piece;
     uint8_t* local;
-    uint32_t length;
     Direction direction;
     Origin origin;
   };
 
+  void write_piece(const ExtentMap::Piece& piece, const uint8_t* source, const Origin& origin);
   size_t flush_run(size_t first);
   void drop_skipped(size_t first);
 

@@ -137,8 +137,7 @@ Evidence Responder::evidence(Fault fault, const wire::RocePacket& packet) const 
     case Fault::kTooManyReads: evidence.allowed = qp_.attributes().max_dest_rd_atomic; break;
     case Fault::kUnknownSrq: evidence.actual = srq_number_; break;
     case Fault::kTargetMemory:
-      evidence.actual = sizeof(uint64_t);
-      evidence.program_has_ended = claimant.pd->space->has_ended();
+      keys.examine_word(claimant, target.rkey, target.address, evidence);
       break;
     default: break;
   }

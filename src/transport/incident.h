@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "transport/fault.h"
+#include "transport/region_bytes.h"
 #include "transport/timeouts.h"
 #include "wire/address.h"
 #include "wire/opcode.h"
@@ -61,6 +62,7 @@ struct Evidence {
   uint64_t actual = 0;
   uint64_t allowed = 0;
   bool program_has_ended = false;
+  ExtentKind extent_kind = ExtentKind::kCopied;  ///< of the bytes that could not be reached
   // The sender of a datagram.
   wire::IpAddress source{};
   wire::Qpn source_qp{};

@@ -83,4 +83,21 @@ KeyFinding KeyTable::examine_invalidation(Claimant claimant, uint32_t key) const
   return examine_remote(claimant, key, 0, 0, 0);
 }
 
+void KeyTable::examine_word(Claimant claimant, uint32_t key, uint64_t iova,
+                            Evidence& evidence) const {
+  constexpr uint32_t kBytes = sizeof(uint64_t);
+  const std::optional<Extent> word = resolve_remote(claimant, key, iova, kBytes, 0);
+  if (!word || word->space == nullptr) return;
+  evidence.actual = kBytes;
+  for (uint32_t done = 0; done < kBytes && evidence.extent_kind != ExtentKind::kLost;) {
+    const ExtentMap::Piece piece =
+        word->map->first_piece(*word->space, word->address + done, kBytes - done);
+    if (!piece.is_direct()) {
+      evidence.extent_kind = piece.kind;
+      evidence.program_has_ended = piece.space->has_ended();
+    }
+    done += piece.length;
+  }
+}
+
 }  // namespace urnic::transport

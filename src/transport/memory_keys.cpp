@@ -34,22 +34,70 @@ Grant checked(Grant grant) {
   if (grant.length > UINT64_MAX - std::max(grant.address, grant.iova)) {
     throw abi::Error(EINVAL, "the region runs past the end of the address space");
   }
+  if (!grant.space) grant.space = grant.pd->space;
   return grant;
+}
+
+ExtentMap map_of(const Grant& grant, std::span<const ExtentMap::Entry> extents) {
+  ExtentMap map(grant.address, grant.length,
+                (grant.access & IBV_ACCESS_ON_DEMAND) != 0 ? abi::CopyReason::kOnDemand
+                                                           : abi::CopyReason::kCopyMode);
+  for (const ExtentMap::Entry& extent : extents) map.set(extent);
+  return map;
 }
 
 }  // namespace
 
-MemoryKey::MemoryKey(KeyTable& table, Kind kind, Grant grant)
+MemoryKey::MemoryKey(KeyTable& table, Kind kind, Grant grant,
+                     std::span<const ExtentMap::Entry> extents)
     : table_(table), kind_(kind), grant_(checked(std::move(grant))) {
   if (is_window()) unbind();
+  if (kind_ == Kind::kRegion) extents_ = map_of(grant_, extents);
   key_ = table_.insert(*this);
+  table_.add_to_totals(extents_);
 }
 
-MemoryKey::~MemoryKey() { table_.entries_.remove(key_ >> KeyTable::kTagBits); }
+MemoryKey::~MemoryKey() {
+  table_.remove_from_totals(extents_);
+  table_.entries_.remove(key_ >> KeyTable::kTagBits);
+}
 
-void MemoryKey::reregister(Grant grant) {
+void MemoryKey::reregister(Grant grant, std::span<const ExtentMap::Entry> extents) {
   if (kind_ != Kind::kRegion) throw abi::Error(EINVAL, "only a plain region can be reregistered");
-  grant_ = checked(std::move(grant));
+  grant = checked(std::move(grant));
+  ExtentMap map = map_of(grant, extents);
+  table_.remove_from_totals(extents_);
+  extents_ = std::move(map);
+  table_.add_to_totals(extents_);
+  grant_ = std::move(grant);
+}
+
+void MemoryKey::set_extents(std::span<const ExtentMap::Entry> extents) {
+  const size_t before = extents_.size();
+  table_.remove_from_totals(extents_);
+  try {
+    for (const ExtentMap::Entry& extent : extents) extents_.set(extent);
+  } catch (const std::bad_alloc&) {
+    table_.add_to_totals(extents_);
+    throw;
+  }
+  table_.add_to_totals(extents_);
+
+  if (extents_.size() > KeyTable::kMaxRegionExtents) {
+    throw abi::Error(
+        ENOSPC, fmt::format("the region is in more than {} pieces", KeyTable::kMaxRegionExtents));
+  }
+  if (extents_.size() > std::max(before, KeyTable::kFewExtents) &&
+      table_.extent_count_ > KeyTable::kMaxExtents) {
+    throw abi::Error(ENOSPC, fmt::format("the device's regions are in more than {} pieces",
+                                         KeyTable::kMaxExtents));
+  }
+}
+
+void MemoryKey::lose() {
+  table_.remove_from_totals(extents_);
+  extents_.lose_all();
+  table_.add_to_totals(extents_);
 }
 
 bool MemoryKey::covers(uint64_t iova, uint64_t length) const {
@@ -59,18 +107,18 @@ bool MemoryKey::covers(uint64_t iova, uint64_t length) const {
 
 Extent MemoryKey::extent(uint64_t iova, uint32_t length) const {
   const uint64_t address = grant_.address + (iova - grant_.iova);
-  return {kind_ == Kind::kNullRegion ? nullptr : grant_.pd->space.get(),
+  const MemoryKey& region = bound_region_ ? *bound_region_ : *this;
+  return {region.kind_ == Kind::kNullRegion ? nullptr : region.grant_.space.get(),
           address,
           length,
-          (grant_.access & IBV_ACCESS_ON_DEMAND) != 0,
-          grant_.direct.find(address, length),
-          &grant_.direct};
+          (region.grant_.access & IBV_ACCESS_ON_DEMAND) != 0,
+          region.extents_.find_direct(address, length),
+          &region.extents_};
 }
 
 void MemoryKey::unbind() {
   // The domain is left untouched, since another engine may be comparing it.
   grant_.address = grant_.length = grant_.iova = grant_.access = 0;
-  grant_.direct = {};
   bound_region_.reset();
 }
 
@@ -81,6 +129,16 @@ uint32_t KeyTable::insert(MemoryKey& entry) {
     const uint32_t index = key >> kTagBits;
     if (index != 0 && index != wire::kMask24 && entries_.try_add(index, entry)) return key;
   }
+}
+
+void KeyTable::add_to_totals(const ExtentMap& extents) {
+  bytes_ += extents.bytes();
+  extent_count_ += extents.size();
+}
+
+void KeyTable::remove_from_totals(const ExtentMap& extents) {
+  bytes_ -= extents.bytes();
+  extent_count_ -= extents.size();
 }
 
 MemoryKey* KeyTable::find_any_tag(const ProtectionDomain* pd, uint32_t key) const {
@@ -153,7 +211,6 @@ bool KeyTable::bind(Claimant claimant, const abi::BindSegment& request) {
       return false;
     }
     window->grant_.address = region->extent(request.address, 0).address;
-    window->grant_.direct = region->grant_.direct;
     window->grant_.length = request.length;
     window->grant_.iova = zero_based ? 0 : request.address;
     window->grant_.access = request.access & kRemoteAccess;

@@ -23,6 +23,8 @@ inline constexpr uint32_t kAccessFlushGlobal = 1U << 8;
 inline constexpr uint32_t kAccessFlushPersistent = 1U << 9;
 
 struct ProtectionDomain {
+  /// That of the context which made the domain, and so tells contexts apart. Regions have their
+  /// own.
   std::shared_ptr<AddressSpace> space;
 };
 
@@ -34,8 +36,8 @@ struct Grant {
   uint64_t address = 0;
   uint64_t length = 0;
   uint64_t iova = 0;
-  uint32_t access = 0;  ///< ibv_access_flags
-  DirectRange direct;
+  uint32_t access = 0;                  ///< ibv_access_flags
+  std::shared_ptr<AddressSpace> space;  ///< what a region's copied extents are in
 };
 
 /// A region or a window, which holds its key for as long as it lives.
@@ -43,8 +45,10 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
  public:
   enum class Kind : uint8_t { kRegion, kNullRegion, kWindowType1, kWindowType2 };
 
-  /// A window starts unbound, and takes only the domain from `grant`. Throws abi::Error.
-  MemoryKey(KeyTable& table, Kind kind, Grant grant);
+  /// `extents` are applied in order, over a region that is all copied at its own address. A window
+  /// starts unbound, and takes only the domain from `grant`. Throws abi::Error.
+  MemoryKey(KeyTable& table, Kind kind, Grant grant,
+            std::span<const ExtentMap::Entry> extents = {});
   MemoryKey(const MemoryKey&) = delete;
   MemoryKey& operator=(const MemoryKey&) = delete;
   ~MemoryKey();
@@ -55,7 +59,15 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   /// Null unless this is a window that is bound.
   [[nodiscard]] const MemoryKey* bound_region() const { return bound_region_.get(); }
   /// Changes a region in place. Throws abi::Error and changes nothing if `grant` is not valid.
-  void reregister(Grant grant);
+  void reregister(Grant grant, std::span<const ExtentMap::Entry> extents = {});
+
+  /// All zero for a window or a null region.
+  [[nodiscard]] RegionBytes bytes() const { return extents_.bytes(); }
+  /// Replaces parts of a plain region, within which they must lie. Throws abi::Error if that leaves
+  /// too many extents, and the caller must then lose the region.
+  void set_extents(std::span<const ExtentMap::Entry> extents);
+  /// Makes every later access fail.
+  void lose();
 
  private:
   friend class KeyTable;
@@ -71,6 +83,7 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   Grant grant_;
   std::shared_ptr<MemoryKey> bound_region_;
   wire::Qpn bound_qp_{};
+  ExtentMap extents_;  ///< empty for a window, which uses its region's
 };
 
 /// Part of a scatter list, checked.
@@ -86,7 +99,16 @@ class Extents {
 
 class KeyTable {
  public:
+  /// Extents take the daemon's memory, so they are limited for each region and for the device. The
+  /// device's limit spares regions with few extents, so that one program cannot break the others.
+  static constexpr size_t kMaxRegionExtents = size_t{1} << 17;
+  static constexpr size_t kMaxExtents = size_t{1} << 20;
+  static constexpr size_t kFewExtents = 64;
+
   explicit KeyTable(uint32_t seed) : random_(seed) {}
+
+  /// The sum over all regions.
+  [[nodiscard]] const RegionBytes& bytes() const { return bytes_; }
 
   /// Checks bytes [offset, offset + length) of a scatter list. False if a key refuses them or the
   /// list is too short. `access` is IBV_ACCESS_LOCAL_WRITE or 0.
@@ -116,6 +138,8 @@ class KeyTable {
                                           uint32_t length, uint32_t access) const;
   [[nodiscard]] KeyFinding examine_bind(Claimant claimant, const abi::BindSegment& request) const;
   [[nodiscard]] KeyFinding examine_invalidation(Claimant claimant, uint32_t key) const;
+  /// Adds to `evidence` why an atomic could not reach a word that its key grants.
+  void examine_word(Claimant claimant, uint32_t key, uint64_t iova, Evidence& evidence) const;
 
  private:
   friend class MemoryKey;
@@ -124,6 +148,8 @@ class KeyTable {
   static constexpr unsigned kTagBits = 8;
 
   uint32_t insert(MemoryKey& entry);
+  void add_to_totals(const ExtentMap& extents);
+  void remove_from_totals(const ExtentMap& extents);
   [[nodiscard]] KeyFinding examine(const ProtectionDomain* pd, uint32_t key, uint64_t iova,
                                    uint64_t length, uint32_t access) const;
   [[nodiscard]] MemoryKey* find_any_tag(const ProtectionDomain* pd, uint32_t key) const;
@@ -132,6 +158,8 @@ class KeyTable {
 
   SlotTable<MemoryKey> entries_;
   std::mt19937 random_;
+  RegionBytes bytes_;
+  size_t extent_count_ = 0;
 };
 
 }  // namespace urnic::transport

@@ -10,6 +10,7 @@ transport = declare_dependency(
     'dma.cpp',
     'engine.cpp',
     'evidence.cpp',
+    'extent_map.cpp',
     'key_findings.cpp',
     'memory_keys.cpp',
     'port.cpp',

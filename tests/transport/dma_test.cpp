@@ -11,6 +11,8 @@ namespace {
 
 /// Sixty-four bytes at address 0, of which the second half is mapped.
 struct HalfMapped : testing::Test, AddressSpace {
+  HalfMapped() { map.set({32, 32, reinterpret_cast<uint64_t>(&memory[32]), ExtentKind::kShared}); }
+
   size_t copy(Direction direction, std::span<const iovec> local,
               std::span<const iovec> program) override {
     if (broken) return 0;
@@ -29,7 +31,7 @@ struct HalfMapped : testing::Test, AddressSpace {
   }
 
   Extent extent(uint64_t address, uint32_t length) {
-    return {this, address, length, false, mapped.find(address, length), &mapped};
+    return {this, address, length, false, map.find_direct(address, length), &map};
   }
   void write(uint64_t address, std::string_view text) {
     queue.write(extent(address, text.size()), reinterpret_cast<const uint8_t*>(text.data()), {},
@@ -40,7 +42,7 @@ struct HalfMapped : testing::Test, AddressSpace {
   }
 
   std::array<uint8_t, 64> memory{};
-  DirectRange mapped{&memory[32], 32, 32};
+  ExtentMap map{0, 64, abi::CopyReason::kPartialPage};
   bool broken = false;
   DmaQueue queue;
 };
@@ -85,10 +87,11 @@ TEST_F(HalfMapped, AMappedWriteAfterAFailedOneIsSkipped) {
 }
 
 TEST_F(HalfMapped, ShorteningFindsTheMappedStart) {
-  Extent rest = extent(60, 5);
+  map.set({63, 1, 63, ExtentKind::kCopied});
+  Extent rest = extent(59, 5);
   EXPECT_EQ(rest.direct, nullptr);
   rest.shorten(4);
-  EXPECT_EQ(rest.direct, &memory[60]);
+  EXPECT_EQ(rest.direct, &memory[59]);
 }
 
 }  // namespace

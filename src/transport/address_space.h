@@ -1,0 +1,31 @@
+// Memory that is reached by copying, where a copy may fail.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <span>
+
+namespace urnic::transport {
+
+enum class Direction : uint8_t { kFromProgram, kToProgram };
+
+/// One program's memory.
+class AddressSpace {
+ public:
+  virtual ~AddressSpace() = default;
+  /// Copies in order, one `local` range after another, and returns how many bytes were copied
+  /// before the first that could not be. Neither list is longer than IOV_MAX.
+  virtual size_t copy(Direction direction, std::span<const iovec> local,
+                      std::span<const iovec> program) = 0;
+  /// Whether the program is no more. It is asked only after a copy has failed.
+  [[nodiscard]] virtual bool has_ended() const { return false; }
+
+  bool copy_word(Direction direction, uint64_t address, uint64_t& word) {
+    const iovec local{&word, sizeof(word)};
+    const iovec program{reinterpret_cast<void*>(address), sizeof(word)};
+    return copy(direction, {&local, 1}, {&program, 1}) == sizeof(word);
+  }
+};
+
+}  // namespace urnic::transport
