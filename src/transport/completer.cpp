@@ -75,12 +75,11 @@ void Requester::note_progress(uint32_t packets) {
   }
   retries_ = rnr_retries_ = 0;
   rewound_ = rnr_waiting_ = stalled_ = false;
-  const Time now = qp_.engine().now();
   if (timed_ && *timed_ < unacknowledged_) {
-    window_->note_round_trip(now - timed_since_);
+    window_->note_round_trip(qp_.own_time() - timed_since_);
     timed_.reset();
   }
-  window_->note_delivery(packets, now);
+  window_->note_delivery(packets, qp_.engine().now());
   update_share();
   start_waiting();
   if (qp_.send_queue().has(next_.entry)) qp_.engine().schedule(qp_);
@@ -105,7 +104,7 @@ void Requester::handle_rnr_nak(uint8_t timer_code) {
   retries_ = 0;
   stalled_ = false;
   rewound_ = rnr_waiting_ = true;
-  deadline_ = qp_.engine().now() + rnr_delay(timer_code);
+  deadline_ = qp_.own_time() + rnr_delay(timer_code);
   set_alarm();
 }
 

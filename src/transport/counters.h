@@ -86,6 +86,7 @@ namespace urnic::transport {
   X(kDropReceiveTooSmall, "drop_receive_too_small") \
   X(kDropBadMad, "drop_bad_mad") \
   X(kDropNoNeighbour, "drop_no_neighbour") \
+  X(kDropHoldOverflow, "drop_hold_overflow") \
   X(kDropRxOverflow, "drop_rx_overflow") \
   X(kDropTxOverflow, "drop_tx_overflow")
 // clang-format on

@@ -123,6 +123,7 @@ void receive_datagram(QueuePair& qp, const wire::RocePacket& packet, uint32_t fl
 }
 
 void receive_frame(QueuePair& qp, const RawFrame& frame) {
+  if (qp.engine().has_holds() && qp.wait_if_held()) return qp.waiter().awaited()->keep(qp, frame);
   qp.activity().received.add(frame.bytes.size());
   if (!qp.can_receive()) return qp.count(Counter::kDropQpNotReady);
   MessageParts parts{frame.bytes};

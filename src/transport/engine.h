@@ -121,6 +121,15 @@ class Engine {
   };
   void force_status(ForcedStatus wanted) { tables_->forced_status = wanted; }
 
+  /// The device's MemoryHolds.
+  struct Holds {
+    uint32_t count = 0;
+    /// Any engine may add to it, so it keeps out of the cache lines that every packet reads.
+    alignas(abi::kBlockBytes) std::atomic<size_t> kept_bytes = 0;
+  };
+  Holds& holds() { return tables_->holds; }
+  [[nodiscard]] bool has_holds() const { return tables_->holds.count != 0; }
+
   // What queue pairs ask of the engine.
   void enrol(QueuePair& qp);
   void withdraw(QueuePair& qp);
@@ -158,6 +167,7 @@ class Engine {
     std::function<void()> alert;
     /// Any engine may take it, while the others run.
     std::atomic<ForcedStatus> forced_status;
+    Holds holds;
   };
 
   void transmit_final_replies(TxBatch& batch);

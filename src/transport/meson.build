@@ -12,6 +12,7 @@ transport = declare_dependency(
     'evidence.cpp',
     'extent_map.cpp',
     'key_findings.cpp',
+    'memory_hold.cpp',
     'memory_keys.cpp',
     'port.cpp',
     'qp_transitions.cpp',

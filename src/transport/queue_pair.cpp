@@ -33,6 +33,7 @@ QueuePair::QueuePair(Engine& engine, Setup setup)
 QueuePair::~QueuePair() {
   replies_.hand_to_engine();
   requester_.stop();
+  waiter_.leave();
   engine_->withdraw(*this);
   engine_->qps().remove(value_of(number_));
 }
@@ -100,6 +101,7 @@ void QueuePair::reset() {
   replies_.hand_to_engine();
   requester_.join(nullptr);
   congestion_.reset();
+  waiter_.leave();
   engine_->withdraw(*this);
   attributes_ = {.qp_state = IBV_QPS_RESET, .path_mtu = engine_->port().active_mtu()};
   heard_from_peer_ = false;
@@ -143,7 +145,34 @@ KeyTable::Claimant QueuePair::claimant(uint32_t srq_number) const {
   return {srq != nullptr ? srq->setup().pd.get() : nullptr, number_};
 }
 
+MemoryHold* QueuePair::hold_on_srq(uint32_t srq_number) const {
+  const ReceiveQueue* srq = type() == IBV_QPT_XRC_RECV ? receive_queue(srq_number) : nullptr;
+  return srq != nullptr && srq->memory_hold().is_held() ? &srq->memory_hold() : nullptr;
+}
+
+bool QueuePair::wait_if_held(MemoryHold* through_srq) {
+  if (waiter_.awaited() != nullptr) return true;
+  MemoryHold* hold = memory_hold_->is_held() ? memory_hold_.get() : through_srq;
+  if (hold == nullptr) return false;
+  waiter_.join(*hold);
+  // Other programs' QPs share the window, and its line.
+  requester_.stop();
+  return true;
+}
+
+void QueuePair::resume() {
+  waiter_.leave();
+  engine_->schedule(*this);
+  engine_->wake_by(*this, engine_->now());
+}
+
 void QueuePair::handle_packet(const wire::RocePacket& packet, uint32_t flow_tag) {
+  if (engine_->has_holds()) [[unlikely]] {
+    const bool names_srq = packet.info->xrceth != 0;
+    if (wait_if_held(names_srq ? hold_on_srq(packet.xrceth().srq_number.get()) : nullptr)) {
+      return waiter_.awaited()->keep(*this, packet, flow_tag);
+    }
+  }
   activity_.received.add(packet.datagram.size());
   const wire::OpcodeInfo& info = *packet.info;
   if (info.service == wire::Service::kCnp) return handle_cnp(packet);
@@ -193,11 +222,13 @@ void QueuePair::transmit_acknowledgement(TxBatch& batch) {
 }
 
 void QueuePair::handle_timeout() {
+  if (engine_->has_holds() && wait_if_held()) return;
   congestion_.handle_timeout();
   if (is_sending()) requester_.handle_timeout();
 }
 
 bool QueuePair::transmit(TxBatch& batch, uint32_t budget) {
+  if (engine_->has_holds() && wait_if_held(replies_.hold_on_sources())) return false;
   budget = congestion_.allowance(budget);
   const uint32_t bytes_before = batch.bytes();
   // The two halves share the turn, so that neither a long READ nor a long WRITE holds up the other.
@@ -306,7 +337,8 @@ void QueuePair::fail(Fault fault, const Evidence& evidence) {
 void QueuePair::handle_copy_failure(const FailedCopy& origin, bool blamed) {
   failed_copy_ = {.address = origin.address,
                   .actual = origin.length,
-                  .program_has_ended = origin.program_has_ended};
+                  .program_has_ended = origin.program_has_ended,
+                  .extent_kind = origin.kind};
   switch (origin.role) {
     case Origin::Role::kRequestData:
       if (is_reliable()) return requester_.condemn(origin.marker);

@@ -9,6 +9,7 @@
 #include "transport/activity.h"
 #include "transport/congestion.h"
 #include "transport/engine.h"
+#include "transport/memory_hold.h"
 #include "transport/requester.h"
 #include "transport/responder.h"
 
@@ -61,6 +62,11 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   [[nodiscard]] const SendQueue& send_queue() const { return send_queue_; }
   [[nodiscard]] QpSketch sketch() const;
   void set_audience(const Audience& audience) { audience_ = audience; }
+  /// The hold on the memory of the QP's program. An XRC receive QP has no memory of its own, and
+  /// obeys the hold of each SRQ instead.
+  void set_memory_hold(std::shared_ptr<MemoryHold> hold) {
+    if (type() != IBV_QPT_XRC_RECV) memory_hold_ = std::move(hold);
+  }
   void set_qkey(uint32_t qkey) { attributes_.qkey = qkey; }
   /// Hands the QP, between bursts, to another engine of the same device.
   void move_to(Engine& engine);
@@ -85,9 +91,26 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   /// Has the next error completion of each half tell the program to ask for the reason.
   void expect_questions() { send_has_news_ = receive_has_news_ = true; }
 
+  // For holds.
+
+  MemoryHold::Waiter& waiter() { return waiter_; }
+  /// Whether a hold stands in the way of the QP's next frame, turn or timeout. If so, the QP is now
+  /// waiting for it. `through_srq` is the hold of the XRC SRQ that the work needs, if there is one.
+  [[gnu::cold]] bool wait_if_held(MemoryHold* through_srq = nullptr);
+  /// Ends the wait, and makes up for the turns and timeouts that it swallowed.
+  void resume();
+  /// Null unless this is an XRC receive QP, and the SRQ's memory is held.
+  [[nodiscard]] MemoryHold* hold_on_srq(uint32_t srq_number) const;
+
   // For the requester, the responder and datagrams.
 
   [[nodiscard]] Engine& engine() const { return *engine_; }
+  /// The time by a clock that stops while the QP's memory is held.
+  [[nodiscard]] Time own_time() const { return engine_->now() - memory_hold_->time_held(); }
+  /// Has handle_timeout() called by that time of the same clock.
+  void wake_by_own_time(Time deadline) {
+    engine_->wake_by(*this, deadline + memory_hold_->time_held());
+  }
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] wire::Qpn number() const { return number_; }
   [[nodiscard]] ibv_qp_type type() const { return setup_.type; }
@@ -191,6 +214,8 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   Receiver receiver_{*this};
   CongestionControl congestion_{*this};
   Ticket ticket_;
+  std::shared_ptr<MemoryHold> memory_hold_ = MemoryHold::never();
+  MemoryHold::Waiter waiter_{*this};
   std::vector<Notifier> listeners_;
   Audience audience_;
   Evidence failed_copy_;

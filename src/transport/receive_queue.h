@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "transport/completion_queue.h"
+#include "transport/memory_hold.h"
 #include "transport/memory_keys.h"
 
 namespace urnic::transport {
@@ -61,6 +62,9 @@ class ReceiveQueue {
   void reset();
 
   // For shared queues.
+  /// The hold on the memory of the queue's program, which an XRC receive QP of any program obeys.
+  void set_memory_hold(std::shared_ptr<MemoryHold> hold) { memory_hold_ = std::move(hold); }
+  [[nodiscard]] MemoryHold& memory_hold() const { return *memory_hold_; }
   [[nodiscard]] ibv_srq_attr attributes() const;
   /// Moves to `memory`, if there is any. Throws abi::Error if the limit or the receives don't fit.
   void modify(std::optional<Mapped<abi::ReceiveRing>> memory, uint32_t limit);
@@ -71,6 +75,7 @@ class ReceiveQueue {
 
   Engine& engine_;
   Setup setup_;
+  std::shared_ptr<MemoryHold> memory_hold_ = MemoryHold::never();
   uint32_t number_ = 0;
   uint32_t posted_ = 0;  ///< as last read
   uint32_t taken_ = 0;

@@ -27,6 +27,15 @@ uint32_t ReplyQueue::waiting() const {
   return count;
 }
 
+MemoryHold* ReplyQueue::hold_on_sources() const {
+  for (uint32_t i = 0; i < count_; ++i) {
+    const Reply& reply = replies_[(first_ + i) % replies_.size()];
+    if (reply.remaining == 0) continue;
+    if (MemoryHold* hold = qp_.hold_on_srq(reply.srq_number)) return hold;
+  }
+  return nullptr;
+}
+
 void ReplyQueue::add(Reply reply) {
   reply.ack_first = syndrome_ == Aeth::kAckWithoutCredits;
   if (reply.ack_first) syndrome_.reset();

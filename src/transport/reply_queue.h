@@ -7,6 +7,7 @@
 
 #include "abi/capacity.h"
 #include "transport/fault.h"
+#include "transport/memory_hold.h"
 #include "transport/tx_batch.h"
 
 namespace urnic::transport {
@@ -33,6 +34,8 @@ class ReplyQueue {
   [[nodiscard]] uint32_t waiting() const;
   [[nodiscard]] bool is_full() const { return count_ == replies_.size(); }
   [[nodiscard]] bool is_pending() const { return count_ != 0 || syndrome_; }
+  /// The hold, if any, on an XRC SRQ whose memory a reply has yet to read.
+  [[nodiscard]] MemoryHold* hold_on_sources() const;
 
   /// Requires room.
   void add(Reply reply);

@@ -218,7 +218,7 @@ void Requester::note_sent(const SendRequest& request, uint32_t packets) {
   const bool was_idle = in_flight() == 0 && !probe_end_;
   if (!timed_ && packets != 0 && next_psn() == horizon_) {
     timed_ = horizon_;
-    timed_since_ = qp_.engine().now();
+    timed_since_ = qp_.own_time();
   }
   next_packet_ += packets;
   if (next_psn().since(unacknowledged_) > horizon_.since(unacknowledged_)) horizon_ = next_psn();

@@ -104,6 +104,7 @@ class Requester {
   std::optional<uint32_t> condemned_;
   std::shared_ptr<SendWindow> window_;  ///< null unless the QP is reliable and has a peer
   SendWindow::Share share_;
+  // Times are by the QP's own clock.
   Time deadline_ = kNever;  ///< of the ACK timeout or the RNR wait
   Time check_at_ = kNever;
   Time waiting_since_{};

@@ -22,7 +22,7 @@ void Requester::start_waiting() {
   deadline_ = check_at_ = kNever;
   if (!window_ || (in_flight() == 0 && !probe_end_)) return;
   const uint8_t code = qp_.attributes().timeout;
-  waiting_since_ = qp_.engine().now();
+  waiting_since_ = qp_.own_time();
   window_->start_wait(share_);
   if (code != 0) deadline_ = waiting_since_ + ack_timeout(code);
   if (!stalled_) check_at_ = waiting_since_ + window_->answer_time();
@@ -31,11 +31,11 @@ void Requester::start_waiting() {
 
 void Requester::set_alarm() {
   const Time first = std::min(deadline_, check_at_);
-  if (first != kNever) qp_.engine().wake_by(qp_, first);
+  if (first != kNever) qp_.wake_by_own_time(first);
 }
 
 void Requester::handle_timeout() {
-  const Time now = qp_.engine().now();
+  const Time now = qp_.own_time();
   if (deadline_ > now) {
     if (check_at_ <= now) check_silence();
     return set_alarm();
@@ -48,9 +48,9 @@ void Requester::handle_timeout() {
 }
 
 void Requester::check_silence() {
-  const Time now = qp_.engine().now();
+  const Time now = qp_.own_time();
   const Time silence = now - waiting_since_;
-  if (window_->is_queued(share_, now)) {
+  if (window_->is_queued(share_, qp_.engine().now())) {
     check_at_ = now + window_->answer_time();
   } else if (silence < std::max(kShortestStall, 4 * window_->answer_time())) {
     check_at_ = now + silence;

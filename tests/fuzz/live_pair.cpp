@@ -45,6 +45,11 @@ LivePair::LivePair(Input& input)
     host->add_key({host->pd}, Kind::kWindowType1);
     host->add_key({host->pd}, Kind::kWindowType2);
   }
+  for (const bool second : {false, true}) {
+    const auto& hold = holds_.at(second ? 1 : 0).state;
+    end(second).qp->set_memory_hold(hold);
+    if (end(second).receives) end(second).receives->queue->set_memory_hold(hold);
+  }
   a_.connect(b_);
   b_.connect(a_);
   for (int left = input.pick({4, 4, 0}); left != 0; --left) b_.post_receive(0, kMemoryBytes);
@@ -108,6 +113,18 @@ void LivePair::change_state(test::Endpoint& end) {
   }
 }
 
+void LivePair::toggle_hold(bool second) {
+  test::Host& host = end(second).host;
+  Hold& hold = holds_.at(second ? 1 : 0);
+  if (hold.guard) {
+    require(host.memory->bytes == hold.memory_at_start, "held memory does not change");
+    hold.guard.reset();
+  } else {
+    hold.guard.emplace(hold.state, host.engine);
+    hold.memory_at_start = host.memory->bytes;
+  }
+}
+
 void LivePair::poll(test::Cq& cq) {
   for (; cq.ring.is_ready(cq.polled); ++cq.polled) {
     const abi::Completion& completion = cq.ring.entry(cq.polled);
@@ -119,7 +136,7 @@ void LivePair::poll(test::Cq& cq) {
 
 void LivePair::act() {
   test::Endpoint& actor = end(input_.flag());
-  switch (input_.below(8)) {
+  switch (input_.below(9)) {
     case 0:
     case 1:
     case 2: post_send(actor); break;
@@ -127,6 +144,7 @@ void LivePair::act() {
     case 4: post_receive(actor); break;
     case 5: poll(input_.flag() ? actor.send_cq : actor.receive_cq); break;
     case 6: run_next_timer(); break;
+    case 8: toggle_hold(&actor == &b_); break;
     default: change_state(actor);
   }
 }

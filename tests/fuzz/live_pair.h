@@ -34,6 +34,7 @@ class LivePair {
   uint64_t make_address();
   std::vector<ibv_sge> make_list(test::Host& host);
   void change_state(test::Endpoint& end);
+  void toggle_hold(bool second);
   void poll(test::Cq& cq);
 
   Input& input_;
@@ -42,6 +43,13 @@ class LivePair {
   test::Host second_{2, kMemoryBytes};
   test::Endpoint a_;
   test::Endpoint b_;
+
+  struct Hold {
+    std::shared_ptr<transport::MemoryHold> state = std::make_shared<transport::MemoryHold>();
+    std::optional<transport::MemoryHold::Guard> guard;
+    Data memory_at_start;
+  };
+  std::array<Hold, 2> holds_;
 };
 
 }  // namespace urnic::fuzz
