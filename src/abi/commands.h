@@ -1,6 +1,7 @@
 // What the shim asks of the daemon. One connection is one device context: it starts with Open, and
-// all that it made is freed when it closes. A command is a CommandHeader and one of the structures
-// below; a reply is a ReplyHeader and the command's Reply, or the reason for an error as text.
+// all that it made is freed when it closes, but for what import_commands.h shares. A command is a
+// CommandHeader and one of the structures below; a reply is a ReplyHeader and the command's Reply,
+// or the reason for an error as text.
 //
 // This protocol is private to one build. Scripts use the JSON protocol on the same socket.
 #pragma once
@@ -37,6 +38,7 @@ enum class Op : uint16_t {
   kRegisterRegion,
   kRegisterMappedRegion,
   kRegisterExtents,
+  kRegisterFile,
   kSetExtents,
   kHoldMemory,
   kAllocWindow,
@@ -59,6 +61,13 @@ enum class Op : uint16_t {
   kCreateIndirectionTable,
   kCreateRssQp,
   kAttachGroup,
+  // import_commands.h
+  kExportContext,
+  kFindContext,
+  kImportContext,
+  kImportPd,
+  kQueryRegion,
+  kImportDeviceMemory,
   // management_commands.h
   kLookUpFile,
   kOpenCmChannel,
@@ -231,7 +240,7 @@ struct RegisterRegion {
   using Reply = Created;
   Handle replaces;  ///< a region to change in place, keeping its key
   Handle pd;
-  Handle device_memory;  ///< what the region lies in, if that is device memory
+  Handle device_memory;  ///< the device memory that `address` is an offset in, if any
   uint32_t access;
   uint32_t is_null;  ///< reads give zeros and writes vanish
   uint64_t address;
@@ -254,7 +263,7 @@ struct AllocWindow {
   uint32_t type;  ///< ibv_mw_type
 };
 
-/// Device memory lives in the program. The daemon only keeps the account of it.
+/// The program then maps it with ImportDeviceMemory.
 struct AllocDeviceMemory {
   static constexpr Op kOp = Op::kAllocDeviceMemory;
   using Reply = Created;

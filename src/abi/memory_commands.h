@@ -58,6 +58,17 @@ struct RegisterExtents {
   ExtentList list;
 };
 
+/// Registers bytes of the file that it passes, which the daemon maps in either mode. The region's
+/// address is their offset. It needs nothing more of the program, and has no list to change.
+struct RegisterFile {
+  static constexpr Op kOp = Op::kRegisterFile;
+  struct Reply {
+    Created created;
+    uint32_t is_mapped;  ///< if 0, the daemon cannot map the file, and has made no region
+  };
+  RegisterRegion region;
+};
+
 /// Replaces parts of a region's list. Once it is answered, the daemon has finished with what those
 /// parts were. If it fails for a region that exists, the whole region is lost.
 struct SetExtents {

@@ -46,15 +46,23 @@ Context::Context(Adapter& adapter, dataplane::Loop& loop, const Client& client,
 }
 
 Context::~Context() {
+  stop_serving();
+  for (auto& [handle, entry] : entries_) release(handle, entry);
+  std::erase(*group_, this);
+}
+
+void Context::stop_serving() {
+  if (!std::exchange(is_served_, false)) return;
   loop_.lcores()[lcore_].unwatch(doorbells_);
   std::erase(adapter_.device().listeners(), events_);
-  for (auto& [handle, entry] : entries_) release(handle, entry);
 }
 
 void Context::move_to_lcore(unsigned lcore) {
   if (lcore == lcore_) return;
-  loop_.lcores()[lcore].watch(doorbells_);
-  loop_.lcores()[lcore_].unwatch(doorbells_);
+  if (is_served_) {
+    loop_.lcores()[lcore].watch(doorbells_);
+    loop_.lcores()[lcore_].unwatch(doorbells_);
+  }
   lcore_ = lcore;
   for (auto& [handle, entry] : entries_) {
     if (const auto* qp = std::get_if<std::shared_ptr<QueuePair>>(&entry.object))
@@ -63,8 +71,7 @@ void Context::move_to_lcore(unsigned lcore) {
 }
 
 Context::Entry& Context::entry(abi::Handle handle) {
-  const auto found = entries_.find(handle);
-  if (found != entries_.end()) return found->second;
+  if (Context* owner = owner_of(handle)) return owner->entries_.at(handle);
   if (handle == 0) throw abi::Error(EINVAL, "an object that the call needs is missing");
   throw abi::Error(ENOENT, "an object is gone, or belongs to another context or process");
 }
@@ -85,9 +92,12 @@ abi::Created Context::add(Entry entry, uint32_t number) {
 }
 
 void Context::draw_handle() {
+  const auto has_it = [&](const Context* member) {
+    return member->entries_.contains(next_handle_);
+  };
   do {
     next_handle_ = adapter_.next_handle();
-  } while (next_handle_ == 0 || entries_.contains(next_handle_));
+  } while (next_handle_ == 0 || std::ranges::any_of(*group_, has_it));
 }
 
 /// Undoes what add() did beside storing the entry.
@@ -100,10 +110,8 @@ void Context::release(abi::Handle handle, Entry& entry) {
   }
 }
 
-/// Names one of the objects that hold another.
-std::string Context::describe_users(const Entry& used) const {
-  const void* wanted =
-      std::visit([](const auto& object) -> void* { return object.get(); }, used.object);
+/// Names one of this context's objects that holds another. Empty if none does.
+std::string Context::find_user(const void* wanted) const {
   const auto is_among = [&](std::initializer_list<const void*> held) {
     return std::ranges::find(held, wanted) != held.end();
   };
@@ -132,7 +140,18 @@ std::string Context::describe_users(const Entry& used) const {
       user = std::holds_alternative<std::shared_ptr<Flow>>(entry.object) ? "a flow"
                                                                          : "an address handle";
     }
-    if (!user.empty()) return user + "; destroy that first";
+    if (!user.empty()) return user;
+  }
+  return {};
+}
+
+std::string Context::describe_users(const Entry& used) const {
+  const void* wanted =
+      std::visit([](const auto& object) -> void* { return object.get(); }, used.object);
+  for (const Context* member : *group_) {
+    const std::string user = member->find_user(wanted);
+    if (user.empty()) continue;
+    return user + (member == this ? "" : " of a context that shares it") + "; destroy that first";
   }
   for (const auto& [key, attachment] : attachments_) {
     if (attachment.first.get() != wanted) continue;
@@ -151,8 +170,9 @@ abi::Done Context::handle(const abi::Destroy& command) {
   if (users != 0) {
     throw abi::Error(EBUSY, "it is still used by " + describe_users(doomed));
   }
-  release(command.handle, doomed);
-  entries_.erase(command.handle);
+  Context& owner = *owner_of(command.handle);
+  owner.release(command.handle, doomed);
+  owner.entries_.erase(command.handle);
   return {};
 }
 

@@ -13,8 +13,11 @@
 #include <utility>
 #include <variant>
 
+#include "abi/import_commands.h"
+#include "abi/memory_commands.h"
 #include "ctrl/access.h"
 #include "ctrl/adapter.h"
+#include "ctrl/device_memory.h"
 #include "dataplane/event_pipe.h"
 #include "dataplane/loop.h"
 
@@ -33,6 +36,9 @@ struct Descriptors {
 
 class Context {
  public:
+  /// The contexts that can name each other's domains, regions and device memory.
+  using Group = std::vector<Context*>;
+
   Context(Adapter& adapter, dataplane::Loop& loop, const Client& client,
           const transport::Audience& audience, const abi::Open& command, Descriptors& fds);
   Context(const Context&) = delete;
@@ -83,10 +89,24 @@ class Context {
   /// `extents` are applied in order, over a region that is all copied at its own address.
   abi::Created handle(const abi::RegisterRegion& command,
                       std::span<const transport::ExtentMap::Entry> extents);
-  /// A plain region that was registered through this context.
+  /// For a region whose extents are all in the daemon's mappings, and so need no program.
+  abi::Created handle(const abi::RegisterFile& command,
+                      std::span<const transport::ExtentMap::Entry> extents);
+  /// A region of the program's memory that was registered through this context.
   transport::MemoryKey& own_region(abi::Handle handle);
   abi::Created handle(const abi::AllocWindow& command);
   abi::Created handle(const abi::AllocDeviceMemory& command);
+
+  // context_import.cpp
+  [[nodiscard]] const std::shared_ptr<Group>& group() const { return group_; }
+  void join_group_of(Context& member);
+  /// For when the connection has ended. Regions of the program's memory are lost.
+  void keep_only_shared_objects();
+  /// `member` must have kept only its shared objects.
+  void take_objects_of(Context& member);
+  abi::Done handle(const abi::ImportPd& command);
+  abi::QueryRegion::Reply handle(const abi::QueryRegion& command);
+  abi::ImportDeviceMemory::Reply handle(const abi::ImportDeviceMemory& command, Descriptors& fds);
 
   // context_queues.cpp
   abi::Created handle(const abi::CreateChannel&, Descriptors& fds);
@@ -101,7 +121,6 @@ class Context {
   transport::QueuePair& qp(abi::Handle handle) { return *get<transport::QueuePair>(handle); }
 
  private:
-  struct DeviceMemory {};
   struct AddressHandle {};
   class Flow;
   struct FlowCounters;
@@ -115,10 +134,14 @@ class Context {
             transport::QueuePair, AddressHandle, Flow, FlowCounters, IndirectionTable>;
 
   struct Entry {
+    /// Whether the other contexts of the group can name it.
+    [[nodiscard]] bool is_shared() const;
+
     Adapter::Lease lease;
     Object object;
     std::shared_ptr<void> also_holds;
     std::optional<uint32_t> doorbell;
+    bool is_in_file = false;  ///< a region of device memory, or of a file that the daemon maps
   };
 
   template <typename Type>
@@ -133,12 +156,16 @@ class Context {
     return handle == 0 ? nullptr : get<Type>(handle);
   }
   Entry& entry(abi::Handle handle);
+  /// The context whose table has the object. Null if this context cannot name it.
+  Context* owner_of(abi::Handle handle);
   /// The handle that add() will give next.
   [[nodiscard]] abi::Handle next_handle() const { return next_handle_; }
   [[nodiscard]] transport::Notifier next_notifier() const { return {events_, next_handle()}; }
   abi::Created add(Entry entry, uint32_t number = 0);
   void draw_handle();
   [[nodiscard]] std::string describe_users(const Entry& used) const;
+  [[nodiscard]] std::string find_user(const void* wanted) const;
+  void stop_serving();
   void release(abi::Handle handle, Entry& entry);
 
   template <typename Ring>
@@ -171,6 +198,8 @@ class Context {
            std::pair<std::shared_ptr<transport::QueuePair>, mad::Hold>>
       attachments_;
   abi::Handle next_handle_ = 0;
+  std::shared_ptr<Group> group_ = std::make_shared<Group>(1, this);
+  bool is_served_ = true;  ///< its connection has not ended
   Adapter::Lease listing_ = adapter_.enlist(*this);
 };
 

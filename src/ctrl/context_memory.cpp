@@ -15,7 +15,9 @@ abi::Created Context::handle(const abi::AllocPd& /*command*/) {
 abi::Created Context::handle(const abi::OpenXrcd& command, Descriptors& fds) {
   abi::Fd file = fds.take(0);
   // In a shared domain, one program's QP fills another's queues, so all are on one lcore.
-  if (file) move_to_lcore(0);
+  if (file) {
+    for (Context* member : *group_) member->move_to_lcore(0);
+  }
   return add({adapter_.reserve(Resource::kXrcd),
               adapter_.open_xrc_domain(std::move(file), command.open_flags)});
 }
@@ -29,27 +31,47 @@ abi::Created Context::handle(const abi::RegisterRegion& command,
                          command.access,
                          memory_};
   if (command.replaces != 0) {
-    const std::shared_ptr<MemoryKey>& region = get<MemoryKey>(command.replaces);
-    if (region.use_count() > 1) throw abi::Error(EBUSY, "a window is bound to the region");
-    region->reregister(std::move(grant), extents);
-    return {command.replaces, region->key()};
+    MemoryKey& region = own_region(command.replaces);
+    if (region.weak_from_this().use_count() > 1) {
+      throw abi::Error(EBUSY, "a window is bound to the region");
+    }
+    region.reregister(std::move(grant), extents);
+    return {command.replaces, region.key()};
+  }
+  const auto device_memory = get_if_any<DeviceMemory>(command.device_memory);
+  transport::ExtentMap::Entry in_device_memory;
+  if (device_memory) {
+    in_device_memory = device_memory->extent(command.address, command.length);
+    extents = {&in_device_memory, 1};
   }
   adapter_.faults().count_call(DeviceFaults::Verb::kRegisterRegion);
   const auto kind = command.is_null != 0 ? MemoryKey::Kind::kNullRegion : MemoryKey::Kind::kRegion;
   const auto region = std::make_shared<MemoryKey>(engine().keys(), kind, std::move(grant), extents);
-  return add({adapter_.reserve(Resource::kRegion), region,
-              get_if_any<DeviceMemory>(command.device_memory)},
+  return add({.lease = adapter_.reserve(Resource::kRegion),
+              .object = region,
+              .also_holds = device_memory,
+              .is_in_file = device_memory != nullptr},
              region->key());
+}
+
+abi::Created Context::handle(const abi::RegisterFile& command,
+                             std::span<const transport::ExtentMap::Entry> extents) {
+  if (command.region.replaces != 0) {
+    throw abi::Error(EINVAL, "a region of a file cannot replace another");
+  }
+  const abi::Created created = handle(command.region, extents);
+  entry(created.handle).is_in_file = true;
+  return created;
 }
 
 MemoryKey& Context::own_region(abi::Handle handle) {
   MemoryKey& region = *get<MemoryKey>(handle);
-  if (region.kind() != MemoryKey::Kind::kRegion) {
-    throw abi::Error(EINVAL, "only a plain region has extents");
+  if (region.kind() != MemoryKey::Kind::kRegion || entry(handle).is_in_file) {
+    throw abi::Error(EINVAL, "only a region of the program's memory can be changed");
   }
   // A copied extent names any address in the region's address space.
   if (region.grant().space != memory_) {
-    throw abi::Error(EPERM, "only the process that registered a region can change its extents");
+    throw abi::Error(EPERM, "only the process that registered a region can change it");
   }
   return region;
 }
@@ -71,7 +93,7 @@ abi::Created Context::handle(const abi::AllocDeviceMemory& command) {
                                  std::to_string(abi::kMaxDeviceMemoryBytes) + " bytes");
   }
   return add({adapter_.reserve(Resource::kDeviceMemory, command.length),
-              std::make_shared<DeviceMemory>()});
+              std::make_shared<DeviceMemory>(adapter_, command.length)});
 }
 
 }  // namespace urnic::ctrl

@@ -52,7 +52,7 @@ void Frontend::serve(const abi::Fd& connection) {
   uint8_t first = 0;
   if (TEMP_FAILURE_RETRY(::recv(connection.get(), &first, 1, MSG_PEEK)) != 1) return;
   if (first != abi::kCommandMarker) return serve_json(connection, client, operated_, loop_);
-  serve_verbs(connection, client, {adapters_, loop_, *cm_, sysfs_, dma_});
+  serve_verbs(connection, client, {adapters_, loop_, *cm_, sysfs_, groups_, dma_});
 }
 
 }  // namespace urnic::ctrl

@@ -4,6 +4,7 @@
 
 #include "ctrl/admissions.h"
 #include "ctrl/config.h"
+#include "ctrl/context_groups.h"
 #include "ctrl/files/sysfs_tree.h"
 #include "ctrl/listener.h"
 #include "ctrl/rdmacm/cm_host.h"
@@ -29,6 +30,7 @@ class Frontend {
   Adapters operated_;  ///< an operator on the main socket sees every device
   Admissions admissions_;
   SysfsTree sysfs_;
+  ContextGroups groups_{loop_};
   std::optional<CmHost> cm_;
   std::optional<Listener> listener_;
 };

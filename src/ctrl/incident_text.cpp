@@ -138,8 +138,8 @@ std::string memory_problem(const Evidence& evidence) {
   switch (evidence.extent_kind) {
     case transport::ExtentKind::kLost:
       return bytes +
-             "their pages were unmapped and could not be kept; keep memory until it is "
-             "deregistered";
+             "their pages were unmapped and could not be kept, or the context that registered them "
+             "has been closed; keep both until the region is deregistered";
     case transport::ExtentKind::kShared:
       return bytes + "their file has been truncated, or its file system is full";
     case transport::ExtentKind::kCopied: break;

@@ -138,6 +138,26 @@ abi::RegisterExtents::Reply register_region(const Services& services, Context& c
   return {created, refusal ? 0U : 1U};
 }
 
+abi::RegisterFile::Reply register_file(const Services& services, Context& context,
+                                       const abi::RegisterFile& command, const abi::Fd& file) {
+  const abi::RegisterRegion& region = command.region;
+  auto kind = dataplane::MemoryFile::examine(file);
+  if (!kind) kind = dataplane::MemoryFile::examine_dmabuf(file);
+  if (!kind || region.length == 0 || !kind->holds(region.address, region.length)) return {};
+  const auto pages = dataplane::MappedPages::map(file, *kind, region.address, region.length);
+  if (!pages || ((region.access & IBV_ACCESS_LOCAL_WRITE) != 0 && !pages->is_writable())) return {};
+  const ExtentMap::Entry whole{.address = region.address,
+                               .length = region.length,
+                               .source = reinterpret_cast<uint64_t>(pages->memory()),
+                               .kind = ExtentKind::kShared,
+                               .guard = pages->guard(),
+                               .mapping = pages};
+  return services.loop.call([&]() -> abi::RegisterFile::Reply {
+    context.check_alive();
+    return {context.handle(command, {&whole, 1}), 1};
+  });
+}
+
 abi::SetExtents::Reply set_extents(const Services& services, Context& context,
                                    const abi::SetExtents& command, const abi::Fd& file) {
   // The bytes are about to be something else, so a failure must not leave them as they were. The

@@ -16,6 +16,10 @@ abi::RegisterExtents::Reply register_region(const Services& services, Context& c
                                             std::span<const abi::RegionExtent> extents = {},
                                             const abi::Fd& file = {});
 
+/// Throws abi::Error and changes nothing.
+abi::RegisterFile::Reply register_file(const Services& services, Context& context,
+                                       const abi::RegisterFile& command, const abi::Fd& file);
+
 /// Throws abi::Error, having lost the region if it is one of the context's own.
 abi::SetExtents::Reply set_extents(const Services& services, Context& context,
                                    const abi::SetExtents& command, const abi::Fd& file);

@@ -7,6 +7,7 @@
 namespace urnic::ctrl {
 
 class CmHost;
+class ContextGroups;
 class SysfsTree;
 
 struct Services {
@@ -14,6 +15,7 @@ struct Services {
   dataplane::Loop& loop;
   CmHost& cm;
   SysfsTree& sysfs;
+  ContextGroups& groups;
   dataplane::DmaMode dma;
 };
 

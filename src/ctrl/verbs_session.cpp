@@ -7,6 +7,7 @@
 
 #include "abi/explanation.h"
 #include "abi/socket.h"
+#include "ctrl/context_groups.h"
 #include "ctrl/explainer.h"
 #include "ctrl/files/management_client.h"
 #include "ctrl/files/sysfs_tree.h"
@@ -31,7 +32,8 @@ std::string_view verb_of(abi::Op op) {
     case kNetlinkRequest:
     case kLookUpFile:
     case kCloseFile: return "";
-    case kOpen: return "open_device";
+    case kOpen:
+    case kExportContext: return "open_device";
     case kQueryDevice: return "query_device";
     case kQueryPort: return "query_port";
     case kDestroy: return "destroy";
@@ -41,6 +43,12 @@ std::string_view verb_of(abi::Op op) {
     case kRegisterMappedRegion:
     case kRegisterExtents: return "reg_mr";
     case kSetExtents: return "registered memory";
+    case kRegisterFile: return "reg_dmabuf_mr";
+    case kFindContext:
+    case kImportContext: return "import_device";
+    case kImportPd: return "import_pd";
+    case kQueryRegion: return "import_mr";
+    case kImportDeviceMemory: return "import_dm";
     case kAllocWindow: return "alloc_mw";
     case kAllocDeviceMemory: return "alloc_dm";
     case kCreateChannel: return "create_comp_channel";
@@ -100,7 +108,7 @@ class Session {
     if (!context_ && !management_) return;
     lifeline_.reset();
     loop_.call([&] {
-      context_.reset();
+      services_.groups.close(std::move(context_));
       management_.reset();
     });
     dataplane::MappedPages::unmap_released();
@@ -143,15 +151,15 @@ class Session {
 
   void dispatch(abi::Op op) {
     using namespace abi;
-    if (!dispatch_among<ListDevices, NetlinkRequest, MatchAddress, Open, Explain, NoteRefusal,
-                        QueryDevice, QueryPort, Destroy, AddSegment, AllocPd, OpenXrcd,
-                        RegisterRegion, RegisterMappedRegion, RegisterExtents, SetExtents,
-                        AllocWindow, AllocDeviceMemory, CreateChannel, CreateCq, ResizeCq,
-                        CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp, QueryQp, CreateAh,
-                        CreateFlow, CreateCounters, ReadCounters, CreateWq, ModifyWq,
-                        CreateIndirectionTable, CreateRssQp, AttachGroup, LookUpFile, OpenCmChannel,
-                        CmCommand, OpenMadPort, RegisterAgent, UnregisterAgent, SendMad, CloseFile>(
-            op)) {
+    if (!dispatch_among<
+            ListDevices, NetlinkRequest, MatchAddress, Open, Explain, NoteRefusal, QueryDevice,
+            QueryPort, Destroy, AddSegment, AllocPd, OpenXrcd, RegisterRegion, RegisterMappedRegion,
+            RegisterExtents, RegisterFile, SetExtents, AllocWindow, AllocDeviceMemory,
+            CreateChannel, CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp,
+            QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters, CreateWq, ModifyWq,
+            CreateIndirectionTable, CreateRssQp, AttachGroup, ExportContext, FindContext,
+            ImportContext, ImportPd, QueryRegion, ImportDeviceMemory, LookUpFile, OpenCmChannel,
+            CmCommand, OpenMadPort, RegisterAgent, UnregisterAgent, SendMad, CloseFile>(op)) {
       throw Error(EOPNOTSUPP, "unknown command");
     }
   }
@@ -284,8 +292,30 @@ class Session {
                            fds_.take(0));
   }
 
+  abi::RegisterFile::Reply execute(const abi::RegisterFile& command) {
+    return register_file(services_, context(), command, fds_.take(0));
+  }
+
   abi::SetExtents::Reply execute(const abi::SetExtents& command) {
     return set_extents(services_, context(), command, fds_.take(0));
+  }
+
+  abi::Done execute(const abi::ExportContext& /*command*/) {
+    fds_.to_send.push_back(services_.groups.start(context()));
+    return {};
+  }
+
+  abi::FindContext::Reply execute(const abi::FindContext& /*command*/) {
+    abi::FindContext::Reply found{};
+    services_.groups.adapter_of(fds_.take(0))
+        .name()
+        .copy(found.device.data(), found.device.size() - 1);
+    return found;
+  }
+
+  abi::Done execute(const abi::ImportContext& /*command*/) {
+    services_.groups.join(context(), fds_.take(0));
+    return {};
   }
 
   abi::Explain::Reply execute(const abi::Explain& /*command*/) {

@@ -42,6 +42,17 @@ std::optional<MemoryFile> MemoryFile::examine(const abi::Fd& file) {
   return MemoryFile{size, static_cast<uint64_t>(::getpagesize()), (seals & F_SEAL_SHRINK) != 0};
 }
 
+std::optional<MemoryFile> MemoryFile::examine_dmabuf(const abi::Fd& file) {
+  struct stat status {};
+  struct statfs filesystem {};
+  if (::fstatfs(file.get(), &filesystem) != 0 || filesystem.f_type != DMA_BUF_MAGIC ||
+      ::fstat(file.get(), &status) != 0) {
+    return std::nullopt;
+  }
+  return MemoryFile{static_cast<uint64_t>(status.st_size), static_cast<uint64_t>(::getpagesize()),
+                    false};
+}
+
 bool MemoryFile::holds(uint64_t offset, uint64_t length) const {
   const uint64_t end = round_up_to_page(size, page_bytes);
   return length <= end && offset <= end - length;

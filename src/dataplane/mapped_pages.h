@@ -14,6 +14,10 @@ struct MemoryFile {
   /// Empty for any other file, or none. It makes no call that such a file could block.
   static std::optional<MemoryFile> examine(const abi::Fd& file);
 
+  /// Empty unless it is a dma-buf, which the daemon maps only if a program registers it as one. The
+  /// kernel cannot copy from most of them, and their driver may make an access wait.
+  static std::optional<MemoryFile> examine_dmabuf(const abi::Fd& file);
+
   /// Whether the bytes lie in the file's pages. The last page counts whole.
   [[nodiscard]] bool holds(uint64_t offset, uint64_t length) const;
 

@@ -198,11 +198,6 @@ TEST_F(Capacity, MissingVerbsSaySo) {
   ibv_ece ece{};
   EXPECT_EQ(ibv_query_ece(qp.get(), &ece), EOPNOTSUPP);
   EXPECT_EQ(ibv_set_ece(qp.get(), &ece), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_reg_dmabuf_mr(local.pd.get(), 0, 1, 0, -1, 0)), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_import_device(context->cmd_fd)), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_import_pd(context, local.pd->handle)), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_import_mr(local.pd.get(), 1)), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_import_dm(context, 1)), EOPNOTSUPP);
   ibv_srq_init_attr_ex tagged{.attr = {1, 1},
                               .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
                                            IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_TM,

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -13,6 +14,7 @@
 #include <utility>
 
 #include "abi/doorbell.h"
+#include "abi/import_commands.h"
 #include "abi/management_commands.h"
 #include "abi/socket.h"
 #include "fixture.h"
@@ -94,10 +96,8 @@ Bytes framed(abi::Op op, std::span<const uint8_t> body) {
   return message;
 }
 
-/// Sends a command past the shim's checks, and returns the daemon's errno.
 template <typename Command>
-int ask(const Device& device, const Command& command, std::span<const int> fds = {}) {
-  const abi::Fd socket(::dup(device.context->cmd_fd));
+int ask(const abi::Fd& socket, const Command& command, std::span<const int> fds = {}) {
   abi::send_all(socket, framed(Command::kOp, abi::bytes_of(command)), fds);
   abi::ReplyHeader header{};
   std::vector<abi::Fd> passed;
@@ -105,6 +105,27 @@ int ask(const Device& device, const Command& command, std::span<const int> fds =
   Bytes body(header.size);
   abi::receive_all(socket, body, passed);
   return header.error;
+}
+
+/// A copy of the shim's connection for the device, which is the one that knows its domain.
+abi::Fd connection_of(const Device& device) {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    abi::Fd socket(::dup(std::stoi(entry.path().filename())));
+    sockaddr_un peer{};
+    socklen_t size = sizeof(peer);
+    if (::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+        peer.sun_path == abi::socket_path_from_environment() &&
+        ask(socket, abi::ImportPd{device.pd->handle}) == 0) {
+      return socket;
+    }
+  }
+  throw std::runtime_error("the device has no connection to the daemon");
+}
+
+/// Sends a command past the shim's checks, and returns the daemon's errno.
+template <typename Command>
+int ask(const Device& device, const Command& command, std::span<const int> fds = {}) {
+  return ask(connection_of(device), command, fds);
 }
 
 /// The start of each mapping that holds this process's doorbells or queues.
@@ -212,7 +233,8 @@ TEST_F(Isolation, GarbageOnTheControlSocket) {
   };
   expect_refused(abi::Open{}, abi::RegisterRegion{}, abi::CreateCq{}, abi::ResizeCq{},
                  abi::CreateSrq{}, abi::CreateQp{}, abi::ModifyQp{}, abi::CreateFlow{},
-                 abi::CreateIndirectionTable{}, abi::CmCommand{}, abi::SendMad{});
+                 abi::CreateIndirectionTable{}, abi::ImportContext{}, abi::ImportDeviceMemory{},
+                 abi::CmCommand{}, abi::SendMad{});
   EXPECT_EQ(Connection(device, device).run(Request(IBV_WR_RDMA_WRITE)), IBV_WC_SUCCESS);
 }
 
@@ -332,6 +354,8 @@ TEST_F(Isolation, AnothersHandlesAndKeysAreUseless) {
   EXPECT_EQ(ask(thief, abi::RegisterRegion{.pd = owner.pd->handle, .length = 1}), ENOENT);
   EXPECT_EQ(ask(thief, abi::RegisterRegion{secret.mr->handle, thief.pd->handle}), ENOENT);
   EXPECT_EQ(ask(thief, abi::AllocWindow{owner.pd->handle, IBV_MW_TYPE_1}), ENOENT);
+  EXPECT_EQ(refusal(ibv_import_pd(thief.context.get(), owner.pd->handle)), ENOENT);
+  EXPECT_EQ(refusal(ibv_import_mr(thief.pd.get(), secret.mr->handle)), ENOENT);
 
   const auto attempt = [&](const Request& request) {
     return Connection(thief, thief).run(request);

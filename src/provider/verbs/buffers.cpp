@@ -6,7 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "provider/verbs/api.h"
+#include "provider/verbs/regions.h"
 
 namespace urnic::provider::recent {
 
@@ -121,9 +121,10 @@ void check_region(const ibv_pd* pd, const RegionAttributes& attributes) {
                  Field::kBuffer,
              EOPNOTSUPP);
   if (attributes.has(Field::kFd) && !attributes.has(Field::kAddress | Field::kBuffer)) {
-    throw Probe(EOPNOTSUPP, "dma-buf regions are not supported");
-  }
-  if (!attributes.has(Field::kAddress) || attributes.has(Field::kFd | Field::kFdOffset)) {
+    if (!attributes.has(Field::kFdOffset) || !attributes.has(Field::kIova)) {
+      throw abi::Error(EINVAL, "with an fd, comp_mask must give its offset and an iova too");
+    }
+  } else if (!attributes.has(Field::kAddress) || attributes.has(Field::kFd | Field::kFdOffset)) {
     throw abi::Error(EINVAL, "comp_mask must give either an address, or an fd and its offset");
   }
   if (attributes.has(Field::kDmaHandle)) {
@@ -134,6 +135,12 @@ void check_region(const ibv_pd* pd, const RegionAttributes& attributes) {
 
 ibv_mr* register_checked(const char* verb, ibv_pd* pd, const RegionAttributes& attributes) {
   if (errno_of(verb, [&] { check_region(pd, attributes); }) != 0) return nullptr;
+  if (attributes.has(RegionAttributes::kFd)) {
+    return object_or_null(verb, [&] {
+      return create_file_region(pd, attributes.fd_offset, attributes.length, attributes.iova,
+                                attributes.fd, attributes.access);
+    });
+  }
   const uint64_t iova = attributes.has(RegionAttributes::kIova)
                             ? attributes.iova
                             : reinterpret_cast<uintptr_t>(attributes.address);
@@ -163,7 +170,8 @@ int ibv_export_buf_dmabuf_fd(Buffer* buffer) {
     const auto stock = URNIC_STOCK(StockLibrary::of(device), ibv_export_buf_dmabuf_fd);
     if (stock != nullptr) return stock(buffer);
   }
-  report("export_buf_dmabuf_fd", Probe(EOPNOTSUPP, "dma-buf is not supported"));
+  // As on mlx5 outside a confidential guest, a buffer is ordinary pages and no dma-buf.
+  errno = device != nullptr && is_ours(device) ? ENODATA : EOPNOTSUPP;
   return -1;
 }
 

@@ -66,28 +66,30 @@ Attachment::~Attachment() {
   TEMP_FAILURE_RETRY(::syscall(SYS_read, connection.fd(), &unused, 1));
 }
 
-Context::Context(ibv_device* device, std::string socket_path)
+Context::Context(ibv_device* device, std::string socket_path, int imported_fd)
     : verbs_context{}, socket_path_(std::move(socket_path)) {
   sz = sizeof(verbs_context);
   context.device = device;
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-  attachment();
+  attachment(imported_fd);
   for (const auto install :
-       {install_cq_verbs, install_domain_verbs, install_flow_verbs, install_poll_verbs,
-        install_post_verbs, install_qp_verbs, install_query_verbs, install_region_verbs,
-        install_rss_verbs, install_srq_verbs}) {
+       {install_cq_verbs, install_device_memory_verbs, install_domain_verbs, install_flow_verbs,
+        install_poll_verbs, install_post_verbs, install_qp_verbs, install_query_verbs,
+        install_region_verbs, install_rss_verbs, install_srq_verbs}) {
     install(*this);
   }
 }
 
-Attachment& Context::attachment() {
+Attachment& Context::attachment(int imported_fd) {
   const std::scoped_lock lock(attaching_);
   if (!attachment_ || attachment_->connection.is_inherited()) {
-    attachment_ = std::make_unique<Attachment>(*context.device, socket_path_,
-                                               new_event_file(EventFile::Kind::kAsynchronous));
+    auto fresh = std::make_unique<Attachment>(*context.device, socket_path_,
+                                              new_event_file(EventFile::Kind::kAsynchronous));
+    command_fd_ = std::make_unique<CommandFd>(fresh->connection, imported_fd);
+    attachment_ = std::move(fresh);
     is_orphaned_ = false;
-    context.cmd_fd = attachment_->connection.fd();
+    context.cmd_fd = command_fd_->get();
     context.async_fd = attachment_->async_fd;
   }
   return *attachment_;

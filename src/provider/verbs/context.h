@@ -12,6 +12,7 @@
 #include "provider/events/event_file.h"
 #include "provider/memory/shared_pages.h"
 #include "provider/verbs/api.h"
+#include "provider/verbs/command_fd.h"
 
 namespace urnic::provider {
 
@@ -40,7 +41,8 @@ struct Attachment {
 /// those that it inherited are unknown to the daemon and refuse all work.
 class Context : public verbs_context {
  public:
-  Context(ibv_device* device, std::string socket_path);
+  /// `imported_fd` is the command descriptor of the context to import, or -1.
+  Context(ibv_device* device, std::string socket_path, int imported_fd);
   /// The program may have put a copy of the descriptor in its place.
   ~Context() { attachment_->async_file->close(context.async_fd); }
 
@@ -91,8 +93,15 @@ class Context : public verbs_context {
     std::unordered_map<uint32_t, const ibv_mr*> regions;
   } on_demand;
 
+  /// The shim's own mappings of files that are registered by descriptor. They go only after the
+  /// attachment has.
+  struct HiddenMappings {
+    std::mutex mutex;
+    std::unordered_map<abi::Handle, std::shared_ptr<void>> by_region;
+  } hidden_mappings;
+
  private:
-  Attachment& attachment();
+  Attachment& attachment(int imported_fd = -1);
   int destroy_in_daemon(const char* verb, abi::Handle handle);
   void wake_daemon() const;
 
@@ -101,11 +110,14 @@ class Context : public verbs_context {
   std::atomic<bool> is_orphaned_ = false;
   std::mutex attaching_;
   std::unique_ptr<Attachment> attachment_;
+  /// It is closed before the connection, so that the daemon frees everything before it answers.
+  std::unique_ptr<CommandFd> command_fd_;
   std::shared_ptr<EventRouter> events_ = std::make_shared<EventRouter>();
 };
 
 // Each file of verbs fills in its own entries of the context's tables.
 void install_cq_verbs(verbs_context& verbs);
+void install_device_memory_verbs(verbs_context& verbs);
 void install_domain_verbs(verbs_context& verbs);
 void install_flow_verbs(verbs_context& verbs);
 void install_poll_verbs(verbs_context& verbs);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "abi/device_numbers.h"
+#include "abi/import_commands.h"
 #include "abi/socket.h"
 #include "provider/daemon/guards.h"
 #include "provider/verbs/context.h"
@@ -71,6 +72,12 @@ void add_daemon_devices(std::vector<ibv_device*>& devices, const StockLibrary& l
   }
 }
 
+ibv_context* open_context(Device& device, int imported_fd = -1) {
+  auto* context = new Context(&device, device.socket_path, imported_fd);
+  context->priv = device.library->empty_driver();
+  return &context->context;
+}
+
 /// A list is a block from malloc, as the stock library's are: ibv_free_device_list also gets lists
 /// that drivers have made.
 struct FreeDeviceList {
@@ -121,6 +128,19 @@ constexpr std::array<DeviceLister, kDeviceListers> make_listers(std::index_seque
 
 bool is_ours(const ibv_device* device) { return device->_ops._dummy2 == mark; }
 
+ibv_context* import_context(const StockLibrary& library, int cmd_fd) {
+  const std::string path = abi::socket_path_from_environment();
+  Connection connection(path);
+  const abi::DeviceName name = connection.call(abi::FindContext{}, std::array{cmd_fd}).device;
+  const abi::ListDevices::Reply list = connection.call(abi::ListDevices{});
+  for (uint32_t i = 0; i < list.count; ++i) {
+    if (abi::text_in(list.devices.at(i).name) == abi::text_in(name)) {
+      return open_context(*device_for(list.devices.at(i), i, path, library), cmd_fd);
+    }
+  }
+  throw abi::Error(ENODEV, "the daemon no longer lists the context's device");
+}
+
 DeviceLister device_lister_for(StockLibrary& library) {
   if (library.number() >= kDeviceListers) return ibv_get_device_list;
   libraries_of_listers[library.number()] = &library;
@@ -156,12 +176,7 @@ int ibv_get_device_index(ibv_device* device) {
 
 ibv_context* ibv_open_device(ibv_device* device) {
   URNIC_FORWARD(device, ibv_open_device, device);
-  return object_or_null("open_device", [&] {
-    const Device& own = *static_cast<Device*>(device);
-    auto* context = new Context(device, own.socket_path);
-    context->priv = own.library->empty_driver();
-    return &context->context;
-  });
+  return object_or_null("open_device", [&] { return open_context(*static_cast<Device*>(device)); });
 }
 
 int ibv_close_device(ibv_context* context) {

@@ -1,7 +1,6 @@
 // Protection, parent, thread and XRC domains.
 #pragma once
 
-#include <atomic>
 #include <memory>
 
 #include "provider/verbs/context.h"
@@ -11,17 +10,15 @@ namespace urnic::provider {
 /// Counts the objects that depend on one which the daemon does not know about.
 class Users {
  public:
-  using Claim = std::unique_ptr<std::atomic<int>, void (*)(std::atomic<int>*)>;
+  /// It may outlive what it is a claim on, as a domain can be unimported while it is in use.
+  using Claim = std::shared_ptr<const void>;
 
-  static Claim none() { return {nullptr, nullptr}; }
-  Claim claim() {
-    ++count_;
-    return {&count_, [](std::atomic<int>* count) { --*count; }};
-  }
-  [[nodiscard]] bool any() const { return count_ != 0; }
+  static Claim none() { return nullptr; }
+  [[nodiscard]] Claim claim() const { return token_; }
+  [[nodiscard]] bool any() const { return token_.use_count() > 1; }
 
  private:
-  std::atomic<int> count_ = 0;
+  Claim token_ = std::make_shared<char>();
 };
 
 /// A parent domain is another name for its protection domain, and has the same handle.

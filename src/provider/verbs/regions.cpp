@@ -1,11 +1,10 @@
-// Memory regions, windows and device memory.
+// Memory regions and windows.
+
+#include "provider/verbs/regions.h"
 
 #include <unistd.h>
 
-#include <cstring>
-
 #include "provider/memory/populate.h"
-#include "provider/verbs/domains.h"
 
 namespace urnic::provider {
 namespace {
@@ -13,62 +12,42 @@ namespace {
 constexpr uint32_t kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
 
-struct Mr : ibv_mr {
-  abi::RegisterRegion registration;
-  Users::Claim domain = Users::none();
-};
-
 struct Mw : ibv_mw {
   Users::Claim domain;
 };
 
-/// "Device" memory is ordinary memory that the program reaches only through verbs.
-struct Dm : ibv_dm {
-  std::vector<uint64_t> words;
-  size_t length;
-
-  /// Null if the range is not within it.
-  uint8_t* at(uint64_t offset, size_t size) {
-    if (offset > length || size > length - offset) return nullptr;
-    return reinterpret_cast<uint8_t*>(words.data()) + offset;
-  }
-};
-
 uint64_t page_offset(uint64_t address) { return address % ::getpagesize(); }
+
+void describe_region(Mr& mr, ibv_pd* pd, const abi::RegisterRegion& registration,
+                     const abi::Created& created) {
+  Context::OnDemand& on_demand = Context::of(mr.context).on_demand;
+  const std::scoped_lock lock(on_demand.mutex);
+  mr.registration = registration;
+  mr.pd = pd;
+  mr.domain = Pd::of(pd).users.claim();
+  if (mr.source == Mr::Source::kProgram) mr.addr = reinterpret_cast<void*>(registration.address);
+  mr.length = registration.length;
+  mr.handle = created.handle;
+  mr.lkey = mr.rkey = created.number;
+  if (mr.source == Mr::Source::kProgram) on_demand.regions.erase(mr.lkey);
+  if ((registration.access & IBV_ACCESS_ON_DEMAND) != 0) on_demand.regions.emplace(mr.lkey, &mr);
+}
 
 /// Registers `mr` anew or, if it has a handle, changes it. On failure it stays as it was.
 void apply(Mr& mr, ibv_pd* pd, abi::RegisterRegion command) {
   Context& context = Context::of(mr.context);
   const bool on_demand = (command.access & IBV_ACCESS_ON_DEMAND) != 0;
   // Linux counts the pages that a region touches, and an empty one inside a page touches that page.
-  if (command.length == 0 && command.device_memory == 0 && page_offset(command.address) == 0) {
+  if (command.length == 0 && page_offset(command.address) == 0) {
     throw abi::Error(EINVAL, "a region of 0 bytes cannot start on a page boundary");
   }
-  if (!on_demand && command.is_null == 0 && command.device_memory == 0) {
+  if (!on_demand && command.is_null == 0) {
     populate(command.address, command.length, (command.access & kWritable) != 0);
   }
   if ((command.access & IBV_ACCESS_ZERO_BASED) != 0) command.iova = 0;
   command.pd = handle_in(context, pd);
   command.replaces = mr.handle;
-  const abi::Created created = context.pages().register_region(context.connection(), command);
-
-  const std::scoped_lock lock(context.on_demand.mutex);
-  mr.registration = command;
-  mr.pd = pd;
-  mr.domain = Pd::of(pd).users.claim();
-  mr.addr = command.device_memory != 0 ? nullptr : reinterpret_cast<void*>(command.address);
-  mr.length = command.length;
-  mr.handle = created.handle;
-  mr.lkey = mr.rkey = created.number;
-  context.on_demand.regions.erase(mr.lkey);
-  if (on_demand) context.on_demand.regions.emplace(mr.lkey, &mr);
-}
-
-ibv_mr* create_region(ibv_pd* pd, const abi::RegisterRegion& command) {
-  auto mr = std::make_unique<Mr>();
-  mr->context = pd->context;
-  apply(*mr, pd, command);
-  return mr.release();
+  describe_region(mr, pd, command, context.pages().register_region(context.connection(), command));
 }
 
 ibv_mr* register_memory(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
@@ -95,7 +74,8 @@ void prefetch(const ibv_pd& pd, const ibv_sge& range, ibv_advise_mr_advice advic
   const auto found = on_demand.regions.find(range.lkey);
   if (found == on_demand.regions.end())
     throw abi::Error(EINVAL, "the key is not an on-demand region's");
-  const abi::RegisterRegion& region = static_cast<const Mr*>(found->second)->registration;
+  const Mr& mr = *static_cast<const Mr*>(found->second);
+  const abi::RegisterRegion& region = mr.registration;
   const bool writable = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
   if (region.pd != pd.handle || (writable && (region.access & kWritable) == 0)) {
     throw abi::Error(EPERM, "the region is of another domain, or is not writable");
@@ -104,7 +84,8 @@ void prefetch(const ibv_pd& pd, const ibv_sge& range, ibv_advise_mr_advice advic
   if (offset > region.length || range.length > region.length - offset) {
     throw abi::Error(EFAULT, "the range is not within the region");
   }
-  if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) {
+  // An imported region is in another address space, where the daemon faults pages in as it goes.
+  if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT && mr.source != Mr::Source::kImport) {
     populate(region.address + offset, range.length, writable);
   }
 }
@@ -134,75 +115,42 @@ int dealloc_mw(ibv_mw* mw) {
   });
 }
 
-/// As on mlx5, device memory is copied in whole 32-bit words.
-bool is_aligned(uint64_t offset, size_t length) {
-  return (offset | length) % sizeof(uint32_t) == 0;
-}
-
-int refuse_dm_copy(const char* verb, int error, uint64_t offset, size_t length) {
-  return report(verb, abi::Error(error, std::to_string(length) + " bytes at offset " +
-                                            std::to_string(offset) +
-                                            (error == EFAULT ? " are not within the device memory"
-                                                             : " are not whole 32-bit words")));
-}
-
-int copy_to_dm(ibv_dm* dm, uint64_t offset, const void* source, size_t length) {
-  uint8_t* destination = static_cast<Dm*>(dm)->at(offset, length);
-  if (destination == nullptr) return refuse_dm_copy("memcpy_to_dm", EFAULT, offset, length);
-  if (!is_aligned(offset, length)) return refuse_dm_copy("memcpy_to_dm", EINVAL, offset, length);
-  std::memcpy(destination, source, length);
-  return 0;
-}
-
-int copy_from_dm(void* destination, ibv_dm* dm, uint64_t offset, size_t length) {
-  const uint8_t* source = static_cast<Dm*>(dm)->at(offset, length);
-  if (source == nullptr) return refuse_dm_copy("memcpy_from_dm", EFAULT, offset, length);
-  if (!is_aligned(offset, length)) return refuse_dm_copy("memcpy_from_dm", EINVAL, offset, length);
-  std::memcpy(destination, source, length);
-  return 0;
-}
-
-ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attributes) {
-  return object_or_null("alloc_dm", [&] {
-    check_mask("comp_mask", attributes->comp_mask, 0);
-    const size_t length = attributes->length;
-    const abi::Handle handle =
-        Context::of(context).connection().call(abi::AllocDeviceMemory{length}).handle;
-    return new Dm{{context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE, handle},
-                  std::vector<uint64_t>(length / sizeof(uint64_t) + 1),
-                  length};
-  });
-}
-
-int free_dm(ibv_dm* dm) {
-  return Context::of(dm->context).destroy("free_dm", dm->handle, [&] {
-    delete static_cast<Dm*>(dm);
-  });
-}
-
-ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, unsigned access) {
-  return object_or_null("reg_dm_mr", [&] {
-    const abi::Handle handle = handle_in(Context::of(pd->context), dm);
-    const uint8_t* start = static_cast<Dm*>(dm)->at(offset, length);
-    if (start == nullptr) throw abi::Error(EINVAL, "the range is not within the device memory");
-    if ((access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED) {
-      throw abi::Error(EINVAL, "a region of device memory must be zero-based, and not on-demand");
-    }
-    return create_region(pd, {.device_memory = handle,
-                              .access = access,
-                              .address = reinterpret_cast<uintptr_t>(start),
-                              .length = length});
-  });
-}
-
 }  // namespace
+
+Mr* create_region(ibv_pd* pd, const abi::RegisterRegion& command) {
+  auto mr = std::make_unique<Mr>();
+  mr->context = pd->context;
+  apply(*mr, pd, command);
+  return mr.release();
+}
+
+Mr* adopt_region(ibv_pd* pd, Mr::Source source, const abi::RegisterRegion& registration,
+                 const abi::Created& created) {
+  auto mr = std::make_unique<Mr>();
+  mr->context = pd->context;
+  mr->source = source;
+  describe_region(*mr, pd, registration, created);
+  return mr.release();
+}
+
+void release_pages(const Mr& mr) {
+  Context& context = Context::of(mr.context);
+  context.pages().release(mr.handle);
+  const std::scoped_lock lock(context.hidden_mappings.mutex);
+  context.hidden_mappings.by_region.erase(mr.handle);
+}
+
+void delete_region(Mr* mr) {
+  const std::unique_ptr<Mr> doomed(mr);
+  Context::OnDemand& on_demand = Context::of(mr->context).on_demand;
+  const std::scoped_lock lock(on_demand.mutex);
+  const auto found = on_demand.regions.find(mr->lkey);
+  if (found != on_demand.regions.end() && found->second == mr) on_demand.regions.erase(found);
+}
 
 void install_region_verbs(verbs_context& verbs) {
   verbs.alloc_null_mr = alloc_null_mr;
   verbs.advise_mr = advise_mr;
-  verbs.alloc_dm = alloc_dm;
-  verbs.free_dm = free_dm;
-  verbs.reg_dm_mr = reg_dm_mr;
   verbs.context.ops.alloc_mw = alloc_mw;
   verbs.context.ops.dealloc_mw = dealloc_mw;
 }
@@ -234,7 +182,7 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
   const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   const auto check_input = [&] {
     check_mask("flags", flags, IBV_REREG_MR_FLAGS_SUPPORTED);
-    if (command.is_null != 0 || command.device_memory != 0) {
+    if (command.is_null != 0 || own.source != Mr::Source::kProgram) {
       throw abi::Error(EINVAL, "only a region of the program's memory can be reregistered");
     }
     if ((moves && (addr == nullptr || length == 0)) ||
@@ -261,9 +209,7 @@ int ibv_dereg_mr(ibv_mr* mr) {
   URNIC_FORWARD(mr->context, ibv_dereg_mr, mr);
   Context& context = Context::of(mr->context);
   return context.destroy("dereg_mr", mr->handle, [&] {
-    context.pages().release(mr->handle);
-    const std::scoped_lock lock(context.on_demand.mutex);
-    context.on_demand.regions.erase(mr->lkey);
-    delete static_cast<Mr*>(mr);
+    release_pages(*static_cast<Mr*>(mr));
+    delete_region(static_cast<Mr*>(mr));
   });
 }

@@ -1,5 +1,7 @@
 // The verbs that came after rdma-core 44, through the headers of rdma-core 65 or later.
 
+#define _GNU_SOURCE
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define VERB(name) (name)
@@ -25,7 +27,7 @@ static void use_buffers(const struct end* from, const struct end* to) {
   REFUSED(ibv_reg_buf_mr(from->pd, source, source_bytes - 1, 2, 0), EINVAL);
   REFUSED(ibv_reg_buf_mr(ibv_alloc_pd(from->pd->context), source, source_bytes, 1, 0), EINVAL);
   REFUSED(ibv_reg_buf_mr(to->pd, source, source_bytes, 1, 0), EINVAL);
-  REQUIRE(ibv_export_buf_dmabuf_fd(source) == -1 && errno == EOPNOTSUPP);
+  REQUIRE(ibv_export_buf_dmabuf_fd(source) == -1 && errno == ENODATA);
   REQUIRE(ibv_dereg_mr(whole) == 0 && ibv_dereg_mr(part) == 0);
   ibv_free_buf(source);
   ibv_free_buf(target);
@@ -47,7 +49,20 @@ static void use_extended_registration(const struct end* from, const struct end* 
                register_with(to, target, IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_IOVA), 0x7000);
 
   const uint64_t dmabuf = IBV_REG_MR_MASK_FD | IBV_REG_MR_MASK_FD_OFFSET | IBV_REG_MR_MASK_IOVA;
-  REFUSED(register_with(to, target, dmabuf), EOPNOTSUPP);
+  struct ibv_mr_init_attr in_file = {.length = kBytes,
+                                     .access = kAccess,
+                                     .comp_mask = dmabuf,
+                                     .iova = 0x7000,
+                                     .fd = memfd_create("target", 0),
+                                     .fd_offset = 0x2000};
+  REQUIRE(ftruncate(in_file.fd, 0x2000 + kBytes) == 0);
+  struct ibv_mr* file_region = ibv_reg_mr_ex(to->pd, &in_file);
+  REQUIRE(file_region != NULL && file_region->addr == (void*)0x2000);
+  file_region->addr = mmap(NULL, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, in_file.fd, 0x2000);
+  write_region(from, register_with(from, source, IBV_REG_MR_MASK_ADDR), file_region, 0x7000);
+
+  REFUSED(register_with(to, target, dmabuf & ~IBV_REG_MR_MASK_IOVA), EINVAL);
+  REFUSED(register_with(to, target, dmabuf & ~IBV_REG_MR_MASK_FD_OFFSET), EINVAL);
   REFUSED(register_with(to, target, dmabuf | IBV_REG_MR_MASK_ADDR), EINVAL);
   REFUSED(register_with(to, target, IBV_REG_MR_MASK_IOVA), EINVAL);
   REFUSED(register_with(to, target, IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_DMAH), EOPNOTSUPP);
