@@ -6,6 +6,7 @@
 #include <link.h>
 
 #include <cstdint>
+#include <span>
 
 namespace urnic::provider {
 namespace {
@@ -69,7 +70,53 @@ URNIC_BEFORE_SANITIZERS void* next_definition(void** cache, const char* name) {
   return found;
 }
 
+/// Null if the program runs on some other C library.
+const link_map* libc_object() {
+  static const link_map* found = nullptr;
+  for (const link_map* object = _r_debug.r_map; object != nullptr && found == nullptr;
+       object = object->l_next) {
+    if (function_in(*object, "gnu_get_libc_version") != nullptr) found = object;
+  }
+  return found;
+}
+
+Range code_of_object_at(uintptr_t base) {
+  struct Search {
+    uintptr_t base;
+    Range code;
+  } search{base};
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* argument) {
+        auto& [wanted, code] = *static_cast<Search*>(argument);
+        if (object->dlpi_addr != wanted) return 0;
+        for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+          if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0)
+            code = {wanted + segment.p_vaddr, wanted + segment.p_vaddr + segment.p_filesz};
+        }
+        return 1;
+      },
+      &search);
+  return search.code;
+}
+
 }  // namespace
+
+void* libc_symbol(const char* name) {
+  return libc_object() != nullptr ? function_in(*libc_object(), name) : nullptr;
+}
+
+void* linker_symbol(const char* name) {
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (object->l_addr == _r_debug.r_ldbase) return function_in(*object, name);
+  }
+  return nullptr;
+}
+
+Range libc_code() {
+  return libc_object() != nullptr ? code_of_object_at(libc_object()->l_addr) : Range{};
+}
+
+Range linker_code() { return code_of_object_at(_r_debug.r_ldbase); }
 
 URNIC_BEFORE_SANITIZERS const char* after_prefix(const char* text, const char* prefix) {
   for (; *prefix != '\0'; ++text, ++prefix) {

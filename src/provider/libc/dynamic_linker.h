@@ -1,5 +1,8 @@
-// The C library's own dlsym and dlvsym, for which the shim stands in.
+// What the shim learns from the loaded objects without dlsym: the C library's own symbols, dlsym
+// and dlvsym among them, and where its code is.
 #pragma once
+
+#include "provider/memory/range.h"
 
 /// For code that runs before a sanitizer has started: their runtimes call dlsym to set themselves
 /// up. Such code also calls nothing in the C library, whose functions they intercept.
@@ -12,6 +15,16 @@ using Dlvsym = void* (*)(void* handle, const char* name, const char* version);
 
 Dlsym next_dlsym();
 Dlvsym next_dlvsym();
+
+/// The C library's own definition of a name, whoever else defines it. Null if it has none.
+void* libc_symbol(const char* name);
+/// The same for the dynamic linker.
+void* linker_symbol(const char* name);
+
+/// The executable segments of the C library and of the dynamic linker. Empty if not found. Like
+/// libc_symbol(), these are for constructors, since another thread may unload an object.
+Range libc_code();
+Range linker_code();
 
 /// What follows `prefix` in `text`, or null if the text starts otherwise. It is safe before
 /// sanitizers have started.
