@@ -22,6 +22,7 @@ if get_option('unit_tests')
   endforeach
 endif
 
+subdir('provider')
 subdir('verbs')
 subdir('soak')
 subdir('system')

@@ -1,0 +1,116 @@
+// A thread's side of a ThreadPause. A hook of a call that waits leaves a record on its stack, where
+// the pausing thread finds it, and does not return while a pause is on.
+//
+// The record has no destructor, since unwinding a frame that has one can end the process if the
+// thread is cancelled asynchronously. So cancellation and longjmp leave stale records behind, and
+// the reader must not trust one by itself.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "provider/memory/range.h"
+
+namespace urnic::provider {
+
+/// The family of system calls in which a function sleeps.
+enum class WaitKind : uint8_t {
+  kNone,
+  kAccept,
+  kChild,
+  kEpoll,
+  kFutex,
+  kPoll,
+  kRead,
+  kReceive,
+  kSelect,
+  kSignal,
+  kSleep,
+};
+
+WaitKind wait_kind_of(long system_call);
+
+/// All that the kernel or the C library may touch before the call returns, but for the thread's own
+/// stack and control block.
+using WaitMemory = std::array<Range, 4>;
+
+inline Range bytes_at(const volatile void* start, size_t size) {
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  return {address, address == 0 ? 0 : address + std::min(size, UINTPTR_MAX - address)};
+}
+
+template <typename Object>
+Range object_at(const Object* object) {
+  return bytes_at(object, sizeof(Object));
+}
+
+/// A set of descriptors, as select() takes it.
+inline Range descriptor_set_at(const void* set, int count) {
+  return bytes_at(set, (static_cast<size_t>(std::max(count, 0)) + 63) / 64 * sizeof(uint64_t));
+}
+
+struct WaitRecord {
+  static constexpr uintptr_t kSeal = 0x9d3c'51a7'e26b'f084;
+
+  /// The record's own address XOR kSeal, while the thread waits.
+  uintptr_t seal;
+  /// Where the hook's return address is, and its value.
+  const uintptr_t* return_slot;
+  uintptr_t return_address;
+  /// The function that the hook called.
+  const void* callee;
+  void* thread_pointer;
+  /// PauseGate::epoch when the wait began.
+  uint32_t epoch;
+  WaitKind kind;
+  WaitMemory memory;
+};
+
+/// Where threads stay until a pause ends.
+struct PauseGate {
+  static void close();
+  static void open();
+  static void pass() {
+    if (closer.load(std::memory_order_relaxed) != 0) wait_until_open();
+  }
+  static void wait_until_open();
+
+  /// A futex that holds the id of the process that closed the gate, or zero. A child that was
+  /// forked meanwhile has nobody to open the gate, and ignores it.
+  static inline std::atomic<uint32_t> closer;
+  /// Tells the waits that began before some moment from the later ones.
+  static inline std::atomic<uint32_t> epoch;
+};
+
+/// Calls a function that may sleep. The caller must hold no lock that a pausing thread takes.
+template <typename Function, typename... Arguments>
+[[gnu::always_inline]] inline auto wait_in(WaitKind kind, const WaitMemory& memory,
+                                           Function* function, Arguments... arguments) {
+  const uintptr_t* return_slot = static_cast<uintptr_t*>(__builtin_frame_address(0)) + 1;
+  WaitRecord record{0,
+                    return_slot,
+                    *return_slot,
+                    reinterpret_cast<const void*>(function),
+                    __builtin_thread_pointer(),
+                    PauseGate::epoch.load(std::memory_order_relaxed),
+                    kind,
+                    memory};
+  record.seal = reinterpret_cast<uintptr_t>(&record) ^ WaitRecord::kSeal;
+  // Another thread reads the record, which the compiler cannot know.
+  __asm__ volatile("" : : "r"(&record) : "memory");
+  const auto result = function(arguments...);
+  PauseGate::pass();
+  record.seal = 0;
+  __asm__ volatile("" : : "r"(&record) : "memory");
+  return result;
+}
+
+using SyscallFunction = long(long number, ...);
+
+/// For the hook of syscall(): passes any call on to `next`, as a wait if it is a futex wait or
+/// ppoll.
+long wait_in_syscall(SyscallFunction* next, long number, const std::array<long, 6>& arguments);
+
+}  // namespace urnic::provider

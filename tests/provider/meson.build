@@ -1,0 +1,27 @@
+# The parts of the shim that need no daemon, linked into the program with their hooks. It is not
+# among the unit tests, as a sanitizer's own hooks and stack frames keep a pause from being complete.
+shim_sources = []
+foreach name : ['libc/call_sites', 'libc/dynamic_linker', 'libc/machine_code', 'libc/wait_hooks',
+                'memory/kernel_access', 'memory/memory_map', 'threads/signal_gate',
+                'threads/sleepers', 'threads/thread_pause', 'threads/wait']
+  shim_sources += meson.project_source_root() / 'src/provider' / name + '.cpp'
+endforeach
+provider_headers = declare_dependency(
+  compile_args: '-I' + meson.project_build_root() / 'src/layers/provider')
+
+# Without inlining, the standard library's noexcept functions cannot be cancelled asynchronously.
+shim_parts = static_library('shim_parts', shim_sources,
+  dependencies: provider_headers,
+  override_options: ['optimization=2'],
+)
+
+provider_test = executable('provider_test',
+  'call_sites_test.cpp',
+  'kernel_access_test.cpp',
+  'thread_pause_test.cpp',
+  link_whole: shim_parts,
+  dependencies: [provider_headers, test_support, threads, cpp.find_library('dl')],
+  override_options: ['optimization=0'],
+)
+
+test('provider', provider_test, timeout: 120)
