@@ -179,7 +179,7 @@ std::map<std::string, WaitCase> wait_cases() {
       {"pthread_cond_clockwait", {[=](Objects all) { ::pthread_cond_clockwait(&all.condition, locked(all), CLOCK_MONOTONIC, &kNever); }, true, signal_condition}},
       {"pthread_barrier_wait", {[](Objects all) { ::pthread_barrier_wait(&all.barrier); }, true,
                                 [](Objects all) { reinterpret_cast<decltype(&::pthread_barrier_wait)>(::dlsym(RTLD_NEXT, "pthread_barrier_wait"))(&all.barrier); }}},
-      {"futex", {[](Objects all) { wait_in_syscall(::syscall, SYS_futex, {reinterpret_cast<long>(&all.word), FUTEX_WAIT_PRIVATE}); }}},
+      {"futex", {[](Objects all) { wait_in_syscall(SYS_futex, {reinterpret_cast<long>(&all.word), FUTEX_WAIT_PRIVATE}); }}},
       {"read", {[](Objects all) { wait_in(WaitKind::kRead, {object_at(&all.word)}, ::read, all.pipe[0], &all.word, 1); }}},
   };
   // clang-format on

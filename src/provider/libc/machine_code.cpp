@@ -26,6 +26,7 @@ bool is_among(uintptr_t address, std::span<const uintptr_t> targets) {
 
 /// mov $11, %eax; syscall; cmp $-4095, %rax
 constexpr std::string_view kMunmapStub = "\xb8\x0b\0\0\0\x0f\x05\x48\x3d\x01\xf0\xff\xff"sv;
+constexpr size_t kBreakpointBytes = 1;
 /// endbr64
 constexpr std::array<uint32_t, 1> kLandingPads{0xfa1e0ff3};
 
@@ -148,6 +149,8 @@ constexpr size_t kBlockBytes = sizeof(__m128i);
 
 /// mov x8, #215; svc #0; cmn x0, #4095
 constexpr std::string_view kMunmapStub = "\xe8\x1a\x80\xd2\x01\0\0\xd4\x1f\xfc\x3f\xb1"sv;
+/// None, since the first instruction is all that tells this stub from the others.
+constexpr size_t kBreakpointBytes = 0;
 /// bti c, and the nop that stands for it
 constexpr std::array<uint32_t, 2> kLandingPads{0xd503245f, 0xd503201f};
 
@@ -272,9 +275,12 @@ FarJump far_jump_to(uintptr_t address) {
 #endif
 
 std::optional<std::array<uintptr_t, 2>> find_munmap_stub(Range code) {
-  const auto stub = reinterpret_cast<uintptr_t>(::memmem(
-      reinterpret_cast<void*>(code.start), code.length(), kMunmapStub.data(), kMunmapStub.size()));
-  if (stub < code.start + sizeof(uint32_t)) return std::nullopt;
+  // A debugger may have put a breakpoint on the first instruction.
+  const std::string_view rest = kMunmapStub.substr(kBreakpointBytes);
+  const void* found =
+      ::memmem(reinterpret_cast<void*>(code.start), code.length(), rest.data(), rest.size());
+  const uintptr_t stub = reinterpret_cast<uintptr_t>(found) - kBreakpointBytes;
+  if (found == nullptr || stub < code.start + sizeof(uint32_t)) return std::nullopt;
   const uintptr_t pad = stub - sizeof(uint32_t);
   const bool has_pad = std::ranges::find(kLandingPads, word_at(pad)) != kLandingPads.end();
   return std::array{has_pad ? pad : stub, stub};

@@ -22,6 +22,11 @@ std::array<Sleeper, kMaxSleepers> found_sleepers;
 Range trusted_callees;
 [[gnu::constructor]] void find_trusted_callees() { trusted_callees = libc_code(); }
 
+bool is_trusted(const void* callee) {
+  return callee == reinterpret_cast<void*>(plain_syscall) ||
+         trusted_callees.overlaps(bytes_at(callee, 1));
+}
+
 /// What /proc/PID/task/TID/syscall says of a thread that is blocked in a system call.
 struct BlockedCall {
   long number;
@@ -132,7 +137,7 @@ std::optional<Sleeper> SleeperSearch::find(uint32_t thread) const {
     WaitRecord record{};
     std::memcpy(&record, &stack[depth], sizeof(record));
     if (holds(reinterpret_cast<uintptr_t>(record.return_slot), record.return_address) &&
-        trusted_callees.overlaps(bytes_at(record.callee, 1)) && is_call_of(*call, record))
+        is_trusted(record.callee) && is_call_of(*call, record))
       return Sleeper{call->stack_pointer, record};
   }
   return std::nullopt;

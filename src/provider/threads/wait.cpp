@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 #include <poll.h>
 
+#include <cerrno>
 #include <climits>
 #include <csignal>
 #include <ctime>
@@ -11,6 +12,15 @@
 #include "provider/threads/signal_gate.h"
 
 namespace urnic::provider {
+namespace {
+
+/// Apart, so that the frame of a wait has no destructor.
+[[gnu::noinline]] long change_signal_stack(long stack, long old) {
+  const SignalStackChange change;
+  return plain_syscall(SYS_sigaltstack, stack, old, 0, 0, 0, 0);
+}
+
+}  // namespace
 
 WaitKind wait_kind_of(long system_call) {
   switch (system_call) {
@@ -53,7 +63,16 @@ void PauseGate::wait_until_open() {
     bare_call(SYS_futex, &closer, FUTEX_WAIT_PRIVATE, process, nullptr);
 }
 
-long wait_in_syscall(SyscallFunction* next, long number, const std::array<long, 6>& arguments) {
+long plain_syscall(long number, long first, long second, long third, long fourth, long fifth,
+                   long sixth) {
+  constexpr long kLastError = 4095;
+  const long result = bare_call(number, first, second, third, fourth, fifth, sixth);
+  if (result >= 0 || result < -kLastError) return result;
+  errno = static_cast<int>(-result);
+  return -1;
+}
+
+long wait_in_syscall(long number, const std::array<long, 6>& arguments) {
   const auto [first, second, third, fourth, fifth, sixth] = arguments;
   const auto at = [](long address, size_t size) {
     return bytes_at(reinterpret_cast<void*>(address), size);
@@ -66,13 +85,12 @@ long wait_in_syscall(SyscallFunction* next, long number, const std::array<long, 
     memory = {at(first, static_cast<unsigned>(second) * sizeof(pollfd)),
               at(third, sizeof(timespec))};
   } else if (number == SYS_sigaltstack) {
-    const SignalStackChange change;
-    return next(number, first, second);
+    return change_signal_stack(first, second);
   } else {
-    return next(number, first, second, third, fourth, fifth, sixth);
+    return plain_syscall(number, first, second, third, fourth, fifth, sixth);
   }
-  return wait_in(wait_kind_of(number), memory, next, number, first, second, third, fourth, fifth,
-                 sixth);
+  return wait_in(wait_kind_of(number), memory, plain_syscall, number, first, second, third, fourth,
+                 fifth, sixth);
 }
 
 }  // namespace urnic::provider

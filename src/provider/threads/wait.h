@@ -88,15 +88,17 @@ struct PauseGate {
 template <typename Function, typename... Arguments>
 [[gnu::always_inline]] inline auto wait_in(WaitKind kind, const WaitMemory& memory,
                                            Function* function, Arguments... arguments) {
-  const uintptr_t* return_slot = static_cast<uintptr_t*>(__builtin_frame_address(0)) + 1;
-  WaitRecord record{0,
-                    return_slot,
-                    *return_slot,
-                    reinterpret_cast<const void*>(function),
-                    __builtin_thread_pointer(),
-                    PauseGate::epoch.load(std::memory_order_relaxed),
-                    kind,
-                    memory};
+  // Field by field, since clearing or copying the whole takes longer than the rest of the hook.
+  WaitRecord record;
+  record.return_slot = static_cast<uintptr_t*>(__builtin_frame_address(0)) + 1;
+  record.return_address = *record.return_slot;
+  record.callee = reinterpret_cast<const void*>(function);
+  record.thread_pointer = __builtin_thread_pointer();
+  record.epoch = PauseGate::epoch.load(std::memory_order_relaxed);
+  record.kind = kind;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < std::tuple_size_v<WaitMemory>; ++i)
+    record.memory[i] = {memory[i].start, memory[i].end};
   record.seal = reinterpret_cast<uintptr_t>(&record) ^ WaitRecord::kSeal;
   // Another thread reads the record, which the compiler cannot know.
   __asm__ volatile("" : : "r"(&record) : "memory");
@@ -107,10 +109,11 @@ template <typename Function, typename... Arguments>
   return result;
 }
 
-using SyscallFunction = long(long number, ...);
+/// Does what the C library's syscall() does, without entering it.
+long plain_syscall(long number, long first, long second, long third, long fourth, long fifth,
+                   long sixth);
 
-/// For the hook of syscall(): passes any call on to `next`, as a wait if it is a futex wait or
-/// ppoll.
-long wait_in_syscall(SyscallFunction* next, long number, const std::array<long, 6>& arguments);
+/// For the hook of syscall(): makes any call, as a wait if it is a futex wait or ppoll.
+long wait_in_syscall(long number, const std::array<long, 6>& arguments);
 
 }  // namespace urnic::provider
