@@ -81,7 +81,9 @@ class Program {
   abi::Placement place();
   ibv_ah_attr make_path();
   ibv_gid make_group();
+  abi::ExtentList make_extents();
   void register_region(abi::Handle replaces);
+  void set_extents();
   void connect_qp(abi::Handle qp, ibv_qp_type type);
   void call_steering_verb();
   void post_garbage();

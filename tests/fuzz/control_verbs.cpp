@@ -8,6 +8,20 @@ namespace urnic::fuzz {
 
 using abi::Op;
 
+namespace {
+
+std::array<uint8_t, 8192> region_scratch;
+
+/// The daemon is in this process, so what it copies must lie in the scratch bytes or be unmappable.
+void keep_to_scratch(uint64_t& address, uint64_t& length) {
+  if (address >> 63 != 0) return;
+  const size_t offset = address % region_scratch.size();
+  address = reinterpret_cast<uint64_t>(&region_scratch[offset]);
+  length = std::min(length, region_scratch.size() - offset);
+}
+
+}  // namespace
+
 void Program::open() {
   static uint64_t probe = 0x70726f6265;
   abi::Open command{.probe_value = probe};
@@ -38,31 +52,52 @@ ibv_gid Program::make_group() {
   return std::bit_cast<ibv_gid>(address(input_.pick({"239.1.1.1", "ff0e::1"})));
 }
 
-/// The daemon is in this process, so a region must lie in the scratch bytes or be unmappable.
+abi::ExtentList Program::make_extents() {
+  using Kind = abi::RegionExtent::Kind;
+  abi::ExtentList list{input_.below(4)};
+  uint64_t offset = 0;
+  for (abi::RegionExtent& extent : std::span(list.extents).first(list.count)) {
+    offset += input_.below(8);
+    extent = {offset, input_.pick<uint64_t>({1, 4, 2048}), uint64_t{4} * input_.take<uint16_t>(),
+              input_.pick({Kind::kShared, Kind::kCopied, Kind::kLost})};
+    offset += extent.length;
+  }
+  if (is_clumsy()) input_.damage({reinterpret_cast<uint8_t*>(&list), 128});
+  for (abi::RegionExtent& extent : list.extents) {
+    if (extent.kind == Kind::kCopied) keep_to_scratch(extent.source, extent.length);
+  }
+  return list;
+}
+
 void Program::register_region(abi::Handle replaces) {
-  constexpr size_t kPage = 4096;
-  alignas(kPage) static std::array<uint8_t, 2 * kPage> scratch;
   abi::RegisterRegion command{.replaces = replaces,
                               .pd = handle(Op::kAllocPd),
                               .device_memory = handle(Op::kAllocDeviceMemory),
                               .access = 0x1f,
-                              .length = scratch.size()};
+                              .length = region_scratch.size()};
   if (is_clumsy()) input_.damage_object(command);
-  if (command.address >> 63 == 0) {
-    const size_t offset = command.address % scratch.size();
-    command.address = reinterpret_cast<uint64_t>(&scratch[offset]);
-    command.length = std::min(command.length, scratch.size() - offset);
-  }
+  keep_to_scratch(command.address, command.length);
   if (input_.flag()) {
     call_as_is(command);
     return;
   }
-  abi::MovedPages pages{0, 1 + input_.below(2), {{{kSegmentBytes - kPage, kPage}, {0, kPage}}}};
-  input_.damage({reinterpret_cast<uint8_t*>(&pages), 64});
-  pages.address += reinterpret_cast<uint64_t>(scratch.data());
-  const auto region =
-      call_as_is(abi::RegisterMappedRegion{command, pages}, std::array{segment_.file.get()});
-  if (region) made_[Op::kRegisterRegion].push_back(*region);
+  const auto reply = call_as_is(abi::RegisterExtents{command, make_extents()},
+                                std::vector(input_.flag() ? 0 : 1, segment_.file.get()));
+  if (reply) made_[Op::kRegisterRegion].push_back(reply->created);
+}
+
+void Program::set_extents() {
+  const abi::Handle region = handle(input_.pick({Op::kRegisterRegion, Op::kAllocWindow}));
+  const abi::SetExtents command{region, make_extents()};
+  if (input_.flag()) {
+    call_as_is(command, std::array{segment_.file.get()});
+    return;
+  }
+  // This file may shrink under the daemon's mapping.
+  const abi::Fd file(abi::checked(::memfd_create("fuzz", 0), "memfd_create"));
+  abi::checked(::ftruncate(file.get(), kSegmentBytes), "ftruncate");
+  call_as_is(command, std::array{file.get()});
+  abi::checked(::ftruncate(file.get(), off_t{4} * input_.take<uint16_t>()), "ftruncate");
 }
 
 uint32_t Program::add_qp(ibv_qp_type type) {
@@ -160,7 +195,7 @@ void Program::call_verb() {
   const auto any_file = [&] {
     return std::vector(input_.below(2), input_.pick({&segment_.file, &doorbells_.file})->get());
   };
-  switch (input_.below(28)) {
+  switch (input_.below(30)) {
     case 0:
     case 1:
       add_qp(input_.pick({IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND,
@@ -210,6 +245,8 @@ void Program::call_verb() {
       break;
     case 23:
     case 24: post_garbage(); break;
+    case 25: set_extents(); break;
+    case 26: call(abi::HoldMemory{input_.below(2)}); break;
     default: call_steering_verb();
   }
 }
