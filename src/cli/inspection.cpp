@@ -24,7 +24,8 @@ constexpr Column kCqColumns[] = {
 constexpr Column kKeyColumns[] = {
     {"DEVICE", "device"}, {"KEY", "key"}, {"PID", "pid"}, {"PROGRAM", "program"}, {"KIND", "kind"},
     {"ADDRESS", "address"}, {"LENGTH", "length"}, {"IOVA", "iova"}, {"REGION", "region"},
-    {"ACCESS", "access"}};
+    {"ACCESS", "access"}, {"SHARED", "shared_bytes"}, {"COPIED", "copied_bytes"},
+    {"LOST", "lost_bytes"}, {"COPIED_BECAUSE", "copied_because"}};
 constexpr Column kConnectionColumns[] = {
     {"DEVICE", "device"}, {"PID", "pid"}, {"PROGRAM", "program"}, {"TYPE", "type"},
     {"STATE", "state"}, {"ADDRESS", "address"}, {"PORT", "port"}, {"QP", "qp"}, {"PEER", "peer"},
@@ -54,6 +55,16 @@ struct ViewOptions {
   bool detail = false;
 };
 
+/// Puts the members of a key's "memory" beside its others.
+Json flattened(Json row) {
+  if (row.contains("memory")) {
+    const Json memory = row.at("memory");
+    row.erase("memory");
+    row.update(memory);
+  }
+  return row;
+}
+
 void show_view(const QueryOptions& query, const View& view, const ViewOptions& options) {
   Json request = request_for(std::string(view.name) + ".list", options.device);
   if (options.qp) request["qp"] = *options.qp;
@@ -67,13 +78,14 @@ void show_view(const QueryOptions& query, const View& view, const ViewOptions& o
   } else if (options.detail) {
     for_each_item(query.socket, request, [&](const Json& row) {
       if (rows++ != 0) fmt::print("\n");
-      for (const auto& member : row.items()) {
+      const Json members = flattened(row);
+      for (const auto& member : members.items()) {
         fmt::print("{:<19} {}\n", member.key(), cell_text(member.key(), member.value()));
       }
     });
   } else {
     Table table(view.columns);
-    for_each_item(query.socket, request, [&](const Json& row) { table.add(row); });
+    for_each_item(query.socket, request, [&](const Json& row) { table.add(flattened(row)); });
     for (size_t line = 0; line < table.lines(); ++line) fmt::print("{}\n", table.line(line));
   }
 }

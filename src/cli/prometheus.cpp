@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "abi/copy_reasons.h"
 #include "abi/error.h"
 #include "cli/commands.h"
 #include "cli/control_client.h"
@@ -18,6 +19,24 @@ void print_family(const std::string& name, const char* type, const std::string& 
   for (const Json& device : devices) {
     const uint64_t value = read(device);
     fmt::print("urnic_{}{{device=\"{}\"}} {}\n", name, device.at("name").get<std::string>(), value);
+  }
+}
+
+void print_memory_families(const Json& stats) {
+  print_family("shared_bytes", "gauge", "Registered bytes that the daemon maps.", stats,
+               [](const Json& device) { return device.at("memory").at("shared_bytes"); });
+  print_family("lost_bytes", "gauge", "Registered bytes whose pages could not be kept.", stats,
+               [](const Json& device) { return device.at("memory").at("lost_bytes"); });
+  fmt::print(
+      "# HELP urnic_copied_bytes Registered bytes that the daemon copies, by reason.\n"
+      "# TYPE urnic_copied_bytes gauge\n");
+  for (const Json& device : stats) {
+    const Json& reasons = device.at("memory").at("copied_because");
+    for (const abi::CopyReasonInfo& info : abi::kCopyReasonTable) {
+      fmt::print("urnic_copied_bytes{{device=\"{}\",reason=\"{}\"}} {}\n",
+                 device.at("name").get<std::string>(), info.name,
+                 reasons.value(std::string(info.name), uint64_t{0}));
+    }
   }
 }
 
@@ -36,6 +55,7 @@ void show_prometheus_metrics(const QueryOptions& query, const StatsOptions& opti
   print_family("qps", "gauge", "Queue pairs.", devices,
                [](const Json& device) { return device.at("qps"); });
   if (stats.empty()) return;
+  print_memory_families(stats);
   for (const auto& counter : stats.front().at("counters").items()) {
     const std::string& name = counter.key();
     print_family(name + "_total", "counter", "The port's hw_counters/" + name + ".", stats,

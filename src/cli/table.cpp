@@ -32,7 +32,11 @@ std::string cell_text(std::string_view key, const Json& value) {
   }
   std::string text;
   // Iterating over a string gives just that string.
-  for (const Json& part : value) text.append(text.empty() ? "" : ",") += part.get<std::string>();
+  for (const auto& part : value.items()) {
+    text.append(text.empty() ? "" : ",") += value.is_object()
+                                                ? part.key() + '=' + part.value().dump()
+                                                : part.value().get<std::string>();
+  }
   // A program chooses its own name, and must not get to drive the operator's terminal.
   std::ranges::replace_if(
       text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ctrl/json_commands.h"
+#include "ctrl/json_memory.h"
 
 namespace urnic::ctrl {
 namespace {
@@ -55,7 +56,9 @@ Json describe_counters(Adapter& adapter) {
   for (size_t i = 0; i < counters.values.size(); ++i) {
     values[std::string(transport::kCounterNames[i])] = counters.values[i];
   }
-  return {{"name", adapter.name()}, {"counters", values}};
+  return {{"name", adapter.name()},
+          {"counters", values},
+          {"memory", describe_memory(adapter.device().engine().keys().bytes())}};
 }
 
 constexpr auto kResourceKeys = std::to_array<const char*>(

@@ -3,6 +3,7 @@
 #include "ctrl/context.h"
 #include "ctrl/json_commands.h"
 #include "ctrl/json_listing.h"
+#include "ctrl/json_memory.h"
 #include "transport/qp_transitions.h"
 #include "transport/queue_pair.h"
 
@@ -140,7 +141,8 @@ struct KeyRecord {
         length(entry.grant().length),
         iova(entry.grant().iova),
         access(entry.grant().access),
-        region(entry.bound_region() != nullptr ? entry.bound_region()->key() : 0) {}
+        region(entry.bound_region() != nullptr ? entry.bound_region()->key() : 0),
+        bytes(entry.bytes()) {}
 
   void describe(Json& row) const {
     constexpr std::array kKinds{"region", "null_region", "window_1", "window_2"};
@@ -151,6 +153,7 @@ struct KeyRecord {
     row["iova"] = iova;
     row["access"] = access_labels(access);
     row["region"] = or_null(region != 0, region);
+    row["memory"] = describe_memory(bytes);
   }
 
   pid_t pid;
@@ -161,6 +164,7 @@ struct KeyRecord {
   uint64_t iova;
   uint32_t access;
   uint32_t region;
+  transport::RegionBytes bytes;
 };
 
 template <typename Record, typename Keep>

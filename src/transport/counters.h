@@ -24,6 +24,10 @@ namespace urnic::transport {
   X(kRxWriteRequests, "rx_write_requests") \
   X(kRxReadRequests, "rx_read_requests") \
   X(kRxAtomicRequests, "rx_atomic_requests") \
+  X(kDmaReadShared, "dma_read_shared_bytes") \
+  X(kDmaReadCopied, "dma_read_copied_bytes") \
+  X(kDmaWriteShared, "dma_write_shared_bytes") \
+  X(kDmaWriteCopied, "dma_write_copied_bytes") \
   X(kEcnMarked, "np_ecn_marked_roce_packets") \
   X(kCnpSent, "np_cnp_sent") \
   X(kCnpHandled, "rp_cnp_handled") \

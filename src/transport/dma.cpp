@@ -54,7 +54,7 @@ bool Extent::copy_word(Direction direction, uint64_t& word) const {
   return true;
 }
 
-DmaQueue::DmaQueue() {
+DmaQueue::DmaQueue(Counters& counters) : counters_(counters) {
   copies_.reserve(IOV_MAX);
   local_.reserve(IOV_MAX);
   program_.reserve(IOV_MAX);
@@ -64,13 +64,15 @@ DmaQueue::DmaQueue() {
 void DmaQueue::read(const Extent& source, uint8_t* destination, const Origin& origin) {
   if (can_read_now(source)) {
     std::memcpy(destination, source.direct, source.length);
+    counters_.add(Counter::kDmaReadShared, source.length);
   } else if (source.space == nullptr) {
     std::memset(destination, 0, source.length);
   } else {
     for (uint32_t done = 0; done < source.length;) {
       const ExtentMap::Piece piece =
           source.map->first_piece(*source.space, source.address + done, source.length - done);
-      copies_.push_back({piece, destination + done, Direction::kFromProgram, origin});
+      count(piece, Direction::kFromProgram);
+      enqueue({piece, destination + done, Direction::kFromProgram, origin});
       done += piece.length;
     }
   }
@@ -87,6 +89,7 @@ void DmaQueue::write(const Extent& destination, const uint8_t* source, const Ori
   if (destination.direct != nullptr && is_settled()) {
     if (body != 0) store_in_order(destination.direct, source, body);
     if (tail != 0) store_in_order(destination.direct + body, source + body, tail);
+    counters_.add(Counter::kDmaWriteShared, destination.length);
     return;
   }
   for (uint32_t done = 0; done < destination.length;) {
@@ -100,10 +103,27 @@ void DmaQueue::write(const Extent& destination, const uint8_t* source, const Ori
 
 void DmaQueue::write_piece(const ExtentMap::Piece& piece, const uint8_t* source,
                            const Origin& origin) {
-  if (piece.is_direct() && is_settled())
+  count(piece, Direction::kToProgram);
+  if (piece.is_direct() && is_settled()) {
     return store_in_order(piece.memory(), source, piece.length);
-  has_writes_ = true;
-  copies_.push_back({piece, const_cast<uint8_t*>(source), Direction::kToProgram, origin});
+  }
+  enqueue({piece, const_cast<uint8_t*>(source), Direction::kToProgram, origin});
+}
+
+void DmaQueue::enqueue(const Copy& copy) {
+  // A packet may be in any number of extents, and the queue must not grow.
+  if (copies_.size() == IOV_MAX) make_copies();
+  has_writes_ |= copy.direction == Direction::kToProgram;
+  copies_.push_back(copy);
+}
+
+void DmaQueue::count(const ExtentMap::Piece& piece, Direction direction) {
+  const bool writes = direction == Direction::kToProgram;
+  if (piece.kind == ExtentKind::kShared) {
+    counters_.add(writes ? Counter::kDmaWriteShared : Counter::kDmaReadShared, piece.length);
+  } else if (piece.kind == ExtentKind::kCopied) {
+    counters_.add(writes ? Counter::kDmaWriteCopied : Counter::kDmaReadCopied, piece.length);
+  }
 }
 
 void DmaQueue::scatter(std::span<const Extent> destinations, const uint8_t* source,
@@ -122,6 +142,10 @@ const uint8_t* DmaQueue::hold(uint64_t word) {
 
 void DmaQueue::flush() {
   held_count_ = 0;
+  make_copies();
+}
+
+void DmaQueue::make_copies() {
   if (!failures_.empty()) drop_skipped(0);
   for (size_t next = 0; next < copies_.size();) next = flush_run(next);
   copies_.clear();
@@ -152,7 +176,7 @@ size_t DmaQueue::flush_run(size_t first) {
   local_.clear();
   program_.clear();
   size_t end = first;
-  for (uint64_t previous_end = 0; end < copies_.size() && local_.size() < IOV_MAX; ++end) {
+  for (uint64_t previous_end = 0; end < copies_.size(); ++end) {
     const Copy& copy = copies_[end];
     const ExtentMap::Piece& piece = copy.piece;
     if (piece.space != space || copy.direction != direction) break;

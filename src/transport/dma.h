@@ -1,6 +1,6 @@
 // Copies between packets and programs' memory. They are queued while a burst is processed and made
 // together, so that a burst costs one system call for each program, not one for each packet.
-// Mapped memory needs no call, and is copied at once unless something queued must come first.
+// Shared memory needs no call, and is copied at once unless something queued must come first.
 #pragma once
 
 #include <sys/uio.h>
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "transport/address_space.h"
+#include "transport/counters.h"
 #include "transport/extent_map.h"
 #include "wire/bytes.h"
 
@@ -35,7 +36,6 @@ struct Extent {
   AddressSpace* space;  ///< the region's; null for the null region
   uint64_t address;     ///< where the bytes were registered; only `map` knows where they are now
   uint32_t length;
-  bool on_demand;   ///< may be unmapped without the program being at fault
   uint8_t* direct;  ///< the same bytes here, if they are adjacent and no access can fail
   const ExtentMap* map;
 };
@@ -67,7 +67,8 @@ struct FailedCopy : Origin {
 
 class DmaQueue {
  public:
-  DmaQueue();
+  /// It counts the bytes that it is asked to move.
+  explicit DmaQueue(Counters& counters);
 
   /// Whether the caller may load from `source.direct` now, in place of read(). A queued write might
   /// be to the same bytes. A queued read that fails takes the later frames with it anyway.
@@ -110,9 +111,13 @@ class DmaQueue {
   };
 
   void write_piece(const ExtentMap::Piece& piece, const uint8_t* source, const Origin& origin);
+  void enqueue(const Copy& copy);
+  void count(const ExtentMap::Piece& piece, Direction direction);
+  void make_copies();
   size_t flush_run(size_t first);
   void drop_skipped(size_t first);
 
+  Counters& counters_;
   std::vector<Copy> copies_;
   bool has_writes_ = false;
   const uint8_t* next_landing_ = nullptr;

@@ -147,6 +147,7 @@ void Engine::read_payload(TxBatch& batch, const Extent& source, uint8_t* payload
   frame.payload_offset = payload - frame.data;
   frame.payload_bytes = source.length;
   frame.payload_source = source.direct;
+  counters_.add(Counter::kDmaReadShared, source.length);
 }
 
 void Engine::settle() {

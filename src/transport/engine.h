@@ -181,7 +181,7 @@ class Engine {
   Time now_{};
   Counters counters_;
   std::shared_ptr<Tables> tables_;
-  DmaQueue dma_;
+  DmaQueue dma_{counters_};
   Ticket::Queue turns_;
   Ticket::Queue acknowledgements_;
   std::vector<FinalReply> final_replies_;

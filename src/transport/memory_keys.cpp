@@ -34,7 +34,6 @@ Grant checked(Grant grant) {
   if (grant.length > UINT64_MAX - std::max(grant.address, grant.iova)) {
     throw abi::Error(EINVAL, "the region runs past the end of the address space");
   }
-  if (!grant.space) grant.space = grant.pd->space;
   return grant;
 }
 
@@ -108,12 +107,8 @@ bool MemoryKey::covers(uint64_t iova, uint64_t length) const {
 Extent MemoryKey::extent(uint64_t iova, uint32_t length) const {
   const uint64_t address = grant_.address + (iova - grant_.iova);
   const MemoryKey& region = bound_region_ ? *bound_region_ : *this;
-  return {region.kind_ == Kind::kNullRegion ? nullptr : region.grant_.space.get(),
-          address,
-          length,
-          (region.grant_.access & IBV_ACCESS_ON_DEMAND) != 0,
-          region.extents_.find_direct(address, length),
-          &region.extents_};
+  return {region.kind_ == Kind::kNullRegion ? nullptr : region.grant_.space.get(), address, length,
+          region.extents_.find_direct(address, length), &region.extents_};
 }
 
 void MemoryKey::unbind() {

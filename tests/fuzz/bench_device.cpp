@@ -76,7 +76,7 @@ BenchDevice::BenchDevice(Input& input) {
       transport::ProtectionDomain{std::make_shared<test::Memory>(kBytes, 0)});
   region_ = std::make_shared<transport::MemoryKey>(
       device_->engine().keys(), transport::MemoryKey::Kind::kRegion,
-      transport::Grant{pd_, 0, kBytes, 0, IBV_ACCESS_LOCAL_WRITE});
+      transport::Grant{pd_, 0, kBytes, 0, IBV_ACCESS_LOCAL_WRITE, pd_->space});
   datagram_qp_ = add_qp(IBV_QPT_UD, 0);
   raw_qp_ = add_qp(IBV_QPT_RAW_PACKET, input.flag() ? IBV_QP_CREATE_CVLAN_STRIPPING : 0);
   for (const char* group : kGroups) {

@@ -112,6 +112,10 @@ def test_cqs_regions_and_windows_show_too(ask, story):
     assert_has(region, kind="region", key=story.key, address=story.buffer, iova=story.buffer,
                length=4096, access=["local_write", "remote_read"])
     assert_has(window, kind="window_2", key=story.window, length=0, region=None)
+    memory = region["memory"]
+    assert memory["shared_bytes"] + memory["copied_bytes"] == 4096 and memory["lost_bytes"] == 0
+    assert sum(memory["copied_because"].values()) == memory["copied_bytes"]
+    assert ask("stats", "urnic0")[0]["memory"] == memory
     assert ask("mr", "urnic0", "--qp", story.sender) == [region]
     assert ask("mr", "--qp", "0xabcde") == []
 
@@ -128,6 +132,14 @@ def test_the_text_says_the_same_and_cannot_drive_the_terminal(urnic, devices, st
     assert len(table(text("qp"))) == 5
     assert table(text("cq", "urnic1"))[0]["COMPLETIONS"].startswith("3/")
     assert_has(table(text("mr"))[0], KEY=hex(story.key), ACCESS="local_write,remote_read")
+    memory = urnic.ask(devices[0], "mr")[0]["memory"]
+    reasons = memory["copied_because"].items()
+    assert_has(table(text("mr"))[0], SHARED=str(memory["shared_bytes"]), LOST="0",
+               COPIED=str(memory["copied_bytes"]),
+               COPIED_BECAUSE=",".join(f"{name}={size}" for name, size in reasons) or "-")
+    for name, size in [("shared_bytes", memory["shared_bytes"]), *reasons]:
+        assert re.search(rf"^ +{name} +{size}\b", text("stats", "urnic0"), re.MULTILINE)
+    assert re.search(r"^lost_bytes +0$", text("mr", "--detail"), re.MULTILINE)
     assert re.search(r"^unacknowledged_psn +0x300$", text("qp", "--detail"), re.MULTILINE)
     assert f"urnic0: {devices[1].address} mac " in text("neighbour")
     assert {entry["device"] for entry in urnic.ask(devices[0], "neighbour")} == {"urnic0", "urnic1"}
@@ -297,6 +309,10 @@ def test_prometheus_reads_every_counter(urnic, ask, devices):
     assert samples["counter", "urnic_rx_write_requests_total", "urnic0"] == 7
     assert samples["counter", "urnic_rx_write_requests_total", "urnic1"] == 0
     assert samples["gauge", "urnic_port_active", "urnic1"] == 1
+    for name in ("shared_bytes", "copied_bytes", "lost_bytes"):
+        assert ("gauge", f"urnic_{name}", "urnic0") in samples
+    assert sum(samples["counter", f"urnic_dma_write_{way}_bytes_total", "urnic0"]
+               for way in ("shared", "copied")) >= 7 * 64
     for name in [*ask("stats")[0]["counters"], *MLX5_COUNTERS]:
         assert ("counter", f"urnic_{name}_total", "urnic0") in samples
 
@@ -331,3 +347,11 @@ def test_dpdks_client_reads_the_counters_of_several_lcores(urnic, host, scratch)
     config.write_text("dataplane.telemetry = '../lab'\n[[device]]")
     refusal = run([urnic.daemon, "--check", "--config", config], status=1).stderr
     assert "dataplane.telemetry: expected a name" in refusal
+
+
+def test_the_manual_explains_every_reason_for_copying(urnic, devices):
+    manual = (CHECKOUT / "docs/inspection.md").read_text().replace("`", "")
+    text = devices[0].run(urnic.cli, "stats", "urnic0", "--all").stdout
+    reasons = re.findall(r"^ {6}(\w+) +\d+  (.+)$", text, re.MULTILINE)
+    assert "partial_page" in dict(reasons)
+    assert [name for name, meaning in reasons if f"| {name} | {meaning} |" not in manual] == []

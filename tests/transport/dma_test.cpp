@@ -31,7 +31,7 @@ struct HalfMapped : testing::Test, AddressSpace {
   }
 
   Extent extent(uint64_t address, uint32_t length) {
-    return {this, address, length, false, map.find_direct(address, length), &map};
+    return {this, address, length, map.find_direct(address, length), &map};
   }
   void write(uint64_t address, std::string_view text) {
     queue.write(extent(address, text.size()), reinterpret_cast<const uint8_t*>(text.data()), {},
@@ -44,7 +44,8 @@ struct HalfMapped : testing::Test, AddressSpace {
   std::array<uint8_t, 64> memory{};
   ExtentMap map{0, 64, abi::CopyReason::kPartialPage};
   bool broken = false;
-  DmaQueue queue;
+  Counters counters;
+  DmaQueue queue{counters};
 };
 
 TEST_F(HalfMapped, MappedBytesAreCopiedAtOnce) {

@@ -121,6 +121,7 @@ Host::Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings&
 }
 
 uint32_t Host::add_key(transport::Grant grant, MemoryKey::Kind kind) {
+  if (!grant.space) grant.space = grant.pd->space;
   return keys.emplace_back(std::make_shared<MemoryKey>(engine.keys(), kind, std::move(grant)))
       ->key();
 }
