@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -17,7 +16,7 @@
 #include "abi/import_commands.h"
 #include "abi/management_commands.h"
 #include "abi/socket.h"
-#include "fixture.h"
+#include "raw_commands.h"
 
 namespace urnic::verbs {
 namespace {
@@ -74,58 +73,11 @@ void transfer_for_ever(std::atomic<unsigned>& rounds) {
   }
 }
 
-abi::Fd connect_to_daemon() { return abi::connect_to(abi::socket_path_from_environment()); }
-
 /// The daemon's counts of objects.
 nlohmann::json usage() {
-  const abi::Fd socket = connect_to_daemon();
-  const std::string request = "{\"command\": \"usage\"}\n";
-  abi::send_all(socket, Bytes(request.begin(), request.end()));
-  std::string reply;
-  for (char letter = 0; ::recv(socket.get(), &letter, 1, 0) == 1 && letter != '\n';)
-    reply += letter;
-  nlohmann::json counts = nlohmann::json::parse(reply).at("result");
+  nlohmann::json counts = ask_json({{"command", "usage"}});
   counts.erase("mbufs");
   return counts;
-}
-
-Bytes framed(abi::Op op, std::span<const uint8_t> body) {
-  const abi::CommandHeader header{.op = op, .size = static_cast<uint16_t>(body.size())};
-  Bytes message(abi::bytes_of(header).begin(), abi::bytes_of(header).end());
-  message.insert(message.end(), body.begin(), body.end());
-  return message;
-}
-
-template <typename Command>
-int ask(const abi::Fd& socket, const Command& command, std::span<const int> fds = {}) {
-  abi::send_all(socket, framed(Command::kOp, abi::bytes_of(command)), fds);
-  abi::ReplyHeader header{};
-  std::vector<abi::Fd> passed;
-  if (!abi::receive_all(socket, abi::writable_bytes_of(header), passed)) must(EPIPE);
-  Bytes body(header.size);
-  abi::receive_all(socket, body, passed);
-  return header.error;
-}
-
-/// A copy of the shim's connection for the device, which is the one that knows its domain.
-abi::Fd connection_of(const Device& device) {
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    abi::Fd socket(::dup(std::stoi(entry.path().filename())));
-    sockaddr_un peer{};
-    socklen_t size = sizeof(peer);
-    if (::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
-        peer.sun_path == abi::socket_path_from_environment() &&
-        ask(socket, abi::ImportPd{device.pd->handle}) == 0) {
-      return socket;
-    }
-  }
-  throw std::runtime_error("the device has no connection to the daemon");
-}
-
-/// Sends a command past the shim's checks, and returns the daemon's errno.
-template <typename Command>
-int ask(const Device& device, const Command& command, std::span<const int> fds = {}) {
-  return ask(connection_of(device), command, fds);
 }
 
 /// The start of each mapping that holds this process's doorbells or queues.

@@ -69,6 +69,7 @@ endforeach
 mishap_test = executable('mishap_test',
   'isolation_test.cpp',
   'orphan_test.cpp',
+  'region_commands_test.cpp',
   dependencies: [test_support, layer_headers, abi, ibverbs, dependency('librdmacm'),
                  dependency('nlohmann_json'), threads],
   override_options: ['optimization=0'],
@@ -78,6 +79,8 @@ foreach name, part : {
   'orphans': [[], 'Orphan.*'],
   'isolation': [[], 'Isolation.*'],
   'isolation_mapped': [['--dma', 'mapped', '--lcores', '2'], 'Isolation.*'],
+  'region_commands': [['--dma', 'mapped', '--lcores', '2'], 'RegionCommands.*'],
+  'region_commands_copy': [['--dma', 'copy'], 'RegionCommandsInCopyMode.*'],
 }
   test(name, urnic,
     args: ['run', part[0], '--', mishap_test, '--gtest_filter=' + part[1]],
