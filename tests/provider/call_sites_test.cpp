@@ -178,6 +178,14 @@ TEST(CallSites, BytesWithinOtherInstructionsAreNoCall) {
   ASSERT_EQ(find_calls({start, start + code.size()}, std::array{start + 302}, sites), 1);
   EXPECT_EQ(sites[0].field, start + 251);
 }
+
+TEST(CallSites, ACallIsFoundAfterTheRemainsOfAnOverwrittenInstruction) {
+  std::vector<uint8_t> code(512, 0x90);
+  const auto start = reinterpret_cast<uintptr_t>(code.data());
+  code[220] = 0x0e;
+  std::ranges::copy(std::array<uint8_t, 5>{0xe8, 47, 0, 0, 0}, &code[250]);
+  EXPECT_EQ(find_calls({start, start + code.size()}, std::array{start + 302}, {}), 1);
+}
 #endif
 
 }  // namespace

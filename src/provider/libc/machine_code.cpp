@@ -78,14 +78,15 @@ size_t operand_length(const uint8_t* modrm) {
   return (has_sib ? 2 : 1) + displacement;
 }
 
-/// Zero if the bytes are no instruction. It reads fewer than twice the longest instruction.
+/// One if the bytes are no instruction, as after a jump that was written over half of one. It reads
+/// fewer than twice the longest instruction.
 size_t instruction_length(const uint8_t* start) {
   const uint8_t* next = start;
   bool is_16_bit = false;
   bool is_64_bit = false;
   bool has_short_address = false;
   for (; kOneByteMap[*next] == 'p'; ++next) {
-    if (next == start + kLongestInstruction) return 0;
+    if (next == start + kLongestInstruction) return 1;
     is_16_bit |= *next == 0x66;
     has_short_address |= *next == 0x67;
     is_64_bit = (*next & 0xf8) == 0x48;
@@ -110,7 +111,7 @@ size_t instruction_length(const uint8_t* start) {
       const bool is_test = (*next & 0x30) == 0;
       return head + operand_length(next) + (!is_test ? 0 : opcode == 0xf6 ? 1 : immediate);
     }
-    default: return 0;
+    default: return 1;
   }
 }
 
