@@ -50,7 +50,7 @@ std::optional<MemoryFile> MemoryFile::examine_dmabuf(const abi::Fd& file) {
     return std::nullopt;
   }
   return MemoryFile{static_cast<uint64_t>(status.st_size), static_cast<uint64_t>(::getpagesize()),
-                    false};
+                    false, true};
 }
 
 bool MemoryFile::holds(uint64_t offset, uint64_t length) const {
@@ -93,7 +93,7 @@ std::shared_ptr<const MappedPages> MappedPages::map(const abi::Fd& file, const M
     return nullptr;
   };
   if (length > kMaxBytes) return no_room();
-  const uint64_t lead = offset % kind.page_bytes;
+  const uint64_t lead = kind.is_mapped_from_start ? offset : offset % kind.page_bytes;
   const std::shared_ptr<MappedPages> pages(
       new MappedPages(round_up_to_page(lead + length, kind.page_bytes)), release);
   if (mappings_in_use > kMaxMappings || mapped_bytes_in_use > kMaxBytes) return no_room();

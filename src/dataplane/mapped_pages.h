@@ -25,6 +25,8 @@ struct MemoryFile {
   uint64_t page_bytes;
   /// No access can fault: it is a memfd of ordinary pages that cannot shrink.
   bool is_dependable;
+  /// DRM's drivers ignore the offset of a mapping of a dma-buf, so one must start at byte 0.
+  bool is_mapped_from_start = false;
 };
 
 /// The size of a program's file if that is dependable, and otherwise 0.

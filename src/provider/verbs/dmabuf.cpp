@@ -49,7 +49,8 @@ std::shared_ptr<void> map_hidden(int fd, uint64_t offset, size_t length, bool is
   struct statfs filesystem {};
   ::fstatfs(fd, &filesystem);
   const uint64_t page = filesystem.f_type == HUGETLBFS_MAGIC ? filesystem.f_bsize : ::getpagesize();
-  const uint64_t lead = offset % page;
+  // DRM's drivers ignore the offset of a mapping of a dma-buf.
+  const uint64_t lead = filesystem.f_type == DMA_BUF_MAGIC ? offset : offset % page;
   const size_t size = (lead + length + page - 1) / page * page;
   void* start = ::mmap(nullptr, size, PROT_READ | (is_writable ? PROT_WRITE : 0), MAP_SHARED, fd,
                        static_cast<off_t>(offset - lead));
