@@ -14,7 +14,7 @@ from harness import gtest
 from harness.guest import guest
 
 ORACLE = Path(__file__).with_name("oracle")
-# The folder's other program, mishap_test, is about what befalls urnic's daemon.
+# The folder's other programs are about urnic's daemon, or about what rxe lacks.
 PROGRAMS = ["verbs_test", "cm_test", "explanation_test"]
 ON_RXE = ["env", "URNIC_TEST_DEVICE0=rxe0", "URNIC_TEST_DEVICE1=rxe1", "URNIC_CLI=true",
           "URNIC0_ADDR=198.51.100.1", "URNIC1_ADDR=198.51.100.2"]

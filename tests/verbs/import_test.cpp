@@ -10,6 +10,7 @@
 #include <optional>
 #include <sstream>
 
+#include "verbs/explanations.h"
 #include "verbs/pages.h"
 
 namespace urnic::verbs {
@@ -271,6 +272,7 @@ TEST_F(Import, AClosedContextsRegionNeverReachesWhatComesNext) {
       Connection(local, importer).run(write(source.sge()).at(address_of(pages.data()), mr->rkey)),
       IBV_WC_SUCCESS);
   EXPECT_EQ(pages.bytes(), Bytes(Pages::kUsualSize));
+  EXPECT_THAT(urnic("events"), testing::HasSubstr("that registered them has been closed"));
 }
 
 TEST_F(Import, DeviceMemoryIsSharedAndOutlivesItsMaker) {

@@ -27,6 +27,31 @@ foreach name, options : {'verbs': [], 'verbs_mapped_on_lcores': ['--lcores', '3'
   )
 endforeach
 
+# rxe can neither import nor register a dma-buf, so these are not among the tests that run on it.
+sharing_test = executable('sharing_test',
+  'dmabuf_test.cpp',
+  'import_test.cpp',
+  dependencies: [test_support, ibverbs, fmt, threads],
+  override_options: ['optimization=0'],
+)
+
+foreach name, options : {'sharing': ['--lcores', '2', '--dma', 'mapped'], 'sharing_copy': ['--dma', 'copy']}
+  test(name, urnic,
+    args: ['run', options, '--', sharing_test],
+    env: {'URNIC_CLI': urnic.full_path()},
+    depends: [urnicd, shim],
+    timeout: 120,
+  )
+endforeach
+
+# tests/system/test_stock_kernel.py runs it, in a guest that has huge pages and a DRM driver.
+executable('guest_memory_test',
+  'driver_dmabuf_test.cpp',
+  'huge_page_test.cpp',
+  dependencies: [test_support, ibverbs, threads],
+  override_options: ['optimization=0'],
+)
+
 # It uses the kernel's header for rdma_cm, which cannot share a unity build with librdmacm's.
 cm_test = executable('cm_test',
   'cm_command_test.cpp',
