@@ -26,6 +26,8 @@ enum class Op : uint16_t {
   kListDevices,
   kNetlinkRequest,
   kMatchAddress,
+  kFindMemory,
+  kGrowFile,
   kOpen,
   kExplain,
   kNoteRefusal,
@@ -155,6 +157,15 @@ struct MatchAddress {
   ibv_gid address;
 };
 
+/// A word in the program's memory, on which the daemon tries its access. Unless `is_unguarded`, it
+/// is also the guard: a word that stays for as long as the context, where no other program has one.
+struct MemoryProbe {
+  uint64_t address;
+  uint64_t value;
+  uint32_t is_unguarded;
+  int32_t file_error;  ///< why the program could not open its /proc/self/mem, or 0
+};
+
 /// Passes a sealed memfd for the DoorbellPage and, if it can be opened, /proc/self/mem. The reply
 /// passes the eventfd that wakes the daemon, and the pipe of asynchronous events.
 struct Open {
@@ -163,8 +174,7 @@ struct Open {
     uint32_t maps_pages;  ///< whether regions should come with MovedPages
   };
   DeviceName device;
-  uint64_t probe_address;  ///< holds `probe_value`, so that the daemon can try its access
-  uint64_t probe_value;
+  MemoryProbe probe;
   uint32_t wants_silence;  ///< the program has turned explanations off
 };
 

@@ -30,7 +30,7 @@ void collect_fds(msghdr& message, std::vector<Fd>& fds) {
 std::string advice_for_connecting(int code) {
   if (code == EACCES) {
     return "; run this as the daemon's user, or join the group that `group` names in [access] and "
-           "log in again";
+           "log in again. Under `urnic run`, keep URNIC_SOCKET_KEY when changing user";
   }
   return std::string("; start urnicd, name its socket in ") + kSocketVariable +
          ", or use `urnic run`";
@@ -38,9 +38,21 @@ std::string advice_for_connecting(int code) {
 
 }  // namespace
 
-std::string socket_path_from_environment() {
+std::string_view socket_path_in_environment() {
   const char* path = ::secure_getenv(kSocketVariable);
   return path != nullptr && *path != '\0' ? path : kDefaultSocketPath;
+}
+
+std::optional<sockaddr_un> keyed_address(std::string_view path) {
+  const char* variable = ::secure_getenv(kSocketKeyVariable);
+  const size_t last_slash = path.rfind('/');
+  if (variable == nullptr || last_slash == std::string_view::npos) return std::nullopt;
+  const std::string_view key(variable);
+  const std::string_view parent = path.substr(0, path.substr(0, last_slash).rfind('/') + 1);
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (parent.empty() || parent.size() + key.size() >= sizeof(address.sun_path)) return std::nullopt;
+  key.copy(address.sun_path + parent.copy(address.sun_path, parent.size()), key.size());
+  return address;
 }
 
 sockaddr_un socket_address(const std::string& path) {
@@ -56,13 +68,17 @@ sockaddr_un socket_address(const std::string& path) {
 Fd connect_to(const std::string& path) {
   const sockaddr_un address = socket_address(path);
   Fd socket(checked(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot create a socket"));
-  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
-  if (TEMP_FAILURE_RETRY(::connect(socket.get(), generic, sizeof(address))) != 0) {
-    const int code = errno;
-    throw Error(code, system_error("cannot reach urnicd at " + path, code).what() +
-                          advice_for_connecting(code));
+  const auto connects_to = [&](const sockaddr_un& target) {
+    const auto* generic = reinterpret_cast<const sockaddr*>(&target);
+    return TEMP_FAILURE_RETRY(::connect(socket.get(), generic, sizeof(target))) == 0;
+  };
+  if (connects_to(address)) return socket;
+  const int code = errno;
+  if (const auto keyed = keyed_address(path); code == EACCES && keyed && connects_to(*keyed)) {
+    return socket;
   }
-  return socket;
+  throw Error(code, system_error("cannot reach urnicd at " + path, code).what() +
+                        advice_for_connecting(code));
 }
 
 void send_all(const Fd& socket, std::span<const uint8_t> bytes, std::span<const int> fds) {

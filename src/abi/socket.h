@@ -4,8 +4,10 @@
 #include <sys/un.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "abi/fd.h"
@@ -13,13 +15,22 @@
 namespace urnic::abi {
 
 inline constexpr const char* kSocketVariable = "URNIC_SOCKET";
+inline constexpr const char* kSocketKeyVariable = "URNIC_SOCKET_KEY";
 inline constexpr const char* kDefaultSocketPath = "/run/urnic/control.sock";
 
 /// $URNIC_SOCKET, or else the default.
-std::string socket_path_from_environment();
+std::string_view socket_path_in_environment();
+inline std::string socket_path_from_environment() {
+  return std::string(socket_path_in_environment());
+}
+
+/// Where `urnic run` has linked the socket at `path` for a command that changes user: beside the
+/// socket's directory, under the name in $URNIC_SOCKET_KEY. It does not allocate.
+std::optional<sockaddr_un> keyed_address(std::string_view path);
 
 /// Throws if `path` is too long for a socket.
 sockaddr_un socket_address(const std::string& path);
+/// If this user may not use `path`, it tries the keyed address.
 Fd connect_to(const std::string& path);
 
 /// Sends all of `bytes`, with `fds` attached to the first.

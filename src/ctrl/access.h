@@ -20,6 +20,7 @@ struct AccessSettings {
   std::optional<uid_t> owner;
   std::optional<gid_t> group;
   mode_t mode = 0600;
+  gid_t starting_group = ::getegid();  ///< the daemon's when it makes the file
 
   std::optional<gid_t> operators;  ///< besides root and the daemon's user
   std::optional<User> run_as;      ///< once the ports and sockets are open
@@ -35,6 +36,10 @@ struct Client {
   /// Throws EPERM, saying that `what` is for operators, unless this is one.
   void require_operator(std::string_view what) const;
 };
+
+/// Throws EACCES unless the owner, group and mode of the socket's file would let the process at the
+/// other end connect. It is for a connection that did not come through that file.
+void check_may_connect(const abi::Fd& connection, const AccessSettings& access);
 
 /// Gives up root for good, in every thread. Throws abi::Error.
 void become(const AccessSettings::User& user);

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include "dataplane/client_memory.h"
 #include "dataplane/mapped_pages.h"
 
 namespace urnic::ctrl {
@@ -33,8 +32,7 @@ Context::Context(Adapter& adapter, dataplane::Loop& loop, const Client& client,
       audience_(audience),
       lcore_(loop.least_busy_lcore()),
       lease_(adapter.reserve(Resource::kContext)),
-      memory_(dataplane::attach_memory(client.process, fds.take(1),
-                                       {command.probe_address, command.probe_value})),
+      memory_(dataplane::attach_memory(client.process, fds.take(1), command.probe)),
       doorbells_(map_shared(fds.take(0))),
       events_(std::make_shared<dataplane::EventPipe>()) {
   fds.to_send.emplace_back(abi::checked(::fcntl(doorbells_.wake_fd().get(), F_DUPFD_CLOEXEC, 0),

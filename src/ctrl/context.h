@@ -18,6 +18,7 @@
 #include "ctrl/access.h"
 #include "ctrl/adapter.h"
 #include "ctrl/device_memory.h"
+#include "dataplane/client_memory.h"
 #include "dataplane/event_pipe.h"
 #include "dataplane/loop.h"
 
@@ -189,7 +190,7 @@ class Context {
   uint64_t fatal_errors_at_opening_ = adapter_.faults().fatal_errors();
   unsigned lcore_;
   Adapter::Lease lease_;
-  std::shared_ptr<transport::AddressSpace> memory_;
+  dataplane::ClientMemory memory_;
   dataplane::Doorbells doorbells_;
   std::shared_ptr<dataplane::EventPipe> events_;
   std::map<abi::Handle, Entry> entries_;  ///< in order, so that a survey can stop and resume

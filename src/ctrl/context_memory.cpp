@@ -9,7 +9,7 @@ using transport::ProtectionDomain;
 
 abi::Created Context::handle(const abi::AllocPd& /*command*/) {
   return add({adapter_.reserve(Resource::kPd),
-              std::make_shared<ProtectionDomain>(ProtectionDomain{memory_})});
+              std::make_shared<ProtectionDomain>(ProtectionDomain{memory_.ordinary})});
 }
 
 abi::Created Context::handle(const abi::OpenXrcd& command, Descriptors& fds) {
@@ -24,12 +24,13 @@ abi::Created Context::handle(const abi::OpenXrcd& command, Descriptors& fds) {
 
 abi::Created Context::handle(const abi::RegisterRegion& command,
                              std::span<const transport::ExtentMap::Entry> extents) {
+  const bool is_on_demand = (command.access & IBV_ACCESS_ON_DEMAND) != 0;
   transport::Grant grant{get<ProtectionDomain>(command.pd),
                          command.address,
                          command.length,
                          command.iova,
                          command.access,
-                         memory_};
+                         is_on_demand ? memory_.on_demand : memory_.ordinary};
   if (command.replaces != 0) {
     MemoryKey& region = own_region(command.replaces);
     if (region.weak_from_this().use_count() > 1) {
@@ -70,7 +71,7 @@ MemoryKey& Context::own_region(abi::Handle handle) {
     throw abi::Error(EINVAL, "only a region of the program's memory can be changed");
   }
   // A copied extent names any address in the region's address space.
-  if (region.grant().space != memory_) {
+  if (region.grant().space != memory_.ordinary && region.grant().space != memory_.on_demand) {
     throw abi::Error(EPERM, "only the process that registered a region can change it");
   }
   return region;

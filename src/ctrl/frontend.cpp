@@ -2,7 +2,9 @@
 
 #include <poll.h>
 
+#include "abi/process_commands.h"
 #include "ctrl/json_session.h"
+#include "ctrl/standby.h"
 #include "ctrl/verbs_session.h"
 
 namespace urnic::ctrl {
@@ -31,7 +33,9 @@ Frontend::Frontend(const std::string& path, const SocketFile& socket, const Conf
   });
   operated_ = path == config.socket ? all : adapters_;
   loop_.call([&] { cm_.emplace(adapters_); });
-  listener_.emplace(socket, [this](const abi::Fd& connection) { serve(connection); });
+  listener_.emplace(socket, [this](const abi::Fd& connection) {
+    serve(connection, Client::of(connection, access_));
+  });
 }
 
 /// What the loop can reach is taken down on the loop, once no connection is left to use it.
@@ -41,8 +45,7 @@ Frontend::~Frontend() {
 }
 
 /// The first byte tells the shim from a script.
-void Frontend::serve(const abi::Fd& connection) {
-  const Client client = Client::of(connection, access_);
+void Frontend::serve(const abi::Fd& connection, const Client& client) {
   std::shared_ptr<void> place;
   try {
     place = admissions_.admit(client);
@@ -51,8 +54,23 @@ void Frontend::serve(const abi::Fd& connection) {
   }
   uint8_t first = 0;
   if (TEMP_FAILURE_RETRY(::recv(connection.get(), &first, 1, MSG_PEEK)) != 1) return;
+  if (first == abi::kStandbyMarker) {
+    return serve_standby(connection, [&](const abi::Fd& passed) { serve_passed(passed, client); });
+  }
   if (first != abi::kCommandMarker) return serve_json(connection, client, operated_, loop_);
   serve_verbs(connection, client, {adapters_, loop_, *cm_, sysfs_, groups_, dma_});
+}
+
+/// The program has the rights of the user that it is now, and none that it lacked before.
+void Frontend::serve_passed(const abi::Fd& connection, const Client& standby) {
+  try {
+    check_may_connect(connection, access_);
+  } catch (const abi::Error& error) {
+    return turn_away(connection, error);
+  }
+  Client client = Client::of(connection, access_);
+  client.is_operator = client.is_operator && standby.is_operator;
+  serve(connection, client);
 }
 
 }  // namespace urnic::ctrl

@@ -21,7 +21,8 @@ class Frontend {
   ~Frontend();
 
  private:
-  void serve(const abi::Fd& connection);
+  void serve(const abi::Fd& connection, const Client& client);
+  void serve_passed(const abi::Fd& connection, const Client& standby);
 
   AccessSettings access_;
   dataplane::DmaMode dma_;

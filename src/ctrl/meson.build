@@ -53,6 +53,7 @@ ctrl = declare_dependency(
     'json_session.cpp',
     'lifeline.cpp',
     'listener.cpp',
+    'standby.cpp',
     'regions.cpp',
     'verbs_session.cpp',
     'files/sysfs_tree.cpp',

@@ -1,11 +1,13 @@
 #include "ctrl/verbs_session.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 
 #include <random>
 
 #include "abi/explanation.h"
+#include "abi/process_commands.h"
 #include "abi/socket.h"
 #include "ctrl/context_groups.h"
 #include "ctrl/explainer.h"
@@ -14,6 +16,7 @@
 #include "ctrl/lifeline.h"
 #include "ctrl/netlink/nldev.h"
 #include "ctrl/regions.h"
+#include "dataplane/confinement.h"
 #include "dataplane/mapped_pages.h"
 #include "transport/qp_transitions.h"
 
@@ -151,15 +154,16 @@ class Session {
 
   void dispatch(abi::Op op) {
     using namespace abi;
-    if (!dispatch_among<
-            ListDevices, NetlinkRequest, MatchAddress, Open, Explain, NoteRefusal, QueryDevice,
-            QueryPort, Destroy, AddSegment, AllocPd, OpenXrcd, RegisterRegion, RegisterMappedRegion,
-            RegisterExtents, RegisterFile, SetExtents, AllocWindow, AllocDeviceMemory,
-            CreateChannel, CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp,
-            QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters, CreateWq, ModifyWq,
-            CreateIndirectionTable, CreateRssQp, AttachGroup, ExportContext, FindContext,
-            ImportContext, ImportPd, QueryRegion, ImportDeviceMemory, LookUpFile, OpenCmChannel,
-            CmCommand, OpenMadPort, RegisterAgent, UnregisterAgent, SendMad, CloseFile>(op)) {
+    if (!dispatch_among<ListDevices, NetlinkRequest, MatchAddress, FindMemory, GrowFile, Open,
+                        Explain, NoteRefusal, QueryDevice, QueryPort, Destroy, AddSegment, AllocPd,
+                        OpenXrcd, RegisterRegion, RegisterMappedRegion, RegisterExtents,
+                        RegisterFile, SetExtents, AllocWindow, AllocDeviceMemory, CreateChannel,
+                        CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp,
+                        QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters, CreateWq,
+                        ModifyWq, CreateIndirectionTable, CreateRssQp, AttachGroup, ExportContext,
+                        FindContext, ImportContext, ImportPd, QueryRegion, ImportDeviceMemory,
+                        LookUpFile, OpenCmChannel, CmCommand, OpenMadPort, RegisterAgent,
+                        UnregisterAgent, SendMad, CloseFile>(op)) {
       throw Error(EOPNOTSUPP, "unknown command");
     }
   }
@@ -256,6 +260,22 @@ class Session {
     });
   }
 
+  abi::FindMemory::Reply execute(const abi::FindMemory& /*command*/) {
+    return {challenge_.emplace(client_.process.pid).guard_value()};
+  }
+
+  abi::Done execute(const abi::GrowFile& command) {
+    // Of the files that have seals, only a memfd can take more. No other file's limit is lifted.
+    const abi::Fd file = fds_.take(0);
+    if (const int seals = ::fcntl(file.get(), F_GET_SEALS);
+        seals < 0 || (seals & F_SEAL_SEAL) != 0) {
+      throw abi::Error(EINVAL, "the file to grow must be a memfd that can be sealed");
+    }
+    abi::checked(::ftruncate(file.get(), static_cast<off_t>(command.size)),
+                 "neither the program nor urnicd may make a memfd of this size (see `ulimit -f`)");
+    return {};
+  }
+
   abi::Open::Reply execute(const abi::Open& command) {
     if (context_) throw abi::Error(EPROTO, "a device is already open");
     const std::string_view name = abi::text_in(command.device);
@@ -264,6 +284,8 @@ class Session {
     reader_ = adapter.explainer().journal().new_reader(adapter.name());
     const transport::Audience audience{reader_.context, client_.process.pid, client_.is_operator,
                                        command.wants_silence != 0};
+    // The file stands in for the one that the program could not pass.
+    if (challenge_ && fds_.received.size() == 1) fds_.received.push_back(challenge_->take_file());
     loop_.call([&] {
       context_ = std::make_unique<Context>(adapter, loop_, client_, audience, command, fds_);
     });
@@ -428,6 +450,7 @@ class Session {
   Client client_;
   const Adapter* adapter_ = nullptr;  ///< the one that was asked for
   Journal::Reader reader_;
+  std::optional<dataplane::MemoryChallenge> challenge_;
   std::unique_ptr<Context> context_;
   std::optional<Lifeline> lifeline_;
   std::optional<ManagementClient> management_;

@@ -152,6 +152,7 @@ void serve(const Options& options, const ctrl::Config& config) {
   sigaddset(&signals, SIGHUP);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   start_logging(config.log_level);
   raise_descriptor_limit();
 

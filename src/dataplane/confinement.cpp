@@ -1,12 +1,16 @@
 #include "dataplane/confinement.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/capability.h>
 #include <linux/magic.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include <filesystem>
+
+#include "abi/process_commands.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -24,6 +28,18 @@ bool may_trace_anyone(pid_t pid) {
          (sets[0].permitted & CAP_TO_MASK(CAP_SYS_PTRACE)) != 0;
 }
 
+/// Through any of its threads, since the first may have exited. Empty if the daemon may not.
+abi::Fd open_memory_of(pid_t pid) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator thread(fmt::format("/proc/{}/task", pid), error), end;
+       thread != end; thread.increment(error)) {
+    abi::Fd file(::open((thread->path() / "mem").c_str(), O_RDWR | O_CLOEXEC));
+    // That of a thread which has exited is empty.
+    if (char byte = 0; file && ::pread(file.get(), &byte, 1, 0) != 0) return file;
+  }
+  return {};
+}
+
 }  // namespace
 
 bool is_as_free_as_daemon(const ucred& peer) {
@@ -37,6 +53,19 @@ bool is_memory_file(const abi::Fd& file) {
   struct statfs filesystem {};
   return ::fstatfs(file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC &&
          ::lseek(file.get(), kHighOffset, SEEK_SET) == kHighOffset;
+}
+
+MemoryChallenge::MemoryChallenge(pid_t pid) : file_(open_memory_of(pid)) {
+  abi::checked(::getrandom(&guard_value_, sizeof(guard_value_), 0), "cannot draw a guard");
+}
+
+abi::Fd MemoryChallenge::take_file() {
+  abi::Fd file = std::move(file_);
+  uint64_t word = ~guard_value_;
+  const auto address = static_cast<off_t>(abi::guard_address(guard_value_));
+  const bool is_met =
+      ::pread(file.get(), &word, sizeof(word), address) == sizeof(word) && word == guard_value_;
+  return is_met ? std::move(file) : abi::Fd();
 }
 
 }  // namespace urnic::dataplane

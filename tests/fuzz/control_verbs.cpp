@@ -24,10 +24,10 @@ void keep_to_scratch(uint64_t& address, uint64_t& length) {
 
 void Program::open() {
   static uint64_t probe = 0x70726f6265;
-  abi::Open command{.probe_value = probe};
+  abi::Open command{.probe = {.value = probe}};
   ("urnic" + std::to_string(device_)).copy(command.device.data(), command.device.size());
   if (is_clumsy()) input_.damage_object(command);
-  command.probe_address = reinterpret_cast<uint64_t>(&probe);
+  command.probe.address = reinterpret_cast<uint64_t>(&probe);
   call_as_is(command, std::array{doorbells_.file.get()});
   call_as_is(abi::AddSegment{}, std::array{segment_.file.get()});
   call_as_is(abi::AllocPd{});

@@ -83,6 +83,10 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
       "dup3", "fclose", "fcntl", "fcntl64", "getpeername", "getsockname", "getsockopt", "readv",
       "recv", "recvfrom", "recvmsg", "send", "sendmsg", "sendto", "setsockopt", "shutdown",
       "socket", "writev"});
+  // Those by which a program gives up rights.
+  expected.insert({
+      "chroot", "mount", "pivot_root", "prctl", "setegid", "seteuid", "setfsgid", "setfsuid",
+      "setgid", "setns", "setregid", "setresgid", "setresuid", "setreuid", "setuid", "unshare"});
   // clang-format on
 
   std::vector<std::string> missing_or_extra;

@@ -9,14 +9,22 @@ namespace urnic::cli {
 /// that allows both. The destructor removes it with its contents.
 class PrivateDirectory {
  public:
-  PrivateDirectory();
+  /// If it `admits_others`, they can use a file that share() has linked, given its key.
+  explicit PrivateDirectory(bool admits_others);
   PrivateDirectory(const PrivateDirectory&) = delete;
   PrivateDirectory& operator=(const PrivateDirectory&) = delete;
   ~PrivateDirectory();
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
+  /// Links the file beside the directory, under a name that only its key tells. Returns the link,
+  /// whose name is the key. Requires `admits_others`.
+  [[nodiscard]] std::filesystem::path share(const std::filesystem::path& file) const;
+  /// Where to put a file that needs no key. No other user can list or change this directory.
+  [[nodiscard]] const std::filesystem::path& outer_path() const { return outer_path_; }
+
  private:
+  std::filesystem::path outer_path_;  ///< the parent of `path_`, or the same if it admits no others
   std::filesystem::path path_;
 };
 

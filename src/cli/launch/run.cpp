@@ -1,7 +1,9 @@
 // `urnic run`: a daemon that lives exactly as long as one command.
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/capability.h>
 #include <poll.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <fstream>
@@ -9,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "abi/explanation.h"
+#include "abi/socket.h"
 #include "cli/capture.h"
 #include "cli/commands.h"
 #include "cli/control_client.h"
@@ -47,10 +50,20 @@ std::vector<Node> plan_nodes(unsigned count, const std::optional<LoopbackSubnet>
   return nodes;
 }
 
+/// The user namespace of --netns has only one user.
+bool can_command_change_user(const RunOptions& options) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return !options.netns && ::syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].permitted & CAP_TO_MASK(CAP_SETUID)) != 0;
+}
+
 void write_config(const fs::path& path, const RunOptions& options, const std::vector<Node>& nodes) {
   std::ofstream file(path);
   file << fmt::format("version = 1\nlog_level = \"{}\"\n", options.verbose ? "debug" : "warn");
   file << "log_explanations = 'unseen'\n";
+  // The directory keeps out those who lack the key.
+  if (can_command_change_user(options)) file << "\n[access]\nmode = '0666'\n";
   file << fmt::format("\n[dataplane]\nlcores = {}\ndma = '{}'\n", options.lcores, options.dma);
   for (const Node& node : nodes) {
     file << fmt::format("\n[[device]]\nname = '{}'\nmac = '{}'\nmtu = {}\n", node.name,
@@ -110,7 +123,7 @@ void export_devices(const std::vector<Node>& nodes) {
 
 fs::path preloadable(const fs::path& shim, const PrivateDirectory& directory) {
   if (fits_in_preload(shim)) return shim;
-  fs::path link = directory.path() / kShimName;
+  fs::path link = directory.outer_path() / kShimName;
   fs::create_symlink(shim, link);
   return link;
 }
@@ -205,7 +218,8 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   const std::vector<Node> nodes = plan_nodes(options.nodes, loopback);
   if (options.netns) enter_private_network(nodes, signals);
   // The socket goes with this, even if the daemon is killed.
-  const PrivateDirectory directory;
+  const bool can_change_user = can_command_change_user(options);
+  const PrivateDirectory directory(can_change_user);
   const fs::path config = directory.path() / "urnicd.toml";
   const fs::path socket = directory.path() / "control.sock";
   write_config(config, options, nodes);
@@ -228,6 +242,7 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   if (options.capture) capture.emplace(socket, *options.capture);
 
   load_shim(preloadable(shim, directory), socket);
+  if (can_change_user) set_variable(abi::kSocketKeyVariable, directory.share(socket).filename());
   export_devices(nodes);
   if (options.no_explain || std::getenv(abi::kExplainVariable) == nullptr) {
     set_variable(abi::kExplainVariable, options.no_explain ? "0" : "1");

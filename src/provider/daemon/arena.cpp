@@ -1,8 +1,11 @@
 #include "provider/daemon/arena.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include <cstring>
+
+#include "abi/process_commands.h"
 
 namespace urnic::provider {
 namespace {
@@ -22,16 +25,29 @@ constexpr size_t size_class(size_t bytes) {
 
 }  // namespace
 
-abi::Fd make_shared_file(size_t bytes) {
+bool is_within_file_limit(size_t bytes) {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes <= limit.rlim_cur;
+}
+
+void grow_file(Connection& connection, int file, size_t bytes) {
+  if (is_within_file_limit(bytes)) {
+    abi::checked(::ftruncate(file, static_cast<off_t>(bytes)), "cannot size a memfd");
+  } else {
+    connection.call(abi::GrowFile{bytes}, {&file, 1});
+  }
+}
+
+abi::Fd make_shared_file(Connection& connection, size_t bytes) {
   const char* what = "cannot create queue memory";
   abi::Fd file(abi::checked(::memfd_create("urnic", MFD_CLOEXEC | MFD_ALLOW_SEALING), what));
-  abi::checked(::ftruncate(file.get(), static_cast<off_t>(bytes)), what);
+  grow_file(connection, file.get(), bytes);
   abi::checked(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), what);
   return file;
 }
 
 Arena::Piece Arena::add_segment(size_t bytes) {
-  const abi::Fd file = make_shared_file(bytes);
+  const abi::Fd file = make_shared_file(connection_, bytes);
   std::list<abi::Mapping> fresh;
   uint8_t* memory = fresh.emplace_back(file, bytes).bytes().data();
   const int fd = file.get();

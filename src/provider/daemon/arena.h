@@ -12,8 +12,14 @@
 
 namespace urnic::provider {
 
+/// Whether this process may give a file that size. A signal would end it if it tried to go beyond.
+bool is_within_file_limit(size_t bytes);
+
+/// Sets the size of an empty memfd, whatever the process's RLIMIT_FSIZE. Throws abi::Error.
+void grow_file(Connection& connection, int file, size_t bytes);
+
 /// A zeroed memfd that cannot shrink, so that the daemon can map it without risk.
-abi::Fd make_shared_file(size_t bytes);
+abi::Fd make_shared_file(Connection& connection, size_t bytes);
 
 class Arena {
  private:

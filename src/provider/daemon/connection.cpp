@@ -9,6 +9,7 @@
 #include "abi/socket.h"
 #include "provider/daemon/bare_call.h"
 #include "provider/daemon/guards.h"
+#include "provider/process/standby.h"
 
 namespace urnic::provider {
 namespace {
@@ -76,7 +77,7 @@ int receive_bytes(int socket, std::span<uint8_t> bytes, std::span<abi::Fd> fds) 
 
 }  // namespace
 
-Connection::Connection(const std::string& socket_path) : socket_(abi::connect_to(socket_path)) {}
+Connection::Connection(const std::string& socket_path) : socket_(reach_daemon(socket_path)) {}
 
 bool Connection::has_ended() const {
   // Not poll(), which is a cancellation point, and which librspreload replaces.
@@ -134,7 +135,7 @@ bool daemon_is_there() {
   const KeptErrno kept;
   const Uncancellable uncancellable;
   try {
-    abi::connect_to(abi::socket_path_from_environment());
+    reach_daemon(abi::socket_path_from_environment());
     return true;
   } catch (const std::exception&) {
     return false;

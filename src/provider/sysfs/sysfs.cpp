@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "abi/socket.h"
+#include "provider/daemon/arena.h"
 #include "provider/daemon/guards.h"
 #include "provider/libc/hook.h"
 #include "provider/sysfs/sysfs_paths.h"
@@ -54,6 +55,23 @@ SysfsEntry follow(std::string_view path, uint32_t options) {
   const std::string_view whole = absolute_path(at, path, buffer);
   if (place_of(whole) != Place::kInside) return std::nullopt;
   return follow(whole, options);
+}
+
+/// False, with errno set, if the memfd cannot be given the text.
+bool fill_memfd(const abi::Fd& file, std::string_view text) {
+  if (is_within_file_limit(text.size())) {
+    return ::pwrite(file.get(), text.data(), text.size(), 0) >= 0;
+  }
+  // The limit applies to every write, but not to a store.
+  try {
+    Connection connection(abi::socket_path_from_environment());
+    grow_file(connection, file.get(), text.size());
+    std::ranges::copy(text, abi::Mapping(file, text.size()).bytes().begin());
+    return true;
+  } catch (const abi::Error& error) {
+    errno = error.code();
+    return false;
+  }
 }
 
 }  // namespace
@@ -106,8 +124,7 @@ int SysfsEntry::open(int flags) const {
   const std::string name = std::string(kEntryMemfdPrefix) + path;
   abi::Fd file(
       ::memfd_create(name.c_str(), MFD_ALLOW_SEALING | (closes_on_exec ? MFD_CLOEXEC : 0)));
-  if (!file || (kind == FileKind::kFile && ::pwrite(file.get(), text.data(), text.size(), 0) < 0))
-    return -1;
+  if (!file || (kind == FileKind::kFile && !fill_memfd(file, text))) return -1;
   ::fchmod(file.get(), memfd_mode_of(kind) & ALLPERMS);
   ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
   return file.release();

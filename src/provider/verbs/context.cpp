@@ -1,13 +1,10 @@
 #include "provider/verbs/context.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include <chrono>
 #include <cstring>
 
 #include "provider/daemon/guards.h"
@@ -15,16 +12,6 @@
 
 namespace urnic::provider {
 namespace {
-
-/// Where Yama restricts tracing, the daemon needs this to use process_vm_readv on us.
-void admit_daemon(int socket) {
-  ucred daemon{};
-  socklen_t size = sizeof(daemon);
-  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &daemon, &size) == 0 && daemon.pid > 0 &&
-      daemon.uid == ::geteuid()) {
-    ::prctl(PR_SET_PTRACER, daemon.pid);
-  }
-}
 
 void relax_processor() {
 #if defined(__x86_64__)
@@ -39,19 +26,15 @@ void relax_processor() {
 Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
                        std::shared_ptr<EventFile> async_file)
     : connection(socket_path), async_file(std::move(async_file)) {
-  const abi::Fd page_file = make_shared_file(sizeof(abi::DoorbellPage));
+  const abi::Fd page_file = make_shared_file(connection, sizeof(abi::DoorbellPage));
   doorbells.emplace(page_file, sizeof(abi::DoorbellPage));
-  admit_daemon(connection.fd());
 
-  const abi::Fd memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
-  uint64_t probe = std::chrono::steady_clock::now().time_since_epoch().count();
-  abi::Open command{.probe_address = reinterpret_cast<uintptr_t>(&probe),
-                    .probe_value = probe,
-                    .wants_silence = wants_silence() ? 1U : 0U};
+  const MemoryOffer memory = offer_memory(connection, guard);
+  abi::Open command{.probe = memory.probe, .wants_silence = wants_silence() ? 1U : 0U};
   std::memcpy(command.device.data(), device.name, command.device.size());
-  const std::array fds{page_file.get(), memory.get()};
+  const std::array fds{page_file.get(), memory.file.get()};
   std::vector<abi::Fd> received;
-  const auto reply = connection.call(command, std::span(fds).first(memory ? 2 : 1), &received);
+  const auto reply = connection.call(command, std::span(fds).first(memory.file ? 2 : 1), &received);
   if (reply.maps_pages != 0) pages.enable();
   wake_fd.emplace(take_fd(received, 0));
   async_fd = install_file({this->async_file, take_fd(received, 1)});

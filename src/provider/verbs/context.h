@@ -11,6 +11,7 @@
 #include "provider/daemon/connection.h"
 #include "provider/events/event_file.h"
 #include "provider/memory/shared_pages.h"
+#include "provider/process/memory_access.h"
 #include "provider/verbs/api.h"
 #include "provider/verbs/command_fd.h"
 
@@ -28,6 +29,7 @@ struct Attachment {
     return *reinterpret_cast<abi::DoorbellPage*>(doorbells->bytes().data());
   }
 
+  std::optional<GuardPage> guard;
   Connection connection;
   Arena arena{connection};
   SharedPages pages;
@@ -43,8 +45,9 @@ class Context : public verbs_context {
  public:
   /// `imported_fd` is the command descriptor of the context to import, or -1.
   Context(ibv_device* device, std::string socket_path, int imported_fd);
-  /// The program may have put a copy of the descriptor in its place.
-  ~Context() { attachment_->async_file->close(context.async_fd); }
+  /// The program may have put a copy of the descriptor in its place, which is then the one to
+  /// close.
+  ~Context() { attachment_->async_fd = context.async_fd; }
 
   static Context& of(ibv_context* context) {
     return *static_cast<Context*>(verbs_get_ctx(context));
