@@ -290,16 +290,36 @@ TEST_F(Pieces, TheDevicesTotalsFollowItsRegions) {
   EXPECT_TRUE(table.bytes() == others);
 }
 
+/// Each of these adds one extent to a region at address 0.
+std::vector<ExtentMap::Entry> holes(size_t count) {
+  std::vector<ExtentMap::Entry> entries;
+  for (uint64_t i = 1; i <= count; ++i) {
+    entries.push_back({.address = 2 * i, .length = 1, .kind = ExtentKind::kLost});
+  }
+  return entries;
+}
+
 TEST(ExtentLimits, ARegionMayBeInOnlySoManyPieces) {
   Host host(1, 8);
-  // Each of these adds one extent.
-  std::vector<ExtentMap::Entry> holes;
-  for (uint64_t i = 1; i <= KeyTable::kMaxRegionExtents; ++i) {
-    holes.push_back({.address = 2 * i, .length = 1, .kind = ExtentKind::kLost});
-  }
   MemoryKey& region = *host.keys.front();
-  region.set_extents(std::span(holes).first(holes.size() - 1));
-  EXPECT_THROW(region.set_extents(std::span(holes).last(1)), abi::Error);
+  const std::vector<ExtentMap::Entry> all = holes(KeyTable::kMaxRegionExtents);
+  region.set_extents(std::span(all).first(all.size() - 1));
+  EXPECT_THROW(region.set_extents(std::span(all).last(1)), abi::Error);
+}
+
+TEST(ExtentLimits, AFullDeviceSparesRegionsWithFewPieces) {
+  Host host(1, 8);
+  const std::vector<ExtentMap::Entry> most = holes(KeyTable::kMaxRegionExtents - 1);
+  host.keys.clear();
+  for (size_t count = 0; count < KeyTable::kMaxExtents; count += KeyTable::kMaxRegionExtents) {
+    host.add_region(0, kUnmapped, 0);
+    host.keys.back()->set_extents(most);
+  }
+  host.add_region(0, kUnmapped, 0);
+  host.keys.back()->set_extents(holes(KeyTable::kFewExtents - 1));
+  EXPECT_THROW(host.keys.back()->set_extents(holes(KeyTable::kFewExtents)), abi::Error);
+  host.keys.front()->lose();
+  host.keys.back()->set_extents(holes(2 * KeyTable::kFewExtents));
 }
 
 }  // namespace
