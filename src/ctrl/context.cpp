@@ -81,6 +81,10 @@ abi::Created Context::add(Entry entry, uint32_t number) {
     entry.doorbell = doorbells_.assign(qp->get());
     if ((*qp)->listeners().empty()) (*qp)->set_audience(audience_);
     (*qp)->listeners().push_back(next_notifier());
+    (*qp)->set_memory_hold(memory_hold_);
+  } else if (const auto* srq =
+                 std::get_if<std::shared_ptr<transport::ReceiveQueue>>(&entry.object)) {
+    (*srq)->set_memory_hold(memory_hold_);
   }
   const uint32_t doorbell = entry.doorbell.value_or(0);
   const abi::Handle handle = next_handle_;

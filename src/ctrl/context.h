@@ -49,6 +49,10 @@ class Context {
   [[nodiscard]] Adapter& adapter() const { return adapter_; }
   [[nodiscard]] abi::DoorbellPage& page() const { return doorbells_.page(); }
   [[nodiscard]] const Client& client() const { return client_; }
+  /// The whole group shares it, since any member's QPs may use any member's regions.
+  [[nodiscard]] const std::shared_ptr<transport::MemoryHold>& memory_hold() const {
+    return memory_hold_;
+  }
 
   /// Looks at the objects after handle `last`, which it advances, and shows `visit` each of that
   /// type. Every object uses one of `budget`. False if the budget ran out first.
@@ -191,6 +195,7 @@ class Context {
   unsigned lcore_;
   Adapter::Lease lease_;
   dataplane::ClientMemory memory_;
+  std::shared_ptr<transport::MemoryHold> memory_hold_ = std::make_shared<transport::MemoryHold>();
   dataplane::Doorbells doorbells_;
   std::shared_ptr<dataplane::EventPipe> events_;
   std::map<abi::Handle, Entry> entries_;  ///< in order, so that a survey can stop and resume

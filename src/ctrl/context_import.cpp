@@ -33,6 +33,7 @@ void Context::join_group_of(Context& member) {
   move_to_lcore(member.lcore_);
   member.group_->push_back(this);
   group_ = member.group_;
+  memory_hold_ = member.memory_hold_;
 }
 
 void Context::keep_only_shared_objects() {

@@ -28,11 +28,12 @@ using namespace std::chrono_literals;
 constexpr size_t kMaxCommandBytes = 8192;
 
 /// What a refusal of the command is filed under. Empty for those that programs make to find out
-/// what there is.
+/// what there is, and for the shim's own.
 std::string_view verb_of(abi::Op op) {
   using enum abi::Op;
   switch (op) {
     case kNetlinkRequest:
+    case kHoldMemory:
     case kLookUpFile:
     case kCloseFile: return "";
     case kOpen:
@@ -112,6 +113,8 @@ class Session {
     lifeline_.reset();
     loop_.call([&] {
       services_.groups.close(std::move(context_));
+      // Only now, so that no kept frame lands in pages that the program may have left half moved.
+      hold_.reset();
       management_.reset();
     });
     dataplane::MappedPages::unmap_released();
@@ -157,13 +160,13 @@ class Session {
     if (!dispatch_among<ListDevices, NetlinkRequest, MatchAddress, FindMemory, GrowFile, Open,
                         Explain, NoteRefusal, QueryDevice, QueryPort, Destroy, AddSegment, AllocPd,
                         OpenXrcd, RegisterRegion, RegisterMappedRegion, RegisterExtents,
-                        RegisterFile, SetExtents, AllocWindow, AllocDeviceMemory, CreateChannel,
-                        CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp, ModifyQp,
-                        QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters, CreateWq,
-                        ModifyWq, CreateIndirectionTable, CreateRssQp, AttachGroup, ExportContext,
-                        FindContext, ImportContext, ImportPd, QueryRegion, ImportDeviceMemory,
-                        LookUpFile, OpenCmChannel, CmCommand, OpenMadPort, RegisterAgent,
-                        UnregisterAgent, SendMad, CloseFile>(op)) {
+                        RegisterFile, SetExtents, HoldMemory, AllocWindow, AllocDeviceMemory,
+                        CreateChannel, CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp,
+                        ModifyQp, QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters,
+                        CreateWq, ModifyWq, CreateIndirectionTable, CreateRssQp, AttachGroup,
+                        ExportContext, FindContext, ImportContext, ImportPd, QueryRegion,
+                        ImportDeviceMemory, LookUpFile, OpenCmChannel, CmCommand, OpenMadPort,
+                        RegisterAgent, UnregisterAgent, SendMad, CloseFile>(op)) {
       throw Error(EOPNOTSUPP, "unknown command");
     }
   }
@@ -340,6 +343,18 @@ class Session {
     return {};
   }
 
+  abi::Done execute(const abi::HoldMemory& command) {
+    loop_.call([&] {
+      const Context& held = context();
+      if (command.is_held == 0) {
+        hold_.reset();
+      } else if (!hold_) {
+        hold_.emplace(held.memory_hold(), held.adapter().device().engine());
+      }
+    });
+    return {};
+  }
+
   abi::Explain::Reply execute(const abi::Explain& /*command*/) {
     Explainer& explainer = context().adapter().explainer();
     explainer.collect();
@@ -452,6 +467,7 @@ class Session {
   Journal::Reader reader_;
   std::optional<dataplane::MemoryChallenge> challenge_;
   std::unique_ptr<Context> context_;
+  std::optional<transport::MemoryHold::Guard> hold_;
   std::optional<Lifeline> lifeline_;
   std::optional<ManagementClient> management_;
   std::vector<uint8_t> body_;

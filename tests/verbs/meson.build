@@ -92,6 +92,7 @@ endforeach
 
 # It uses `abi` to say what the shim never would.
 mishap_test = executable('mishap_test',
+  'hold_test.cpp',
   'isolation_test.cpp',
   'orphan_test.cpp',
   'region_commands_test.cpp',
@@ -102,6 +103,8 @@ mishap_test = executable('mishap_test',
 
 foreach name, part : {
   'orphans': [[], 'Orphan.*'],
+  'holds': [['--dma', 'copy', '--lcores', '1'], 'HeldMemory*'],
+  'holds_on_lcores': [['--dma', 'mapped', '--lcores', '3'], 'HeldMemory*'],
   'isolation': [[], 'Isolation.*'],
   'isolation_mapped': [['--dma', 'mapped', '--lcores', '2'], 'Isolation.*'],
   'region_commands': [['--dma', 'mapped', '--lcores', '2'], 'RegionCommands.*'],
