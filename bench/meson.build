@@ -1,7 +1,8 @@
 # What scripts/bench runs beside the stock programs. Those that use verbs link the stock library.
 bench_programs = []
 foreach name, needs : {'growth': [ibverbs, dependency('librdmacm')], 'idle_qps': ibverbs,
-                       'machine_limit': wire, 'udp_rate': threads, 'vxlan_rate': ibverbs}
+                       'machine_limit': wire, 'process_costs': ibverbs, 'registration': ibverbs,
+                       'udp_rate': threads, 'vxlan_rate': ibverbs}
   bench_programs += executable(name, name + '.cpp',
     dependencies: needs,
     build_by_default: get_option('tests'),

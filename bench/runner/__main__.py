@@ -78,7 +78,7 @@ def read_run(path: Path) -> Run:
 def main() -> int:
     options, groups = parse_options()
     if options.list:
-        print("\n".join(f"{row.name:20}{row.work}" for rows in groups for row in rows))
+        print("\n".join(f"{row.name:36}{row.work}" for rows in groups for row in rows))
         return 0
     run = read_run(options.show) if options.show else run_rows(options, groups)
     print(as_markdown(run) if options.markdown else as_text(run))

@@ -15,7 +15,7 @@ from pathlib import Path
 from .process import Command, Failure, Process, run
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-MODES = ("copy", "mapped")
+MODES = ("mapped", "copy")  # the default first
 TCP_PORTS = itertools.count(20000)
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
@@ -92,4 +92,4 @@ class Lab:
 
 
 def dma_options(dma: str) -> list[str]:
-    return [] if dma == "copy" else ["--dma", dma]
+    return ["--dma", dma]

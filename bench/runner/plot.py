@@ -28,9 +28,9 @@ set key below Left reverse
 
 def panel(results: list[Result], settings: str) -> str:
     curves = {}
-    for dma in ("mapped", "copy"):
-        curves[f"urnic, {dma} mode", dma] = {result.message_bytes: result.ours
-                                             for result in results if result.dma == dma}
+    for dma, title in (("mapped", "urnic"), ("copy", "urnic --dma copy")):
+        curves[title, dma] = {result.message_bytes: result.ours
+                              for result in results if result.dma == dma}
     curves[results[0].peer_title, "peer"] = {each.message_bytes: each.peer for each in results}
     curves = {key: points for key, points in curves.items() if points}
     lines = [settings, f"set ylabel '{results[0].unit}'", "plot " + ", ".join(

@@ -53,7 +53,7 @@ def daemon(lab: Lab, dma: str, port: Port, number: int,
     # With these addresses, perftest's own TCP connection goes over loopback.
     address = f"127.0.101.{number}"
     config, socket = (lab.scratch / f"{number}.{suffix}" for suffix in ("toml", "sock"))
-    dataplane = f'[dataplane]\ndma = "{dma}"\n' if dma != "copy" else ""
+    dataplane = f'[dataplane]\ndma = "{dma}"\n'
     config.write_text(f'{dataplane}[[device]]\ndpdk = "{arguments}"\n'
                       f'mac = "02:00:00:00:01:0{number}"\n'
                       f'mtu = {port.mtu}\naddresses = ["{address}/24"]\n')

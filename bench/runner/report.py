@@ -4,6 +4,8 @@ import statistics
 
 from .results import Result, Run
 
+MODE_TITLES = {"mapped": "Default", "copy": "`--dma copy`"}
+
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")
@@ -55,7 +57,7 @@ def as_markdown(run: Run) -> str:
     modes = list(dict.fromkeys(result.dma for result in run.results))
     titles = ["Work", "Peer"]
     for dma in modes:
-        titles += [f"{dma.capitalize()} mode / peer", "Target"]
+        titles += [f"{MODE_TITLES[dma]} / peer", "Target"]
     lines: dict[str, list[str]] = {}
     for result in run.results:
         if result.message_bytes is None:

@@ -1,6 +1,6 @@
 """What is measured, against what, and the targets. Rows that share a peer stand together."""
 
-from . import footprint, guest, ports, programs, stock
+from . import footprint, guest, memory, ports, programs, stock
 from .measure import Probe, Row
 from .stock import ONE_SECOND
 
@@ -90,6 +90,40 @@ def footprint_rows() -> list[Row]:
     ]
 
 
+def registration_rows(label: str, size: int, state: str) -> list[Row]:
+    probe = Probe(lambda lab, dma: memory.registration(lab, dma, size, state))
+    name, work = f"{label[0]}{label[2].lower()}_{state}", f"{label}, {state}"
+    rows = []
+    for verb in ("register", "deregister"):
+        bound = 1 if (verb, state) == ("register", "touched") else None
+        rows.append(Row(f"memory_{verb}_{name}", f"{verb.capitalize()} {work}", "µs", (probe, verb),
+                        "a copy to fresh pages", (probe, "copy_to_fresh"), at_most=(bound, bound)))
+        if state == "touched":
+            rows.append(Row(f"memory_{verb}_{name}_warm", f"{verb.capitalize()} {work}", "µs",
+                            (probe, verb), "a copy to touched pages", (probe, "copy_to_touched")))
+    return [*rows, Row(f"memory_extra_{name}", f"Peak extra memory for {work}", "MiB",
+                       (probe, "extra_mib"), at_most=(64, 64))]
+
+
+def process_rows(state: str) -> list[Row]:
+    ours = Probe(lambda lab, dma: memory.process_costs(lab, dma, state))
+    bare = Probe(lambda lab, _: memory.process_costs(lab, None, "unregistered"))
+    return [Row(f"memory_{figure.removesuffix('_us')}_{state}", f"{work}, 64 MiB {state}", unit,
+                (ours, figure), "no shim", (bare, figure), at_most=(bound, bound))
+            for figure, work, unit, bound in (
+                ("free_small", "`malloc` and `free` of 64 B", "ns", 1.1),
+                ("free_large", "`malloc` and `free` of 1 MiB", "ns", 1.1),
+                ("fork_us", "`fork` and `wait`", "µs", None),
+                ("spawn_us", "Starting `/bin/true`", "µs", None))]
+
+
+def memory_groups() -> list[list[Row]]:
+    sizes = {"4 KiB": 4 << 10, "1 MiB": 1 << 20, "1 GiB": 1 << 30}
+    return [*(registration_rows(label, size, state)
+              for label, size in sizes.items() for state in ("touched", "untouched")),
+            process_rows("unregistered"), process_rows("registered")]
+
+
 def emulated_rows() -> list[Row]:
     command = "ib_write_bw -s 65536 -D 4 -f 1"
     ours = Probe(lambda lab, dma: guest.on_urnic(lab, dma, command))
@@ -113,5 +147,5 @@ def sweep_rows(size: int) -> list[Row]:
 def row_groups() -> list[list[Row]]:
     """Each group finishes its rounds before the next begins."""
     return [bandwidth_rows(), small_message_rows(), steering_rows(),
-            [port_row(port) for port in ports.PORTS], footprint_rows(), emulated_rows(),
-            *(sweep_rows(4 ** power) for power in range(3, 11))]
+            [port_row(port) for port in ports.PORTS], footprint_rows(), *memory_groups(),
+            emulated_rows(), *(sweep_rows(4 ** power) for power in range(3, 11))]
