@@ -14,6 +14,7 @@
 #include <span>
 #include <string_view>
 
+#include "abi/device_numbers.h"
 #include "abi/fingerprint.h"
 #include "abi/work_queue.h"
 
@@ -143,7 +144,7 @@ struct ListDevices {
   };
   struct Reply {
     uint32_t count;
-    std::array<Device, 64> devices;
+    std::array<Device, kMaxSocketDevices> devices;
   };
 };
 
