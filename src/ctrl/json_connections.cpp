@@ -25,18 +25,10 @@ void describe_cm_id(const CmId::Summary& id, Json& row) {
 Json list_connections(const Request& request) {
   Listing listing(request);
   const std::optional<uint32_t> qp = listing.qp();
-  const auto copy = [&](Adapter& adapter, Listing::Place& place, size_t budget,
-                        std::vector<CmId::Summary>& records) {
-    if (adapter.cm_host() == nullptr) return true;
-    const auto& ids = adapter.cm_host()->ids();
-    for (auto next = ids.upper_bound(place.owner); next != ids.end(); ++next) {
-      if (budget-- == 0) return false;
-      place.owner = next->first;
-      if (!next->second->is_on(adapter)) continue;
-      const CmId::Summary summary = next->second->summarize();
+  const auto copy = [&](Adapter& adapter, WalkPlace& place, std::vector<CmId::Summary>& records) {
+    return walk_cm_ids(adapter, place, [&](const CmId::Summary& summary) {
       if (!qp || (*qp != 0 && value_of(summary.qp) == *qp)) records.push_back(summary);
-    }
-    return true;
+    });
   };
   return listing.page<CmId::Summary>(copy, describe_cm_id);
 }

@@ -1,32 +1,26 @@
-// How the commands that list objects walk over them. There can be millions, and the lcores stand
-// still during a call, so each call copies a slice as plain data and the connection's thread
-// describes it. A reply is one page, which bounds the daemon's memory too.
+// How the commands that list objects make a reply. Each call to the loop copies a slice as plain
+// data, and the connection's thread describes it. A reply is one page, which bounds the daemon's
+// memory.
 #pragma once
 
 #include <map>
 #include <optional>
 
 #include "ctrl/json_request.h"
+#include "ctrl/object_walk.h"
 
 namespace urnic::ctrl {
 
 class Listing {
  public:
-  /// Where a walk stands on one device. It names what was seen last, which may since have gone.
-  struct Place {
-    uint64_t owner = 0;
-    abi::Handle object = 0;
-  };
-
   /// Starts at the request's "after". Throws EINVAL or ENODEV.
   explicit Listing(const Request& request);
 
   /// The request's filter, if it has one.
   [[nodiscard]] std::optional<uint32_t> qp() const { return qp_; }
 
-  /// On the loop, `copy(adapter, place, budget, records)` looks at no more than `budget` objects
-  /// and says whether it reached the end. Off it, `describe(record, row)` fills in a row. A record
-  /// has its owner's `pid`.
+  /// On the loop, `copy(adapter, place, records)` takes one slice and says whether it reached the
+  /// end. Off it, `describe(record, row)` fills in a row. A record has its owner's `pid`.
   template <typename Record, typename Copy, typename Describe>
   Json page(Copy copy, Describe describe) {
     Json rows = Json::array();
@@ -37,7 +31,7 @@ class Listing {
       if (only_ != nullptr && only_ != &adapter) continue;
       for (bool ended = false; !ended; records.clear()) {
         if (rows.size() >= kPageRows) return {{"items", std::move(rows)}, {"next", bookmark()}};
-        ended = request_.loop.call([&] { return copy(adapter, place_, kSliceObjects, records); });
+        ended = request_.loop.call([&] { return copy(adapter, place_, records); });
         for (const Record& record : records) {
           describe(record, rows.emplace_back(start_row(adapter, record.pid)));
         }
@@ -47,7 +41,6 @@ class Listing {
   }
 
  private:
-  static constexpr size_t kSliceObjects = 256;
   static constexpr size_t kPageRows = 2048;
 
   [[nodiscard]] std::string bookmark() const;
@@ -57,7 +50,7 @@ class Listing {
   const Adapter* only_;
   std::optional<uint32_t> qp_;
   size_t device_ = 0;
-  Place place_;
+  WalkPlace place_;
   std::map<pid_t, Json> programs_;
 };
 

@@ -172,23 +172,16 @@ Json list_objects(const Request& request, Keep keep) {
   using Object = typename Record::Object;
   Listing listing(request);
   const std::optional<uint32_t> number = listing.qp();
-  const auto copy = [&](Adapter& adapter, Listing::Place& place, size_t budget,
-                        std::vector<Record>& records) {
+  const auto copy = [&](Adapter& adapter, WalkPlace& place, std::vector<Record>& records) {
     const QueuePair* qp = number ? adapter.device().engine().qps().find(*number) : nullptr;
     if (number && qp == nullptr) return true;
-    const auto& contexts = adapter.contexts();
-    for (auto next = contexts.lower_bound(place.owner); next != contexts.end(); ++next) {
-      if (next->first != place.owner) place = {next->first};
-      const Context& context = *next->second;
-      const auto visit = [&](const Object& object) {
-        if (keep(object) && (qp == nullptr || Record::concerns(object, *qp))) {
-          records.emplace_back(context.client().process.pid, object);
-        }
-      };
-      // A context with nothing in it takes time too.
-      if (budget-- == 0 || !context.survey<Object>(place.object, budget, visit)) return false;
-    }
-    return true;
+    const auto every_context = [](uint64_t /*number*/) { return true; };
+    return walk_objects<Object>(
+        adapter, place, every_context, [&](const Object& object, const Context& context) {
+          if (keep(object) && (qp == nullptr || Record::concerns(object, *qp))) {
+            records.emplace_back(context.client().process.pid, object);
+          }
+        });
   };
   return listing.page<Record>(copy, std::mem_fn(&Record::describe));
 }

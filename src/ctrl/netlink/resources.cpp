@@ -3,7 +3,7 @@
 #include <rdma/rdma_netlink.h>
 
 #include "abi/capacity.h"
-#include "ctrl/rdmacm/cm_id.h"
+#include "ctrl/object_walk.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::ctrl::netlink {
@@ -15,7 +15,6 @@ using transport::ProtectionDomain;
 using transport::QueuePair;
 using transport::ReceiveQueue;
 
-constexpr size_t kSliceObjects = 256;
 /// So that an SRQ's entry fits a message.
 constexpr size_t kMaxQpRanges = 128;
 
@@ -81,19 +80,12 @@ Resources::Resources(Adapter& adapter, dataplane::Loop& loop, const Viewer& view
 
 template <typename Object, typename Visit>
 void Resources::walk(Visit visit) {
-  auto next = contexts_.begin();
-  abi::Handle last = 0;
-  while (next != contexts_.end()) {
-    loop_.call([&] {
-      for (size_t budget = kSliceObjects; next != contexts_.end(); ++next, last = 0) {
-        const auto context = adapter_.contexts().find(next->first);
-        if (context == adapter_.contexts().end()) continue;
-        const auto show = [&](const Object& object) {
-          visit(object, Owner{next->first, next->second, last});
-        };
-        if (!context->second->template survey<Object>(last, budget, show)) return;
-      }
-    });
+  WalkPlace place;
+  const auto is_visible = [&](uint64_t context) { return contexts_.contains(context); };
+  const auto show = [&](const Object& object, const Context& context) {
+    visit(object, Owner{place.owner, context.client().process.pid, place.object});
+  };
+  while (!loop_.call([&] { return walk_objects<Object>(adapter_, place, is_visible, show); })) {
   }
 }
 
@@ -222,32 +214,22 @@ Resources::Entries Resources::cm_ids() {
   std::set<pid_t> processes;
   for (const auto& [number, pid] : contexts_) processes.insert(pid);
   Entries entries;
-  uint64_t last = 0;
-  const auto describe_slice = [&] {
-    if (adapter_.cm_host() == nullptr) return true;
-    const auto& ids = adapter_.cm_host()->ids();
-    size_t budget = kSliceObjects;
-    for (auto next = ids.upper_bound(last); next != ids.end(); ++next) {
-      if (budget-- == 0) return false;
-      last = next->first;
-      if (!next->second->is_on(adapter_)) continue;
-      const CmId::Summary id = next->second->summarize();
-      if (!viewer_.client.is_operator && !processes.contains(id.pid)) continue;
-      Attributes& entry = entries[last] = owned_by(id.pid);
-      entry.u32(RDMA_NLDEV_ATTR_RES_CM_IDN, last)
-          .u32(RDMA_NLDEV_ATTR_PORT_INDEX, abi::kPortNumber)
-          .u32(RDMA_NLDEV_ATTR_RES_PS, id.port_space)
-          .u8(RDMA_NLDEV_ATTR_RES_STATE, static_cast<uint8_t>(id.id_state));
-      if (id.qp != wire::Qpn{}) {
-        entry.u32(RDMA_NLDEV_ATTR_RES_LQPN, value_of(id.qp))
-            .u8(RDMA_NLDEV_ATTR_RES_TYPE, kQpTypes.at(static_cast<size_t>(id.transport)));
-      }
-      add_address(entry, RDMA_NLDEV_ATTR_RES_SRC_ADDR, id.source);
-      add_address(entry, RDMA_NLDEV_ATTR_RES_DST_ADDR, id.destination);
+  WalkPlace place;
+  const auto describe = [&](const CmId::Summary& id) {
+    if (!viewer_.client.is_operator && !processes.contains(id.pid)) return;
+    Attributes& entry = entries[place.owner] = owned_by(id.pid);
+    entry.u32(RDMA_NLDEV_ATTR_RES_CM_IDN, place.owner)
+        .u32(RDMA_NLDEV_ATTR_PORT_INDEX, abi::kPortNumber)
+        .u32(RDMA_NLDEV_ATTR_RES_PS, id.port_space)
+        .u8(RDMA_NLDEV_ATTR_RES_STATE, static_cast<uint8_t>(id.id_state));
+    if (id.qp != wire::Qpn{}) {
+      entry.u32(RDMA_NLDEV_ATTR_RES_LQPN, value_of(id.qp))
+          .u8(RDMA_NLDEV_ATTR_RES_TYPE, kQpTypes.at(static_cast<size_t>(id.transport)));
     }
-    return true;
+    add_address(entry, RDMA_NLDEV_ATTR_RES_SRC_ADDR, id.source);
+    add_address(entry, RDMA_NLDEV_ATTR_RES_DST_ADDR, id.destination);
   };
-  while (!loop_.call(describe_slice)) {
+  while (!loop_.call([&] { return walk_cm_ids(adapter_, place, describe); })) {
   }
   return entries;
 }
