@@ -167,7 +167,7 @@ std::string advice_for_memory_file(int error) {
     case 0:
       return "its /proc/self/mem did not arrive or does not work; raise urnicd's limit on "
              "open files, or check the security policy";
-    case ENOENT: return "it has no /proc; mount /proc where it runs";
+    case ENOENT: return "it has no /proc. Mount /proc where it runs";
     case EACCES:
       return "it may not open its own /proc/self/mem. That is so in a process that was "
              "not dumpable when it started: fork first, and then change user or clear "

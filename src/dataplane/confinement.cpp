@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 
 #include <filesystem>
@@ -28,8 +29,15 @@ bool may_trace_anyone(pid_t pid) {
          (sets[0].permitted & CAP_TO_MASK(CAP_SYS_PTRACE)) != 0;
 }
 
+/// Whoever denies the daemon these calls means it to enter no process uninvited.
+bool may_copy_by_pid() {
+  return ::process_vm_readv(0, nullptr, 0, nullptr, 0, 0) == 0 &&
+         ::process_vm_writev(0, nullptr, 0, nullptr, 0, 0) == 0;
+}
+
 /// Through any of its threads, since the first may have exited. Empty if the daemon may not.
 abi::Fd open_memory_of(pid_t pid) {
+  if (!may_copy_by_pid()) return {};
   std::error_code error;
   for (std::filesystem::directory_iterator thread(fmt::format("/proc/{}/task", pid), error), end;
        thread != end; thread.increment(error)) {
