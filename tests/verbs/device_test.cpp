@@ -87,6 +87,18 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
   expected.insert({
       "chroot", "mount", "pivot_root", "prctl", "setegid", "seteuid", "setfsgid", "setfsuid",
       "setgid", "setns", "setregid", "setresgid", "setresuid", "setreuid", "setuid", "unshare"});
+  // The calls in which a thread waits, and the one that says where its signals are handled.
+  expected.insert({
+      "__poll_chk", "__ppoll_chk", "accept", "accept4", "clock_nanosleep", "epoll_pwait",
+      "epoll_pwait2", "epoll_wait", "nanosleep", "pause", "poll", "ppoll", "pselect",
+      "pthread_barrier_wait", "pthread_cond_clockwait", "pthread_join", "select", "sem_clockwait",
+      "sem_timedwait", "sem_wait", "sigaltstack", "sigsuspend", "sigtimedwait", "sigwait",
+      "sigwaitinfo", "sleep", "thrd_sleep", "usleep", "waitpid"});
+#ifdef __x86_64__
+  expected.insert({"pthread_cond_timedwait@@GLIBC_2.3.2", "pthread_cond_wait@@GLIBC_2.3.2"});
+#else
+  expected.insert({"pthread_cond_timedwait@@GLIBC_2.17", "pthread_cond_wait@@GLIBC_2.17"});
+#endif
   // clang-format on
 
   std::vector<std::string> missing_or_extra;

@@ -11,6 +11,7 @@
 
 #include "provider/files/descriptor_table.h"
 #include "provider/libc/hook.h"
+#include "provider/threads/wait.h"
 #include "provider/verbs/api.h"
 
 namespace urnic::provider {
@@ -63,16 +64,17 @@ bool is_generic_ioctl(unsigned long request) {
 
 URNIC_HOOK(ssize_t, read, (int fd, uint8_t* bytes, size_t size)) {
   const std::shared_ptr<EmulatedFile> file = find_file(fd);
-  if (!file) return next_read()(fd, bytes, size);
+  if (!file) return unhooked::read(fd, bytes, size);
   return size_or_minus_one("read", [&] { return file->read(fd, {bytes, size}); });
 }
 
 ssize_t unhooked::read(int fd, void* bytes, size_t size) {
-  return next_read()(fd, static_cast<uint8_t*>(bytes), size);
+  return wait_in(WaitKind::kRead, {bytes_at(bytes, size)}, next_read(), fd,
+                 static_cast<uint8_t*>(bytes), size);
 }
 
 URNIC_HOOK(ssize_t, __read_chk, (int fd, uint8_t* bytes, size_t size, size_t room)) {
-  if (size > room || !find_file(fd)) return next___read_chk()(fd, bytes, size, room);
+  if (size > room) return next___read_chk()(fd, bytes, size, room);
   return hook_read(fd, bytes, size);
 }
 

@@ -8,6 +8,7 @@
 #include "provider/files/descriptor_table.h"
 #include "provider/libc/hook.h"
 #include "provider/netlink/netlink_socket.h"
+#include "provider/threads/wait.h"
 #include "provider/verbs/api.h"
 
 namespace urnic::provider {
@@ -72,8 +73,6 @@ URNIC_HOOK(int, socket, (int domain, int type, int protocol)) {
 URNIC_SOCKET_HOOK(ssize_t, send, (int fd, void* bytes, size_t size, int flags), (fd, bytes, size, flags), send_buffer(socket, fd, {bytes, size}, flags))
 URNIC_SOCKET_HOOK(ssize_t, sendto, (int fd, void* bytes, size_t size, int flags, void* to, socklen_t to_size), (fd, bytes, size, flags, to, to_size), send_buffer(socket, fd, {bytes, size}, flags, to, to_size))
 URNIC_SOCKET_HOOK(ssize_t, sendmsg, (int fd, const msghdr* message, int flags), (fd, message, flags), send_message(socket, fd, *message, flags))
-URNIC_SOCKET_HOOK(ssize_t, recv, (int fd, void* bytes, size_t size, int flags), (fd, bytes, size, flags), receive_buffer(socket, fd, {bytes, size}, flags))
-URNIC_SOCKET_HOOK(ssize_t, recvfrom, (int fd, void* bytes, size_t size, int flags, void* from, socklen_t* from_size), (fd, bytes, size, flags, from, from_size), receive_buffer(socket, fd, {bytes, size}, flags, from, from_size))
 URNIC_SOCKET_HOOK(ssize_t, recvmsg, (int fd, msghdr* message, int flags), (fd, message, flags), receive_message(socket, fd, *message, flags))
 URNIC_SOCKET_HOOK(ssize_t, __recv_chk, (int fd, void* bytes, size_t size, size_t room, int flags), (fd, bytes, size, room, flags), receive_buffer(socket, fd, {bytes, std::min(size, room)}, flags))
 URNIC_SOCKET_HOOK(ssize_t, __recvfrom_chk, (int fd, void* bytes, size_t size, size_t room, int flags, void* from, socklen_t* from_size), (fd, bytes, size, room, flags, from, from_size), receive_buffer(socket, fd, {bytes, std::min(size, room)}, flags, from, from_size))
@@ -82,6 +81,33 @@ URNIC_PLAIN_SOCKET_HOOK(getpeername, (int fd, void* address, socklen_t* size), (
 URNIC_PLAIN_SOCKET_HOOK(setsockopt, (int fd, int level, int name, const void* value, socklen_t size), (fd, level, name, value, size))
 URNIC_PLAIN_SOCKET_HOOK(shutdown, (int fd, int how), (fd, how))
 // clang-format on
+
+URNIC_HOOK(ssize_t, recv, (int fd, void* bytes, size_t size, int flags)) {
+  return on_socket(
+      fd,
+      [&](EmulatedSocket& socket) {
+        return receive_buffer(socket, fd, {bytes, size}, flags);
+      },
+      [&] {
+        return wait_in(WaitKind::kReceive, {bytes_at(bytes, size)}, next_recv(), fd, bytes, size,
+                       flags);
+      });
+}
+
+URNIC_HOOK(ssize_t, recvfrom,
+           (int fd, void* bytes, size_t size, int flags, void* from, socklen_t* from_size)) {
+  return on_socket(
+      fd,
+      [&](EmulatedSocket& socket) {
+        return receive_buffer(socket, fd, {bytes, size}, flags, from, from_size);
+      },
+      [&] {
+        const WaitMemory memory{bytes_at(bytes, size), bytes_at(from, sizeof(sockaddr_storage)),
+                                object_at(from_size)};
+        return wait_in(WaitKind::kReceive, memory, next_recvfrom(), fd, bytes, size, flags, from,
+                       from_size);
+      });
+}
 
 URNIC_HOOK(int, getsockopt, (int fd, int level, int name, void* value, socklen_t* size)) {
   const auto theirs = [&] { return next_getsockopt()(fd, level, name, value, size); };
@@ -96,7 +122,12 @@ URNIC_HOOK(int, getsockopt, (int fd, int level, int name, void* value, socklen_t
 }
 
 ssize_t unhooked::recvmsg(int fd, msghdr* message, int flags) {
-  return next_recvmsg()(fd, message, flags);
+  const bool has_one_buffer =
+      message->msg_iovlen == 1 && message->msg_name == nullptr && message->msg_control == nullptr;
+  if (!has_one_buffer) return next_recvmsg()(fd, message, flags);
+  const Range buffer = bytes_at(message->msg_iov->iov_base, message->msg_iov->iov_len);
+  return wait_in(WaitKind::kReceive, {object_at(message), buffer}, next_recvmsg(), fd, message,
+                 flags);
 }
 
 ssize_t unhooked::sendmsg(int fd, const msghdr* message, int flags) {
