@@ -74,8 +74,9 @@ ssize_t unhooked::read(int fd, void* bytes, size_t size) {
 }
 
 URNIC_HOOK(ssize_t, __read_chk, (int fd, uint8_t* bytes, size_t size, size_t room)) {
-  if (size > room) return next___read_chk()(fd, bytes, size, room);
-  return hook_read(fd, bytes, size);
+  if (size <= room && find_file(fd)) return hook_read(fd, bytes, size);
+  return wait_in(WaitKind::kRead, {bytes_at(bytes, size)}, next___read_chk(), fd, bytes, size,
+                 room);
 }
 
 URNIC_HOOK(ssize_t, write, (int fd, const uint8_t* bytes, size_t size)) {
