@@ -132,6 +132,7 @@ void send_raw(wire::Bytes bytes) {
 void run_programs(Input& input) {
   const std::string socket = the_daemon().socket();
   std::array<Program, 2> programs{{{socket, input, 0}, {socket, input, input.below(2)}}};
+  programs[1].share_with(programs[0]);
   std::array<bool, 2> is_open{};
   while (!input.empty()) {
     const unsigned step = input.below(16);

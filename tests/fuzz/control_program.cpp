@@ -28,6 +28,7 @@ Program::Program(const std::string& socket_path, Input& input, unsigned device)
     : input_(input), device_(device), socket_(abi::connect_to(socket_path)) {}
 
 Program::~Program() {
+  command_fd_ = {};
   ::shutdown(socket_.get(), SHUT_WR);
   std::array<char, 4096> unread;
   while (TEMP_FAILURE_RETRY(::read(socket_.get(), unread.data(), unread.size())) > 0) {
@@ -51,6 +52,7 @@ bool Program::exchange(abi::Op op, wire::Bytes command, std::span<const int> fds
           "a reply has its size, or a reason");
   abi::receive_all(socket_, answer.error == 0 ? reply : reason, passed);
   if (op == abi::Op::kOpen && answer.error == 0) wake_ = std::move(passed.at(0));
+  if (op == abi::Op::kExportContext && answer.error == 0) command_fd_ = std::move(passed.at(0));
   return answer.error == 0;
 }
 

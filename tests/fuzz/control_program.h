@@ -7,6 +7,7 @@
 #include <string>
 
 #include "abi/doorbell.h"
+#include "abi/import_commands.h"
 #include "abi/management_commands.h"
 #include "abi/socket.h"
 #include "fuzzer.h"
@@ -32,6 +33,8 @@ class Program {
   /// Waits until the daemon has ended the session.
   ~Program();
 
+  /// Lets open() import the other's context. The other must outlive this.
+  void share_with(Program& peer) { peer_ = &peer; }
   /// Opens the device, and makes what every queue needs.
   void open();
   /// Returns the QP's number.
@@ -108,6 +111,8 @@ class Program {
   Shared doorbells_{sizeof(abi::DoorbellPage)};
   Shared segment_{kSegmentBytes};
   abi::Fd wake_;
+  abi::Fd command_fd_;
+  Program* peer_ = nullptr;
   size_t places_ = 0;
   std::map<abi::Op, std::vector<abi::Created>> made_;
   std::vector<uint32_t> cm_ids_;

@@ -29,6 +29,14 @@ void Program::open() {
   if (is_clumsy()) input_.damage_object(command);
   command.probe.address = reinterpret_cast<uint64_t>(&probe);
   call_as_is(command, std::array{doorbells_.file.get()});
+  if (peer_ != nullptr && peer_->command_fd_ && input_.flag()) {
+    call_as_is(abi::ImportContext{}, std::array{peer_->command_fd_.get()});
+    for (const Op maker : {Op::kAllocPd, Op::kRegisterRegion, Op::kAllocDeviceMemory}) {
+      made_[maker] = peer_->made_[maker];
+    }
+  } else {
+    call_as_is(abi::ExportContext{});
+  }
   call_as_is(abi::AddSegment{}, std::array{segment_.file.get()});
   call_as_is(abi::AllocPd{});
   call_as_is(abi::CreateCq{place(), 16});
@@ -72,13 +80,23 @@ abi::ExtentList Program::make_extents() {
 void Program::register_region(abi::Handle replaces) {
   abi::RegisterRegion command{.replaces = replaces,
                               .pd = handle(Op::kAllocPd),
-                              .device_memory = handle(Op::kAllocDeviceMemory),
+                              .device_memory = input_.flag() ? handle(Op::kAllocDeviceMemory) : 0,
                               .access = 0x1f,
                               .length = region_scratch.size()};
   if (is_clumsy()) input_.damage_object(command);
-  keep_to_scratch(command.address, command.length);
+  if (command.device_memory != 0 && command.replaces == 0) {
+    command.length = input_.below(128);
+  } else {
+    keep_to_scratch(command.address, command.length);
+  }
   if (input_.flag()) {
     call_as_is(command);
+    return;
+  }
+  if (input_.below(4) == 1) {
+    command.address = input_.take<uint16_t>();
+    const auto reply = call_as_is(abi::RegisterFile{command}, std::array{segment_.file.get()});
+    if (reply) made_[Op::kRegisterRegion].push_back(reply->created);
     return;
   }
   const auto reply = call_as_is(abi::RegisterExtents{command, make_extents()},
@@ -233,6 +251,10 @@ void Program::call_verb() {
       call(abi::ListDevices{});
       call(abi::QueryDevice{});
       call(abi::QueryPort{});
+      call(abi::FindContext{}, any_file());
+      call(abi::ImportPd{handle(Op::kAllocPd)});
+      call(abi::QueryRegion{handle(Op::kRegisterRegion)});
+      call(abi::ImportDeviceMemory{handle(Op::kAllocDeviceMemory)});
       break;
     case 20:
       call(abi::NoteRefusal{});
