@@ -39,7 +39,6 @@ enum class Op : uint16_t {
   kAllocPd,
   kOpenXrcd,
   kRegisterRegion,
-  kRegisterMappedRegion,
   kRegisterExtents,
   kRegisterFile,
   kSetExtents,
@@ -172,7 +171,7 @@ struct MemoryProbe {
 struct Open {
   static constexpr Op kOp = Op::kOpen;
   struct Reply {
-    uint32_t maps_pages;  ///< whether regions should come with MovedPages
+    uint32_t maps_pages;  ///< whether the daemon maps shared extents
   };
   DeviceName device;
   MemoryProbe probe;
@@ -233,19 +232,6 @@ struct OpenXrcd {
   int32_t open_flags;
 };
 
-inline constexpr size_t kMaxPageRuns = 32;
-
-/// Consecutive pages of a program, and where they are in a memfd that is sealed against shrinking.
-struct MovedPages {
-  struct Run {
-    uint64_t offset;
-    uint64_t length;
-  };
-  uint64_t address;
-  uint64_t count;
-  std::array<Run, kMaxPageRuns> runs;
-};
-
 struct RegisterRegion {
   static constexpr Op kOp = Op::kRegisterRegion;
   using Reply = Created;
@@ -256,15 +242,8 @@ struct RegisterRegion {
   uint32_t is_null;  ///< reads give zeros and writes vanish
   uint64_t address;
   uint64_t length;
-  uint64_t iova;  ///< what work requests and peers call `address`
-};
-
-/// Registers a region, and passes the file that some of its pages are in.
-struct RegisterMappedRegion {
-  static constexpr Op kOp = Op::kRegisterMappedRegion;
-  using Reply = Created;
-  RegisterRegion region;
-  MovedPages pages;
+  uint64_t iova;           ///< what work requests and peers call `address`
+  uint32_t keeps_extents;  ///< with `replaces`: only the domain and the access change
 };
 
 struct AllocWindow {

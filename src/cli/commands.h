@@ -17,7 +17,7 @@ inline constexpr int kLauncherFailedStatus = 125;
 struct RunOptions {
   unsigned nodes = 2;
   unsigned lcores = 1;
-  std::string dma = "copy";          ///< as in the configuration
+  std::string dma = "mapped";        ///< as in the configuration
   std::optional<std::string> flows;  ///< a rule file for every device
   std::optional<std::string> loss;   ///< as a rule's `chance`
   uint32_t seed = 0;

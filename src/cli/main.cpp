@@ -75,7 +75,7 @@ class CommandLine {
         ->check(CLI::Range(size_t{1}, dataplane::kMaxDevices));
     run.add_option("--lcores", run_.lcores, "How many polling threads to use (default: 1)")
         ->check(CLI::Range(1U, dataplane::kMaxLcores));
-    run.add_option("--dma", run_.dma, "How to reach registered memory (default: copy)")
+    run.add_option("--dma", run_.dma, "How to reach registered memory (default: mapped)")
         ->check(CLI::IsMember({"copy", "mapped"}));
     run.add_option("--flows", run_.flows, "Load this rule file on every device")->type_name("FILE");
     auto* loss = run.add_option("--loss", run_.loss, "Lose this share of RoCE packets, such as 1%")

@@ -36,7 +36,11 @@ abi::Created Context::handle(const abi::RegisterRegion& command,
     if (region.weak_from_this().use_count() > 1) {
       throw abi::Error(EBUSY, "a window is bound to the region");
     }
-    region.reregister(std::move(grant), extents);
+    if (command.keeps_extents != 0) {
+      region.change_access(std::move(grant));
+    } else {
+      region.reregister(std::move(grant), extents);
+    }
     return {command.replaces, region.key()};
   }
   const auto device_memory = get_if_any<DeviceMemory>(command.device_memory);

@@ -44,7 +44,6 @@ std::string_view verb_of(abi::Op op) {
     case kAllocPd: return "alloc_pd";
     case kOpenXrcd: return "open_xrcd";
     case kRegisterRegion:
-    case kRegisterMappedRegion:
     case kRegisterExtents: return "reg_mr";
     case kSetExtents: return "registered memory";
     case kRegisterFile: return "reg_dmabuf_mr";
@@ -157,16 +156,15 @@ class Session {
 
   void dispatch(abi::Op op) {
     using namespace abi;
-    if (!dispatch_among<ListDevices, NetlinkRequest, MatchAddress, FindMemory, GrowFile, Open,
-                        Explain, NoteRefusal, QueryDevice, QueryPort, Destroy, AddSegment, AllocPd,
-                        OpenXrcd, RegisterRegion, RegisterMappedRegion, RegisterExtents,
-                        RegisterFile, SetExtents, HoldMemory, AllocWindow, AllocDeviceMemory,
-                        CreateChannel, CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp, OpenQp,
-                        ModifyQp, QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters,
-                        CreateWq, ModifyWq, CreateIndirectionTable, CreateRssQp, AttachGroup,
-                        ExportContext, FindContext, ImportContext, ImportPd, QueryRegion,
-                        ImportDeviceMemory, LookUpFile, OpenCmChannel, CmCommand, OpenMadPort,
-                        RegisterAgent, UnregisterAgent, SendMad, CloseFile>(op)) {
+    if (!dispatch_among<
+            ListDevices, NetlinkRequest, MatchAddress, FindMemory, GrowFile, Open, Explain,
+            NoteRefusal, QueryDevice, QueryPort, Destroy, AddSegment, AllocPd, OpenXrcd,
+            RegisterRegion, RegisterExtents, RegisterFile, SetExtents, HoldMemory, AllocWindow,
+            AllocDeviceMemory, CreateChannel, CreateCq, ResizeCq, CreateSrq, ModifySrq, CreateQp,
+            OpenQp, ModifyQp, QueryQp, CreateAh, CreateFlow, CreateCounters, ReadCounters, CreateWq,
+            ModifyWq, CreateIndirectionTable, CreateRssQp, AttachGroup, ExportContext, FindContext,
+            ImportContext, ImportPd, QueryRegion, ImportDeviceMemory, LookUpFile, OpenCmChannel,
+            CmCommand, OpenMadPort, RegisterAgent, UnregisterAgent, SendMad, CloseFile>(op)) {
       throw Error(EOPNOTSUPP, "unknown command");
     }
   }
@@ -299,17 +297,6 @@ class Session {
 
   abi::Created execute(const abi::RegisterRegion& command) {
     return register_region(services_, context(), command).created;
-  }
-
-  abi::Created execute(const abi::RegisterMappedRegion& command) {
-    std::vector<abi::RegionExtent> extents;
-    uint64_t offset = command.pages.address - command.region.address;
-    for (size_t i = 0; i < std::min(command.pages.count, abi::kMaxPageRuns); ++i) {
-      const auto [source, length] = command.pages.runs[i];
-      extents.push_back({offset, length, source, abi::RegionExtent::Kind::kShared});
-      offset += length;
-    }
-    return register_region(services_, context(), command.region, extents, fds_.take(0)).created;
   }
 
   abi::RegisterExtents::Reply execute(const abi::RegisterExtents& command) {

@@ -120,7 +120,7 @@ enum class DmaMode : uint8_t {
 struct Settings {
   std::vector<DeviceSettings> devices;
   PollMode poll = PollMode::kAuto;
-  DmaMode dma = DmaMode::kCopy;
+  DmaMode dma = DmaMode::kMapped;
   unsigned lcores = 1;
   std::vector<unsigned> cpus;  ///< where each lcore is pinned; if empty, the kernel places them
   HugePages huge_pages = HugePages::kAuto;

@@ -71,6 +71,15 @@ void MemoryKey::reregister(Grant grant, std::span<const ExtentMap::Entry> extent
   grant_ = std::move(grant);
 }
 
+void MemoryKey::change_access(Grant grant) {
+  const uint32_t changed = grant.access ^ grant_.access;
+  if (kind_ != Kind::kRegion || grant.address != grant_.address || grant.length != grant_.length ||
+      (changed & (IBV_ACCESS_ON_DEMAND | (grant.access & IBV_ACCESS_LOCAL_WRITE))) != 0) {
+    throw abi::Error(EINVAL, "that change of a region needs new extents");
+  }
+  grant_ = checked(std::move(grant));
+}
+
 void MemoryKey::set_extents(std::span<const ExtentMap::Entry> extents) {
   const size_t before = extents_.size();
   table_.remove_from_totals(extents_);

@@ -60,6 +60,8 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   [[nodiscard]] const MemoryKey* bound_region() const { return bound_region_.get(); }
   /// Changes a region in place. Throws abi::Error and changes nothing if `grant` is not valid.
   void reregister(Grant grant, std::span<const ExtentMap::Entry> extents = {});
+  /// The same, but it keeps its extents, and so cannot become writable or on-demand.
+  void change_access(Grant grant);
 
   /// All zero for a window or a null region.
   [[nodiscard]] RegionBytes bytes() const { return extents_.bytes(); }

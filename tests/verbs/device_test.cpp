@@ -77,6 +77,10 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
       "fts64_close", "fts64_open", "fts64_read", "fts_children", "fts_close", "fts_open",
       "fts_read", "ftw", "ftw64", "get_current_dir_name", "getcwd", "glob64@@GLIBC_2.27",
       "glob@@GLIBC_2.27", "listxattr", "llistxattr", "nftw", "nftw64", "scandirat", "scandirat64"});
+  // Its ways to change mappings and to fork.
+  expected.insert({
+      "_Fork", "brk", "clone", "madvise", "mmap", "mmap64", "mprotect", "mremap", "munmap",
+      "pkey_mprotect", "posix_madvise", "sbrk", "shmat", "shmdt", "syscall"});
   // Its other calls on descriptors and sockets.
   expected.insert({
       "__read_chk", "__recv_chk", "__recvfrom_chk", "close_range", "closefrom", "dup", "dup2",

@@ -192,10 +192,10 @@ TEST_F(BadAccess, GivesAMisalignedAtomicsAddress) {
   expect_line("address {:#x} is not a multiple of 8", there.memory.address(4));
 }
 
-TEST_F(BadAccess, NamesMemoryThatWasTakenAwayWhileRegistered) {
+TEST_F(BadAccess, NamesOnDemandMemoryThatIsNotMapped) {
   connect_both();
   void* page = ::mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  const Owned<ibv_mr> mr = local.region(page, 512);
+  const Owned<ibv_mr> mr = local.region(page, 512, IBV_ACCESS_ON_DEMAND);
   ::munmap(page, 4096);
   EXPECT_EQ(here.run(write(sge_of(mr)).at(there.memory)), IBV_WC_LOC_PROT_ERR);
   expect_line("the 512 bytes at {:#x} are registered, but are no longer mapped", address_of(page));

@@ -93,10 +93,10 @@ bool eventually(const auto& condition, std::chrono::milliseconds limit = kPatien
   return true;
 }
 
-/// Set URNIC_TEST_DMA=mapped to run the tests under `--dma mapped`.
+/// Set URNIC_TEST_DMA=copy to run the tests under `--dma copy`.
 inline bool in_mapped_mode() {
   const char* mode = std::getenv("URNIC_TEST_DMA");
-  return mode != nullptr && std::string_view(mode) == "mapped";
+  return mode == nullptr || std::string_view(mode) != "copy";
 }
 
 /// The name of device 0 or 1. URNIC_TEST_DEVICE0 and URNIC_TEST_DEVICE1 choose another NIC's.

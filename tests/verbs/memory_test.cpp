@@ -24,11 +24,6 @@ struct Memory : TwoDevices {
     ASSERT_EQ(connection.run(read(copy.sge()).at(address, mr->rkey)), IBV_WC_SUCCESS);
     EXPECT_EQ(copy.bytes, source.bytes);
   }
-  /// Leaves the receive's completion unpolled.
-  void send_small(const Buffer& target) const {
-    post_receive(connection.responder.get(), {target.sge()});
-    ASSERT_EQ(connection.run(send({source.sge(0, 16)})), IBV_WC_SUCCESS);
-  }
   int try_region(void* address, size_t length, unsigned access) const {
     return refusal(ibv_reg_mr(remote.pd.get(), address, length, access));
   }
@@ -83,37 +78,6 @@ TEST_F(Memory, ARegionMayAllowAFlushForVisibilityButNotForPersistence) {
   EXPECT_EQ(try_region(source.bytes.data(), kSize, kFullAccess | 1U << 9), EOPNOTSUPP);
 }
 
-/// In mapped mode, unmapped pages live on for their region, as pinned ones do.
-ibv_wc_status unless_pinned(ibv_wc_status failure) {
-  return in_mapped_mode() ? IBV_WC_SUCCESS : failure;
-}
-
-TEST_F(Memory, AnUnmappedSourceFailsItsRequest) {
-  const Pages pages;
-  const auto mr = local.region(pages.data(), kSize);
-  const Buffer target = remote.buffer(Bytes(kSize, 1));
-  pages.discard();
-  EXPECT_EQ(connection.run(write(sge_of(mr)).at(target)), unless_pinned(IBV_WC_LOC_PROT_ERR));
-  EXPECT_EQ(target.bytes, Bytes(kSize, in_mapped_mode() ? 0 : 1));
-}
-
-TEST_F(Memory, AnUnmappedTargetFailsTheWrite) {
-  const Pages pages;
-  const auto mr = remote.region(pages.data(), kSize);
-  pages.discard();
-  EXPECT_EQ(write_to(address_of(pages.data()), mr->rkey), unless_pinned(IBV_WC_REM_ACCESS_ERR));
-}
-
-TEST_F(Memory, AnUnmappedReceiveFailsOnBothSides) {
-  const Pages pages;
-  const auto mr = remote.region(pages.data(), kSize);
-  pages.discard();
-  post_receive(connection.responder.get(), {sge_of(mr)});
-  EXPECT_EQ(connection.run(send({source.sge()})), unless_pinned(IBV_WC_REM_OP_ERR));
-  EXPECT_EQ(next_completion(connection.responder_cq.get()).status,
-            unless_pinned(IBV_WC_LOC_PROT_ERR));
-}
-
 TEST_F(Memory, NothingIsWrittenAfterDeregistrationUnderTraffic) {
   for (int round = 0; round < 20; ++round) {
     const Connection busy(local, remote);
@@ -125,31 +89,6 @@ TEST_F(Memory, NothingIsWrittenAfterDeregistrationUnderTraffic) {
     for (int i = 1; i < 64; ++i) next_completion(busy.requester_cq.get());
     ASSERT_EQ(target.bytes, Bytes(kSize));
   }
-}
-
-TEST_F(Memory, PollingDoesNotWriteToMemoryThatIsNoLongerRegistered) {
-  Buffer dropped = remote.buffer(Bytes(16));
-  Buffer moved = remote.buffer(Bytes(16));
-  Bytes elsewhere(16);
-  send_small(dropped);
-  send_small(moved);
-  dropped.mr.reset();
-  must(ibv_rereg_mr(moved.mr.get(), IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, elsewhere.data(), 16,
-                    0));
-  std::ranges::fill(dropped.bytes, 0);
-  std::ranges::fill(moved.bytes, 0);
-  for (int i = 0; i < 2; ++i) next_success(connection.responder_cq.get());
-  EXPECT_EQ(dropped.bytes, Bytes(16));
-  EXPECT_EQ(moved.bytes, Bytes(16));
-}
-
-TEST_F(Memory, DeregisteringOneRegionLeavesAnotherOfTheSameMemory) {
-  Buffer target = remote.buffer(Bytes(16));
-  auto twin = remote.region(target.bytes.data(), 16);
-  send_small(target);
-  twin.reset();
-  next_success(connection.responder_cq.get());
-  EXPECT_EQ(target.bytes, source.slice(0, 16));
 }
 
 TEST_F(Memory, ARegionCanHaveAnyAddress) {

@@ -1,27 +1,35 @@
+buffer_library = shared_module('buffer_library', 'buffer_library.cpp')
+
 # Linked to the stock libraries, as any program is; `urnic run` brings the shim. It uses `wire` only
 # to build frames.
 verbs_test = executable('verbs_test',
   'descriptor_test.cpp',
   'device_test.cpp',
   'management_test.cpp',
-  'mapped_test.cpp',
   'memory_test.cpp',
+  'moving_test.cpp',
   'order_test.cpp',
+  'pinning_test.cpp',
   'queue_test.cpp',
   'steering_test.cpp',
   'transfer_test.cpp',
   'yield_test.cpp',
-  dependencies: [test_support, wire, ibverbs, dependency('librdmacm'), dependency('libibumad'),
+  link_depends: buffer_library,
+  dependencies: [test_support, layer_headers, wire, ibverbs, dependency('librdmacm'), dependency('libibumad'),
                  fmt, threads, cpp.find_library('dl')],
   # The time goes to the daemon, so optimising the tests would only slow the build.
   override_options: ['optimization=0'],
 )
 
 # Three lcores are more than the usual test machine has cores.
-foreach name, options : {'verbs': [], 'verbs_mapped_on_lcores': ['--lcores', '3', '--dma', 'mapped']}
+foreach name, options : {
+  'verbs': [],
+  'verbs_on_lcores': ['--lcores', '3'],
+  'verbs_copied': ['--lcores', '2', '--dma', 'copy'],
+}
   test(name, urnic,
     args: ['run', options, '--', verbs_test],
-    env: {'URNIC_TEST_DMA': 'mapped' in options ? 'mapped' : 'copy', 'URNIC_CLI': urnic.full_path()},
+    env: {'URNIC_TEST_DMA': 'copy' in options ? 'copy' : 'mapped', 'URNIC_CLI': urnic.full_path()},
     depends: [urnicd, shim],
     timeout: 300,
   )
@@ -105,8 +113,8 @@ foreach name, part : {
   'orphans': [[], 'Orphan.*'],
   'holds': [['--dma', 'copy', '--lcores', '1'], 'HeldMemory*'],
   'holds_on_lcores': [['--dma', 'mapped', '--lcores', '3'], 'HeldMemory*'],
-  'isolation': [[], 'Isolation.*'],
-  'isolation_mapped': [['--dma', 'mapped', '--lcores', '2'], 'Isolation.*'],
+  'isolation_copied': [['--dma', 'copy'], 'Isolation.*'],
+  'isolation': [['--lcores', '2'], 'Isolation.*'],
   'region_commands': [['--dma', 'mapped', '--lcores', '2'], 'RegionCommands.*'],
   'region_commands_copy': [['--dma', 'copy'], 'RegionCommandsInCopyMode.*'],
 }

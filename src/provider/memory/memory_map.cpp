@@ -143,14 +143,4 @@ std::string_view AreaReader::read_line() {
   }
 }
 
-std::optional<std::vector<Area>> areas_in(Range range) {
-  std::vector<Area> found;
-  AreaReader areas(range);
-  while (const Area* area = areas.next()) found.push_back(*area);
-  if (areas.has_failed()) return std::nullopt;
-  return found;
-}
-
-std::optional<std::vector<Area>> all_areas() { return areas_in(AreaReader::kEverything); }
-
 }  // namespace urnic::provider

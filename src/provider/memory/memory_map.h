@@ -2,9 +2,7 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string_view>
-#include <vector>
 
 #include "provider/memory/range.h"
 
@@ -68,8 +66,5 @@ class AreaReader {
   std::array<char, 2048> block_;
   std::string_view unread_;  ///< of `block_`
 };
-
-std::optional<std::vector<Area>> areas_in(Range range);
-std::optional<std::vector<Area>> all_areas();
 
 }  // namespace urnic::provider

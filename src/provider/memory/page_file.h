@@ -1,15 +1,14 @@
-// The sealed memfd that a process's registered pages move to, and the moves there and back.
+// The sealed memfd that a process's registered pages move to, and the moves there and back. The
+// callers decide when a move is safe.
 //
 // The file is vast and sparse. Each move takes a slot of its own, which is never used again. So
 // memory that the program maps over a registered range has nothing to do with the old pages, and a
-// range that mremap() grows runs on into zeros, as anonymous memory would.
-//
-// Every system call here is bare: UCX hooks the C library's, and would take a move for an
-// unmapping.
+// private mapping that is left behind reads zeros once its own pages are dropped.
 #pragma once
 
 #include <optional>
 
+#include "provider/daemon/fork.h"
 #include "provider/memory/memory_map.h"
 
 namespace urnic::provider {
@@ -17,7 +16,8 @@ namespace urnic::provider {
 class PageFile {
  public:
   static constexpr uint64_t kSlotBytes = uint64_t{1} << 37;
-  static uint64_t end_of_slot(uint64_t offset) { return (offset / kSlotBytes + 1) * kSlotBytes; }
+  /// The most that one move should take. That much memory exists twice, and the daemon may wait.
+  static constexpr uint64_t kStepBytes = uint64_t{8} << 20;
 
   /// If the system refuses a file, the object is never intact.
   PageFile();
@@ -30,40 +30,35 @@ class PageFile {
   [[nodiscard]] bool is_intact() const;
   /// Whether stores to the area go to this file.
   [[nodiscard]] bool backs(const Area& area) const {
-    return area.is_shared && area.backing == Area::Backing::kPageFile && area.inode == inode_;
+    return area.is_shared && area.backing == Area::Backing::kPageFile && area.inode == identity_[2];
   }
-  /// Whether the pages would be none the worse for a move.
-  static bool can_take(const Area& area);
 
-  /// Moves the pages, or as many of the first as it can, and returns what they have become.
-  Area take(Range pages);
-  /// Makes private again whatever maps these offsets, and frees them. `address` is where the first
-  /// was last seen. The daemon must be done with them. A range that was grown has more of its slot
-  /// than was moved there, and `to_end_of_slot` includes that.
-  void give_back(Range offsets, uint64_t address, bool to_end_of_slot);
-
- private:
-  [[nodiscard]] bool make_private(Area area) const;
+  /// The offset of a new slot, or nothing if the file can take no more.
+  std::optional<uint64_t> new_slot();
+  /// Puts a shared mapping of the file in the place of private, writable pages, contents kept.
+  /// Anonymous pages that were never touched are not copied. On failure nothing has changed.
+  [[nodiscard]] bool move_in(const Area& pages, uint64_t offset) const;
+  /// Puts private memory in the place of moved pages, contents kept, and frees them. Unless the
+  /// caller `is_alone` with them, that is a private mapping of the file, since only that loses no
+  /// other thread's store. On failure nothing has changed.
+  [[nodiscard]] bool move_back(Range pages, uint64_t offset, int protection, bool is_alone) const;
+  /// Copies moved pages to untouched anonymous memory.
+  [[nodiscard]] bool copy_out(Range pages, uint64_t offset, int protection, uint64_t to) const;
   void free(Range offsets) const;
 
-  int fd_ = -1;
-  uint64_t inode_ = 0;
-  uint64_t next_slot_ = 0;
-};
-
-/// Private copies of a file's mapped pages, made before fork() for the child to put in their place.
-/// It keeps nothing on the heap, which may itself lie in those pages.
-class PageSnapshot {
- public:
-  void take(const PageFile& file);
-  /// False if the pages could not be copied, and are still the parent's.
-  [[nodiscard]] bool install() const;
-  void discard();
-
  private:
-  Range block_{};  ///< the list of areas, then the pages of each
-  size_t count_ = 0;
-  bool failed_ = false;
+  /// Gives `visit` each part of the offsets that is not a hole, until it returns false.
+  template <typename Visit>
+  bool for_each_written(Range offsets, Visit visit) const;
+  [[nodiscard]] uint64_t end_of_written(uint64_t start) const;
+  [[nodiscard]] bool replace_with_copy(Range pages, uint64_t offset, int protection) const;
+  [[nodiscard]] bool copy_in_place(Range pages, uint64_t offset) const;
+  [[nodiscard]] bool copy_on_write(Range pages, uint64_t offset) const;
+
+  int fd_ = -1;
+  FileIdentity identity_{};
+  uint64_t next_slot_ = 0;
+  mutable Range last_written_{};
 };
 
 }  // namespace urnic::provider

@@ -1,49 +1,62 @@
 #include "provider/memory/populate.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cinttypes>
 #include <cstdio>
 
 #include "abi/error.h"
+#include "provider/memory/bare_memory.h"
 #include "provider/memory/memory_map.h"
 
 namespace urnic::provider {
 namespace {
 
-/// For kernels before 5.14, which cannot populate a range. Their pages fault in when first used.
-bool is_listed_in_maps(uint64_t start, uint64_t end, bool writable) {
-  const std::optional<std::vector<Area>> areas = areas_in({start, end});
-  if (!areas) return true;
-  const int needed = PROT_READ | (writable ? PROT_WRITE : 0);
-  for (const Area& area : *areas) {
-    if (area.range.start > start || (area.protection & needed) != needed) return false;
-    start = area.range.end;
+/// Linux before 5.14 cannot do it, and its pages fault in when first used.
+bool fault_in(Range pages, bool writable) {
+  static const bool can_populate = advise_pages({}, MADV_POPULATE_READ) == 0;
+  if (!can_populate) return true;
+  long result = -EINTR;
+  while (result == -EINTR) {
+    result = advise_pages(pages, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
   }
-  return start >= end;
+  return result == 0;
 }
 
-}  // namespace
+bool is_usable(Range pages, bool writable, bool touches_anonymous) {
+  const int needed = PROT_READ | (writable ? PROT_WRITE : 0);
+  AreaReader areas(pages);
+  while (const Area* area = areas.next()) {
+    if (area->range.start > pages.start || (area->protection & needed) != needed) return false;
+    const bool is_anonymous =
+        area->backing == Area::Backing::kAnonymous || area->backing == Area::Backing::kPageFile;
+    if ((touches_anonymous || !is_anonymous) && !fault_in(area->range.within(pages), writable)) {
+      return false;
+    }
+    pages.start = area->range.end;
+  }
+  // Without /proc, only a fault can tell.
+  return pages.is_empty() || (areas.has_failed() && fault_in(pages, writable));
+}
 
-void populate(uint64_t address, uint64_t length, bool writable) {
-  if (length > UINT64_MAX - address) {
+void require_usable(uint64_t address, uint64_t length, bool writable, bool touches_anonymous) {
+  if (length > UINT64_MAX - page_size() - std::min(address, UINT64_MAX - page_size())) {
     throw abi::Error(EINVAL, "the range runs past the end of the address space");
   }
-  static const bool can_populate = ::madvise(nullptr, 0, MADV_POPULATE_READ) == 0;
-  const uint64_t start = address - address % ::getpagesize();
-  const uint64_t end = address + length;
-  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  if (can_populate
-          ? TEMP_FAILURE_RETRY(::madvise(reinterpret_cast<void*>(start), end - start, advice)) == 0
-          : is_listed_in_maps(start, end, writable)) {
-    return;
-  }
+  if (is_usable(pages_touched(address, length), writable, touches_anonymous)) return;
   char reason[128];
   std::snprintf(reason, sizeof(reason),
                 "the %" PRIu64 " bytes at %#" PRIx64 " are not all mapped and %s", length, address,
                 writable ? "writable" : "readable");
   throw abi::Error(EFAULT, reason);
+}
+
+}  // namespace
+
+void populate(uint64_t address, uint64_t length, bool writable) {
+  require_usable(address, length, writable, true);
+}
+
+void check_pages(uint64_t address, uint64_t length, bool writable) {
+  require_usable(address, length, writable, false);
 }
 
 }  // namespace urnic::provider

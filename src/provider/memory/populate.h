@@ -1,11 +1,14 @@
-// What pinning does for hardware: prove that memory is there, and fault it in.
+// What pinning proves for hardware: that memory is there.
 #pragma once
 
 #include <cstdint>
 
 namespace urnic::provider {
 
-/// Throws EFAULT unless the whole range is mapped, readable and, if asked, writable.
+/// Faults the range in. Throws EFAULT unless all of it is mapped, readable and, if asked, writable.
 void populate(uint64_t address, uint64_t length, bool writable);
+
+/// The same, but anonymous pages are left untouched, since they cannot fail to appear.
+void check_pages(uint64_t address, uint64_t length, bool writable);
 
 }  // namespace urnic::provider

@@ -35,7 +35,7 @@ Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
   const std::array fds{page_file.get(), memory.file.get()};
   std::vector<abi::Fd> received;
   const auto reply = connection.call(command, std::span(fds).first(memory.file ? 2 : 1), &received);
-  if (reply.maps_pages != 0) pages.enable();
+  if (reply.maps_pages != 0) regions.enable_sharing();
   wake_fd.emplace(take_fd(received, 0));
   async_fd = install_file({this->async_file, take_fd(received, 1)});
 }

@@ -10,7 +10,7 @@
 #include "provider/daemon/arena.h"
 #include "provider/daemon/connection.h"
 #include "provider/events/event_file.h"
-#include "provider/memory/shared_pages.h"
+#include "provider/memory/pinned_regions.h"
 #include "provider/process/memory_access.h"
 #include "provider/verbs/api.h"
 #include "provider/verbs/command_fd.h"
@@ -32,7 +32,7 @@ struct Attachment {
   std::optional<GuardPage> guard;
   Connection connection;
   Arena arena{connection};
-  SharedPages pages;
+  PinnedRegions regions{connection};
   std::optional<abi::Mapping> doorbells;
   std::optional<PrivateFd> wake_fd;
   std::shared_ptr<EventFile> async_file;
@@ -55,7 +55,7 @@ class Context : public verbs_context {
 
   Connection& connection() { return attachment().connection; }
   Arena& arena() { return attachment().arena; }
-  SharedPages& pages() { return attachment().pages; }
+  PinnedRegions& regions() { return attachment().regions; }
   EventRouter& events() { return *events_; }
   EventFile& async_file() { return *attachment().async_file; }
   std::shared_ptr<EventFile> new_event_file(EventFile::Kind kind) {

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "provider/libc/memory_hooks.h"
 #include "provider/memory/populate.h"
 
 namespace urnic::provider {
@@ -41,13 +42,18 @@ void apply(Mr& mr, ibv_pd* pd, abi::RegisterRegion command) {
   if (command.length == 0 && page_offset(command.address) == 0) {
     throw abi::Error(EINVAL, "a region of 0 bytes cannot start on a page boundary");
   }
-  if (!on_demand && command.is_null == 0) {
-    populate(command.address, command.length, (command.access & kWritable) != 0);
+  if (!on_demand && command.is_null == 0 && command.keeps_extents == 0) {
+    if (!watch_libc_memory_calls()) {
+      throw abi::Error(EPERM,
+                       "the shim was not allowed to change the C library's code, so it would not "
+                       "see free() unmap this memory; mount /proc, or allow writable code pages");
+    }
+    check_pages(command.address, command.length, (command.access & kWritable) != 0);
   }
   if ((command.access & IBV_ACCESS_ZERO_BASED) != 0) command.iova = 0;
   command.pd = handle_in(context, pd);
   command.replaces = mr.handle;
-  describe_region(mr, pd, command, context.pages().register_region(context.connection(), command));
+  describe_region(mr, pd, command, context.regions().add(command));
 }
 
 ibv_mr* register_memory(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
@@ -135,7 +141,7 @@ Mr* adopt_region(ibv_pd* pd, Mr::Source source, const abi::RegisterRegion& regis
 
 void release_pages(const Mr& mr) {
   Context& context = Context::of(mr.context);
-  context.pages().release(mr.handle);
+  context.regions().release(mr.handle);
   const std::scoped_lock lock(context.hidden_mappings.mutex);
   context.hidden_mappings.by_region.erase(mr.handle);
 }
@@ -200,6 +206,16 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
   if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
   const auto change = [&] {
     if (flags == 0) throw abi::Error(EINVAL, "flags names nothing to change");
+    // Pages that become writable, or pinned, must be looked at again.
+    const uint32_t before = own.registration.access;
+    const bool pins_again = (command.access & ~before & IBV_ACCESS_LOCAL_WRITE) != 0 ||
+                            ((command.access ^ before) & IBV_ACCESS_ON_DEMAND) != 0;
+    if (!moves && pins_again && !Context::of(mr->context).regions().is_in_place(mr->handle)) {
+      throw abi::Error(EFAULT,
+                       "that change of access needs the region's pages, and the program has "
+                       "unmapped or moved some; give an address too");
+    }
+    command.keeps_extents = !moves && !pins_again ? 1 : 0;
     apply(own, pd, command);
   };
   return errno_of("rereg_mr", change) == 0 ? 0 : IBV_REREG_MR_ERR_CMD;

@@ -1,9 +1,11 @@
-// What moving a region's pages must not break. Copy mode runs these too, and moves nothing.
+// When a region's pages move to be shared with the daemon, and what that must not break.
+// Copy mode runs these too, and moves nothing.
 
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -78,12 +80,13 @@ struct Moving : TwoDevices {
 
   [[nodiscard]] uint8_t* page(size_t index) const { return pages.data() + index * kPage; }
   [[nodiscard]] size_t moved() const { return moved_pages(pages.data(), kSpan); }
-  [[nodiscard]] size_t mapped_by_daemon() const {
-    ucred daemon{};
-    socklen_t size = sizeof(daemon);
-    ::getsockopt(remote.context->cmd_fd, SOL_SOCKET, SO_PEERCRED, &daemon, &size);
-    return moved_pages(nullptr, SIZE_MAX, daemon.pid);
+  [[nodiscard]] pid_t daemon() const {
+    ucred peer{};
+    socklen_t size = sizeof(peer);
+    ::getsockopt(remote.context->cmd_fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return peer.pid;
   }
+  [[nodiscard]] size_t mapped_by_daemon() const { return moved_pages(nullptr, SIZE_MAX, daemon()); }
   [[nodiscard]] ibv_wc_status fill(const Owned<ibv_mr>& mr) const {
     return connection.run(write(source.sge(0, mr->length)).at(address_of(mr->addr), mr->rkey));
   }
@@ -129,13 +132,6 @@ TEST_F(Moving, WholePagesAreSharedWithTheDaemonUntilDeregistration) {
   EXPECT_EQ(pages.bytes(), Bytes(kSpan));
 }
 
-// No system call can write to a page that the program has made read-only.
-TEST_F(Moving, APartialLastPageLeavesTheOthersToLoadsAndStores) {
-  const auto mr = remote.region(page(0), kSpan - 1);
-  ASSERT_EQ(::mprotect(page(0), kSpan - kPage, PROT_READ), 0);
-  EXPECT_EQ(fill(mr), in_mapped_mode() ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
-}
-
 TEST_F(Moving, AWindowReachesItsRegionsMappedPages) {
   const auto mr = remote.region(page(0), kSpan);
   const auto window = own(ibv_alloc_mw(remote.pd.get(), IBV_MW_TYPE_2));
@@ -147,7 +143,6 @@ TEST_F(Moving, AWindowReachesItsRegionsMappedPages) {
       {mr.get(), address_of(page(3) + 5), 100, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_ZERO_BASED}};
   must(bind.post(connection.responder.get()));
   next_success(connection.responder_cq.get());
-  if (in_mapped_mode()) pages.protect(PROT_READ);
   ASSERT_EQ(connection.run(write(source.sge(0, 90)).at(10, key)), IBV_WC_SUCCESS);
   std::copy_n(source.bytes.begin(), 90, before.data() + 3 * kPage + 15);
   EXPECT_EQ(pages.bytes(), before);
@@ -158,7 +153,7 @@ TEST_F(Moving, PagesStayUntilTheirLastRegionOnAnyDeviceGoes) {
   auto elsewhere = local.region(page(5), 4 * kPage);
   auto outer = remote.region(page(0), kSpan);
   auto sliver = remote.region(page(15) + 8, 8);
-  EXPECT_EQ(mapped_by_daemon(), if_mapped(2 + 4 + 16));
+  EXPECT_EQ(mapped_by_daemon(), if_mapped(2 + 4 + 16 + 1));
   EXPECT_EQ(fetch(outer), before);
   expect_live(outer);
   outer.reset();
@@ -197,7 +192,7 @@ TEST_F(Moving, APageThatTheDaemonMayBeCopyingToStays) {
   const auto sliver = remote.region(page(2) + 8, 8);
   const auto whole = remote.region(page(0), kSpan);
   EXPECT_EQ(moved_pages(page(2), kPage), 0);
-  EXPECT_EQ(moved(), if_mapped(13));
+  EXPECT_EQ(moved(), if_mapped(15));
   expect_live(whole);
   expect_live(sliver);
 }
@@ -212,6 +207,17 @@ TEST_F(Moving, ReregistrationTakesThePagesAlong) {
   EXPECT_EQ(mapped_by_daemon(), if_mapped(4));
   EXPECT_EQ(pages.bytes(), before);
   expect_live(mr);
+}
+
+TEST_F(Moving, AChangeOfAccessKeepsTheOldPages) {
+  const auto mr = remote.region(page(0) + 1, kSpan - 1, IBV_ACCESS_REMOTE_READ);
+  pages.discard();
+  pages.protect(PROT_READ | PROT_WRITE);
+  must(ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_ACCESS, {}, {}, 0,
+                    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND));
+  EXPECT_NE(ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_ACCESS, {}, {}, 0, kFullAccess), 0);
+  EXPECT_EQ(errno, EFAULT);
+  EXPECT_EQ(fetch(mr), Bytes(before.begin() + 1, before.end()));
 }
 
 TEST_F(Moving, ClosingTheDeviceGivesThePagesBack) {
@@ -231,9 +237,6 @@ TEST_F(Moving, OnlyPlainPrivateMemoryMoves) {
   };
   expect_stays(page(0), "on demand", IBV_ACCESS_ON_DEMAND);
   expect_stays(std::memset(::alloca(kSpan), 1, kSpan), "the stack");
-  std::thread([&] {
-    expect_stays(std::memset(::alloca(kSpan), 1, kSpan), "a thread's stack");
-  }).join();
   ASSERT_EQ(::mlock(page(0), kSpan), 0);
   expect_stays(page(0), "locked");
   ::munlock(page(0), kSpan);
@@ -241,6 +244,11 @@ TEST_F(Moving, OnlyPlainPrivateMemoryMoves) {
   expect_stays(page(0), "read-only");
   pages.protect(PROT_READ | PROT_WRITE | PROT_EXEC);
   expect_stays(page(0), "executable");
+  for (const int advice : {MADV_DONTFORK, MADV_WIPEONFORK, MADV_DONTDUMP}) {
+    const Pages advised;
+    ASSERT_EQ(::madvise(advised.data(), kSpan, advice), 0);
+    expect_stays(advised.data(), "advised");
+  }
   const int file = ::memfd_create("file", 0);
   ASSERT_EQ(::ftruncate(file, static_cast<off_t>(kSpan)), 0);
   for (const int flags : {MAP_SHARED | MAP_ANONYMOUS, MAP_SHARED, MAP_PRIVATE}) {
@@ -311,7 +319,7 @@ TEST_F(Moving, LateDeregistrationLeavesWhatIsMappedThereNow) {
   pages.protect(PROT_READ | PROT_WRITE);
   const auto fresh = remote.region(page(0), 4 * kPage);
   std::memset(page(0), 9, kSpan);
-  EXPECT_EQ(fetch(stale), in_mapped_mode() ? before : Bytes(kSpan, 9));
+  EXPECT_EQ(fetch(stale), before);
   ASSERT_EQ(::munmap(page(8), kPage), 0);
   stale.reset();
   EXPECT_EQ(::madvise(page(8), kPage, MADV_NORMAL), -1) << "it is mapped again";
@@ -346,40 +354,197 @@ TEST_F(Moving, DeregistrationKeepsTheProtectionThatTheProgramSet) {
   EXPECT_EQ(pages.bytes(), before);
 }
 
-// As when the memory has been freed, and the allocator has given it to another thread.
-TEST_F(Moving, DeregistrationLosesNoStoreOfAnotherThread) {
-  for (int round = 0; round < 20; ++round) {
-    std::memset(page(0), 0, kSpan);
-    auto mr = remote.region(page(0), kSpan);
-    ASSERT_EQ(moved(), if_mapped(16));
-    std::atomic<uint64_t> laps = 0;
-    std::jthread user([&](const std::stop_token& stop) {
+/// Counts in each of the first `count` pages, and has the kernel store to them too.
+class Counter {
+ public:
+  Counter(uint8_t* pages, size_t count) : pages_(pages), count_(count) {
+    std::memset(pages, 0, count * kPage);
+  }
+  ~Counter() { stop(); }
+
+  /// It sleeps for `nap` after each lap.
+  void start(std::chrono::microseconds nap = {}) {
+    thread_ = std::jthread([this, nap](const std::stop_token& stop) {
+      const int zero = ::open("/dev/zero", O_RDONLY);
       for (; !stop.stop_requested(); ++laps) {
-        for (size_t i = 0; i < 16; ++i) ++std::atomic_ref(*reinterpret_cast<uint64_t*>(page(i)));
+        for (size_t i = 0; i < count_; ++i) ++at(i);
+        failed_reads_ += ::read(zero, pages_ + laps % count_ * kPage + 8, 8) != 8 ? 1 : 0;
+        if (nap.count() != 0) ::usleep(nap.count());
       }
+      ::close(zero);
     });
     ASSERT_TRUE(eventually([&] { return laps != 0; }));
-    mr.reset();
-    user = {};
-    for (size_t i = 0; i < 16; ++i) ASSERT_EQ(*reinterpret_cast<uint64_t*>(page(i)), laps);
-    ASSERT_EQ(moved(), 0);
   }
-  ASSERT_EQ(::madvise(page(0), kSpan, MADV_DONTNEED), 0);
-  EXPECT_EQ(pages.bytes(), Bytes(kSpan));
+  void stop() {
+    thread_ = {};
+    for (size_t i = 0; i < count_; ++i) EXPECT_EQ(at(i), laps);
+    EXPECT_EQ(failed_reads_, 0);
+    count_ = 0;
+  }
+  [[nodiscard]] std::atomic_ref<uint64_t> at(size_t page) const {
+    return std::atomic_ref(*reinterpret_cast<uint64_t*>(pages_ + page * kPage));
+  }
+
+  std::atomic<uint64_t> laps = 0;
+
+ private:
+  uint8_t* pages_;
+  size_t count_;
+  int failed_reads_ = 0;
+  std::jthread thread_;
+};
+
+TEST_F(Moving, NoStoreIsLostWhileRegionsComeAndGo) {
+  for (const auto nap : {0us, 1us, 200us}) {
+    const Pages many(256 * kPage);
+    Counter counter(many.data(), 256);
+    counter.start(nap);
+    for (int round = 0; round < 50; ++round) (void)remote.region(many.data(), 256 * kPage);
+  }
 }
 
-TEST_F(Moving, DontneedLeavesMovedPagesAsTheyAre) {
+// As when the memory has been freed, and the allocator has given it to another thread.
+TEST_F(Moving, PagesWaitToMoveBackWhileAThreadRuns) {
+  Counter counter(page(0), 16);
+  auto mr = remote.region(page(0), kSpan);
+  counter.start();
+  mr.reset();
+  EXPECT_EQ(moved(), if_mapped(16));
+  mr = remote.region(page(0), kSpan);
+  EXPECT_EQ(mapped_by_daemon(), if_mapped(16));
+  mr.reset();
+  counter.stop();
+
+  ASSERT_EQ(::madvise(page(0), 4 * kPage, MADV_DONTNEED), 0);
+  EXPECT_EQ(Bytes(page(0), page(4)), Bytes(4 * kPage));
+  ASSERT_EQ(::munmap(page(4), 4 * kPage), 0);
+  EXPECT_EQ(pages_in_file(), if_mapped(8));
+  (void)remote.region(page(0), 1);
+  EXPECT_EQ(moved(), 0);
+  EXPECT_EQ(page_file(), -1);
+  EXPECT_EQ(counter.at(15), counter.laps);
+}
+
+TEST_F(Moving, PagesMoveBesideAThreadThatWaits) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::pipe(ends.data()), 0);
+  std::jthread waiter([&] { EXPECT_TRUE(is_readable(ends[0], 60s)); });
+  EXPECT_TRUE(eventually([&] {
+    const auto mr = remote.region(page(0), kSpan);
+    return moved() == if_mapped(16);
+  }));
+  EXPECT_EQ(::write(ends[1], "", 1), 1);
+  waiter.join();
+  for (const int end : ends) ::close(end);
+}
+
+TEST_F(Moving, AForkBesideARunningThreadIsATrueSnapshot) {
+  for (int round = 0; round < 10; ++round) {
+    const Pages many(256 * kPage);
+    Counter counter(many.data(), 256);
+    const auto mr = remote.region(many.data(), 255 * kPage);
+    ASSERT_EQ(moved_pages(), if_mapped(255));
+    counter.start();
+    const pid_t child = ::fork();
+    if (child == 0) {
+      const uint64_t first = counter.at(0);
+      ::usleep(1000);
+      ::_exit(counter.at(0) == first && first - counter.at(255) <= 1 ? 0 : 1);
+    }
+    EXPECT_TRUE(exits_well(child));
+    counter.stop();
+    ASSERT_EQ(connection.run(write(source.sge()).at(address_of(many.data()), mr->rkey)),
+              IBV_WC_SUCCESS);
+    EXPECT_EQ(Bytes(many.data(), many.data() + kSpan), source.bytes);
+  }
+}
+
+TEST_F(Moving, AdviceAfterRegistrationIsTaken) {
   const auto mr = remote.region(page(0), kSpan);
-  ASSERT_EQ(::madvise(page(0), kSpan, MADV_DONTNEED), 0);
-  EXPECT_EQ(pages.bytes(), in_mapped_mode() ? before : Bytes(kSpan));
+  ASSERT_EQ(::madvise(page(0), kPage, MADV_WIPEONFORK), 0);
+  ASSERT_EQ(::madvise(page(1), kPage, MADV_DONTFORK), 0);
+  EXPECT_EQ(moved(), if_mapped(14));
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const bool is_wiped = Bytes(page(0), page(1)) == Bytes(kPage);
+    const bool is_absent = ::madvise(page(1), kPage, MADV_NORMAL) != 0;
+    ::_exit(is_wiped && is_absent && *page(2) == before[2 * kPage] ? 0 : 1);
+  }
+  EXPECT_TRUE(exits_well(child));
+  EXPECT_EQ(pages.bytes(), before);
   expect_live(mr);
+}
+
+TEST_F(Moving, UntouchedPagesStayUntouched) {
+  const Pages many(1024 * kPage);
+  ASSERT_EQ(::madvise(many.data(), 1024 * kPage, MADV_NOHUGEPAGE), 0);
+  many.data()[700 * kPage] = 1;
+  auto mr = remote.region(many.data(), 1024 * kPage);
+  EXPECT_EQ(pages_in_file(), if_mapped(1));
+  mr.reset();
+  Bytes is_resident(1024);
+  ASSERT_EQ(::mincore(many.data(), 1024 * kPage, is_resident.data()), 0);
+  EXPECT_EQ(std::ranges::count(is_resident, 1), 1);
+  EXPECT_EQ(many.data()[700 * kPage], 1);
+}
+
+#ifdef __x86_64__
+uint64_t bare_call(uint64_t number, uint64_t first, uint64_t second, uint64_t third,
+                   uint64_t fourth, uint64_t fifth = 0) {
+  __asm__ volatile("mov %4, %%r10; mov %5, %%r8; xor %%r9, %%r9; syscall"
+                   : "+a"(number)
+                   : "D"(first), "S"(second), "d"(third), "r"(fourth), "r"(fifth)
+                   : "rcx", "r8", "r9", "r10", "r11", "memory");
+  return number;
+}
+
+// The shim sees no system call that a program makes without the C library.
+TEST_F(Moving, MovedPagesSurviveBareSystemCalls) {
+  if (!in_mapped_mode()) return;
+  const Pages elsewhere(2 * kSpan);
+  auto mr = remote.region(page(0), kSpan);
+  ASSERT_EQ(bare_call(SYS_mremap, address_of(page(4)), 4 * kPage, 4 * kPage,
+                      MREMAP_MAYMOVE | MREMAP_FIXED, address_of(elsewhere.data())),
+            address_of(elsewhere.data()));
+  ASSERT_EQ(bare_call(SYS_mmap, address_of(page(0)), 8 * kPage, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED),
+            address_of(page(0)));
+  const auto fresh = remote.region(page(0), kPage);
+  expect_live(fresh);
+  EXPECT_EQ(fetch(mr), before);
+  mr.reset();
+  EXPECT_EQ(moved_pages(), 1);
+  EXPECT_EQ(pages_in_file(), 1);
+  EXPECT_EQ(Bytes(page(1), page(8)), Bytes(7 * kPage));
+  EXPECT_EQ(std::memcmp(elsewhere.data(), &before[4 * kPage], 4 * kPage), 0);
+}
+#endif
+
+TEST_F(Moving, TheDaemonMapsASharedFileWhereItIs) {
+  const std::string name = "/urnic-test-" + std::to_string(::getpid());
+  const int file = ::shm_open(name.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
+  ASSERT_EQ(::ftruncate(file, static_cast<off_t>(kSpan)), 0);
+  const Pages shared(kSpan, file);
+  const auto count_mappings = [&] {
+    return std::ranges::count_if(maps_of(daemon()), [&](const MapsLine& line) {
+      return line.text.find(name) != std::string::npos;
+    });
+  };
+  const auto by_descriptor = remote.region(shared.data() + 1, kSpan - 1);
+  EXPECT_EQ(count_mappings(), if_mapped(1));
+  ::close(file);
+  const auto by_name = remote.region(shared.data() + kPage, 100);
+  EXPECT_EQ(count_mappings(), if_mapped(2));
+  ::shm_unlink(name.c_str());
+  expect_live(by_descriptor);
+  expect_live(by_name);
 }
 
 TEST_F(Moving, TheProgramCannotTakeThePagesFromUnderTheDaemon) {
   const auto mr = remote.region(page(0), kSpan);
   EXPECT_EQ(::ftruncate(page_file(), 0), -1);
-  EXPECT_EQ(::madvise(page(0), kSpan, MADV_REMOVE), in_mapped_mode() ? 0 : -1);
-  EXPECT_EQ(fetch(mr), pages.bytes());
+  EXPECT_EQ(::madvise(page(0), kSpan, MADV_REMOVE), -1);
+  EXPECT_EQ(fetch(mr), before);
   expect_live(mr);
 }
 

@@ -1,0 +1,85 @@
+// Memory of the shim's own, for code that runs inside the program's allocator and so cannot use it.
+// Everything here needs the MemoryLock.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "provider/daemon/bare_call.h"
+#include "provider/memory/range.h"
+
+namespace urnic::provider {
+
+inline constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+inline constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+
+uint64_t page_size();
+/// The pages that hold any of those bytes.
+Range pages_touched(uint64_t address, uint64_t length);
+
+/// Maps zeros far from the program's mappings, so as not to fill a hole that the program has just
+/// made and means to use again. Empty if there is no room.
+Range map_aside(uint64_t length, int protection = kReadWrite);
+
+inline bool map_over(Range pages, int protection, int flags, int fd = -1, uint64_t offset = 0) {
+  return bare_call(SYS_mmap, pages.start, pages.length(), protection, flags | MAP_FIXED, fd,
+                   offset) >= 0;
+}
+inline void unmap_pages(Range pages) { bare_call(SYS_munmap, pages.start, pages.length()); }
+inline bool protect_pages(Range pages, int protection) {
+  return bare_call(SYS_mprotect, pages.start, pages.length(), protection) == 0;
+}
+/// 0 or a negated errno.
+inline long advise_pages(Range pages, int advice) {
+  return bare_call(SYS_madvise, pages.start, pages.length(), advice);
+}
+/// Moves pages that are all of one area. 0 or a negated errno.
+inline long move_pages_to(Range pages, uint64_t to, int flags = 0) {
+  return std::min(0L, bare_call(SYS_mremap, pages.start, pages.length(), pages.length(),
+                                flags | MREMAP_MAYMOVE | MREMAP_FIXED, to));
+}
+/// This call fails for pages that `mlock` holds, and does nothing to the others.
+inline bool has_locked_pages(Range pages) {
+  return bare_call(SYS_msync, pages.start, pages.length(), MS_INVALIDATE) == -EBUSY;
+}
+
+/// Ends the process if there is no memory, since a hook has no way to fail.
+void* bare_allocate(size_t bytes);
+void bare_free(void* memory, size_t bytes);
+
+template <typename Type>
+struct BareAllocator {
+  using value_type = Type;
+
+  BareAllocator() = default;
+  template <typename Other>
+  explicit BareAllocator(const BareAllocator<Other>& /*other*/) {}
+  bool operator==(const BareAllocator&) const = default;
+
+  // NOLINTBEGIN(bugprone-sizeof-expression): the type may well be a pointer.
+  Type* allocate(size_t count) { return static_cast<Type*>(bare_allocate(count * sizeof(Type))); }
+  void deallocate(Type* memory, size_t count) { bare_free(memory, count * sizeof(Type)); }
+  // NOLINTEND(bugprone-sizeof-expression)
+};
+
+template <typename Type>
+using BareVector = std::vector<Type, BareAllocator<Type>>;
+template <typename Key, typename Value>
+using BareMap = std::map<Key, Value, std::less<>, BareAllocator<std::pair<const Key, Value>>>;
+
+template <typename Type, typename... Arguments>
+Type* bare_new(Arguments&&... arguments) {
+  return new (bare_allocate(sizeof(Type))) Type{std::forward<Arguments>(arguments)...};
+}
+
+template <typename Type>
+void bare_delete(Type* object) {
+  object->~Type();
+  bare_free(object, sizeof(Type));
+}
+
+}  // namespace urnic::provider

@@ -1,0 +1,130 @@
+#include "provider/memory/eviction.h"
+
+#include <cstring>
+
+namespace urnic::provider {
+namespace {
+
+/// Maps shared pages a second time.
+bool duplicate_pages(Range pages, uint64_t to) {
+  return bare_call(SYS_mremap, pages.start, 0, pages.length(), MREMAP_MAYMOVE | MREMAP_FIXED, to) >=
+         0;
+}
+
+bool copy_pages(Range pages, int protection, Range to) {
+  const bool is_readable = (protection & PROT_READ) != 0;
+  if (!map_over(to, kReadWrite, kAnonymous) || (!is_readable && !protect_pages(pages, PROT_READ))) {
+    return false;
+  }
+  // This finds the pages that a load would fault on. Linux before 5.14 does not know the advice.
+  const long fault = advise_pages(pages, MADV_POPULATE_READ);
+  const bool is_there = fault == 0 || advise_pages({}, MADV_POPULATE_READ) != 0;
+  if (is_there) {
+    std::memcpy(reinterpret_cast<void*>(to.start), reinterpret_cast<void*>(pages.start),
+                pages.length());
+  }
+  if (!is_readable) protect_pages(pages, protection);
+  return is_there;
+}
+
+}  // namespace
+
+Eviction::Eviction(PageTable& table, DaemonHold& hold, Range pages, Loss loss)
+    : table_(table), pages_(pages), loss_(loss) {
+  for (Span* span : table_.cut(pages)) {
+    if (!affects(*span)) continue;
+    if (loss_ == Loss::kFilePages) {
+      hold.add_users(*span);
+    } else if (span->is_copied()) {
+      hold.add_copiers(*span);
+    } else {
+      saved_.push_back({span});
+      continue;
+    }
+    save(*span);
+  }
+}
+
+bool Eviction::affects(const Span& span) const {
+  const bool is_shared = span.backing == Span::Backing::kSharedMapping;
+  switch (loss_) {
+    case Loss::kMapping: return true;
+    case Loss::kPrivatePages: return !is_shared && !has_locked_pages(span.pages);
+    case Loss::kAllPrivatePages: return span.backing == Span::Backing::kPrivate;
+    case Loss::kFilePages: return is_shared;
+    // Without /proc, only the attempt to map pages twice shows whether they are shared.
+    case Loss::kAccess:
+      return (is_shared || span.reason == abi::CopyReason::kNoPageFile) && span.is_copied();
+  }
+  return true;
+}
+
+void Eviction::save(Span& span) {
+  BareVector<Span*> unsaved{&span};
+  while (!unsaved.empty()) {
+    Saved saved{unsaved.back()};
+    unsaved.pop_back();
+    const Range pages = saved.span->pages;
+    saved.aside = map_aside(pages.length(), PROT_NONE);
+    bool is_kept = false;
+    if (saved.aside.is_empty() || (loss_ != Loss::kAccess && saved.aside.overlaps(pages_))) {
+      // There is no room for it.
+    } else if (loss_ == Loss::kFilePages) {
+      is_kept = copy_pages(pages, saved.span->protection, saved.aside);
+    } else if (loss_ == Loss::kAccess || span.backing != Span::Backing::kPrivate) {
+      is_kept = duplicate_pages(pages, saved.aside.start);
+    } else if (const long error = move_pages_to(pages, saved.aside.start, MREMAP_DONTUNMAP);
+               error == -EFAULT && pages.length() > page_size()) {
+      // The pages are of several areas.
+      unmap_pages(saved.aside);
+      const uint64_t half = pages_touched(pages.length() / 2, 0).start;
+      unsaved.insert(unsaved.end(), {table_.split(*saved.span, half), saved.span});
+      continue;
+    } else {
+      saved.is_taken = error == 0;
+      is_kept = saved.is_taken || copy_pages(pages, saved.span->protection, saved.aside);
+    }
+    if (!is_kept && !saved.aside.is_empty()) unmap_pages(std::exchange(saved.aside, {}));
+    saved_.push_back(saved);
+  }
+}
+
+Eviction::~Eviction() {
+  for (const Saved& saved : saved_) {
+    if (saved.is_taken) {
+      move_pages_to(saved.aside, saved.address);
+    } else if (!saved.aside.is_empty()) {
+      unmap_pages(saved.aside);
+    }
+  }
+  table_.join(pages_);
+}
+
+void Eviction::commit() {
+  for (const Saved& saved : saved_) {
+    Span& span = *saved.span;
+    // The kernel drops nothing from a shared mapping, which is what moved pages are.
+    if (loss_ == Loss::kPrivatePages && span.is_moved() &&
+        !map_over(span.pages, span.protection, kAnonymous)) {
+      if (!saved.aside.is_empty()) unmap_pages(saved.aside);
+      continue;
+    }
+    if (saved.aside.is_empty()) {
+      if (loss_ == Loss::kAccess) continue;
+      table_.relocate(span, Span::Place::kNowhere);
+    } else {
+      if (protect_pages(saved.aside, kReadWrite) || protect_pages(saved.aside, PROT_READ)) {
+        span.protection = kReadWrite;
+      }
+      advise_pages(saved.aside, MADV_DONTFORK);
+      table_.relocate(span, Span::Place::kAside, saved.aside.start);
+    }
+    span.reason = abi::CopyReason::kUnmapped;
+    if (loss_ == Loss::kFilePages) table_.make_private(span, span.reason);
+    send_extents(span);
+    table_.remove_if_unused(span);
+  }
+  saved_.clear();
+}
+
+}  // namespace urnic::provider

@@ -1,0 +1,45 @@
+// Saves pinned pages from a call that is about to unmap, replace or drop them. Their keys go on
+// reaching the old pages, and the addresses are the program's again.
+#pragma once
+
+#include "provider/memory/daemon_view.h"
+
+namespace urnic::provider {
+
+/// It is made before the call. Unless the call succeeds and `commit` follows, everything is put
+/// back.
+class Eviction {
+ public:
+  enum class Loss : uint8_t {
+    kMapping,       ///< the pages will be unmapped or replaced
+    kPrivatePages,  ///< private pages will be dropped, unless they are locked
+    kAllPrivatePages,
+    kFilePages,  ///< shared pages will be removed from their file
+    kAccess,     ///< shared pages may go out of reach, so they get a second mapping
+  };
+
+  Eviction(PageTable& table, DaemonHold& hold, Range pages, Loss loss);
+  Eviction(const Eviction&) = delete;
+  Eviction& operator=(const Eviction&) = delete;
+  ~Eviction();
+
+  void commit();
+
+ private:
+  struct Saved {
+    Span* span;
+    uint64_t address = span->pages.start;
+    Range aside{};          ///< empty if the pages need no address, or could not be kept
+    bool is_taken = false;  ///< they are no longer at their own address
+  };
+
+  [[nodiscard]] bool affects(const Span& span) const;
+  void save(Span& span);
+
+  PageTable& table_;
+  Range pages_;
+  Loss loss_;
+  BareVector<Saved> saved_;
+};
+
+}  // namespace urnic::provider

@@ -1,0 +1,33 @@
+// Gives a forked child a snapshot of its own. Moved pages are a shared mapping, which the kernel
+// would let the child share.
+#pragma once
+
+#include "provider/memory/moves.h"
+
+namespace urnic::provider {
+
+/// It is made just before the system call, inside every fork handler and the allocator's locks, so
+/// that no store falls between the snapshot and the fork. It is destroyed in both processes.
+class ForkSnapshot {
+ public:
+  ForkSnapshot();
+  ForkSnapshot(const ForkSnapshot&) = delete;
+  ForkSnapshot& operator=(const ForkSnapshot&) = delete;
+  ~ForkSnapshot();
+
+  /// If it is not, the fork must fail for want of memory.
+  [[nodiscard]] bool is_ready() const { return is_ready_; }
+  /// The child's first act.
+  void install(bool has_own_descriptors);
+
+ private:
+  bool take();
+
+  MemoryLock lock_;
+  std::optional<Mover> mover_;
+  BareVector<Span*> spans_;
+  Range copies_{};  ///< the pages of each span in turn
+  bool is_ready_ = true;
+};
+
+}  // namespace urnic::provider

@@ -1,0 +1,37 @@
+// The one lock on the shim's account of the process's memory, and that account.
+//
+// A hook takes the lock inside the program's allocator. So whoever holds it must not allocate with
+// malloc, throw, or take any lock that is held while allocating.
+#pragma once
+
+#include <atomic>
+
+#include "provider/daemon/guards.h"
+#include "provider/memory/advised_pages.h"
+#include "provider/memory/page_table.h"
+
+namespace urnic::provider {
+
+/// It holds the thread's signals too, since a handler may unmap memory, or store to moving pages.
+class MemoryLock {
+ public:
+  MemoryLock();
+  MemoryLock(const MemoryLock&) = delete;
+  MemoryLock& operator=(const MemoryLock&) = delete;
+  ~MemoryLock();
+
+  /// Whether this thread has it. A call that a hook passes on may come back through another hook.
+  static bool is_held_here();
+  /// Whether any page has ever moved, and so may have divided a mapping that the program made.
+  static inline std::atomic<bool> has_moved_pages = false;
+
+  [[nodiscard]] PageTable& table() const;
+  [[nodiscard]] AdvisedPages& advised() const;
+  /// For a forked child.
+  void start_new_table(bool closes_file) const;
+
+ private:
+  SignalsHeld signals_;
+};
+
+}  // namespace urnic::provider

@@ -1,0 +1,47 @@
+// When pages move to the page file and back. A move copies the pages and then replaces their
+// mapping, so it is made only while nothing else can store to them.
+#pragma once
+
+#include "provider/memory/memory_lock.h"
+#include "provider/threads/thread_pause.h"
+
+namespace urnic::provider {
+
+/// Finds out, when first asked, whether pages can move now, and keeps that so while it exists.
+class Mover {
+ public:
+  explicit Mover(const MemoryLock& lock) : lock_(lock), table_(lock.table()) {}
+
+  /// Adds spans for whole pages of an area that have none. It moves those that it can.
+  void add_spans(const Area& area);
+  /// Moves back a span that no region pins, and removes it. If that is not safe now, the span
+  /// waits.
+  void give_back(Span& span);
+  /// Takes a span out of the page file, whether or not threads are running. Its regions then copy.
+  /// False if the system refuses.
+  bool unshare(Span& span, abi::CopyReason reason);
+
+  /// Whether no other thread can run.
+  bool is_paused() { return pause().is_complete(); }
+  /// Whether the kernel or a device may be using any page of the process.
+  bool has_kernel_access();
+  bool is_in_use(Range pages) { return pause().is_in_use(pages); }
+
+ private:
+  const ThreadPause& pause() { return pause_ ? *pause_ : pause_.emplace(); }
+  [[nodiscard]] std::optional<abi::CopyReason> unfit_for_moving(const Area& area) const;
+  std::optional<abi::CopyReason> unsafe_to_move();
+  void add_unadvised_spans(const Area& area);
+  void move_in(const Area& area);
+  void add_copied(const Area& area, abi::CopyReason reason);
+
+  const MemoryLock& lock_;
+  PageTable& table_;
+  std::optional<ThreadPause> pause_;
+  std::optional<bool> has_kernel_access_;
+};
+
+/// A span for pages that stay as they are.
+Span span_in_place(const Area& area, abi::CopyReason reason);
+
+}  // namespace urnic::provider

@@ -1,0 +1,24 @@
+// Finds a descriptor for the file behind a shared mapping, so that the daemon can map it too.
+#pragma once
+
+#include "provider/memory/memory_map.h"
+
+namespace urnic::provider {
+
+/// Only for files that live in memory, since a fault on any other could hold up an lcore.
+class SharedFile {
+ public:
+  SharedFile(const Area& area, bool writable);
+  SharedFile(const SharedFile&) = delete;
+  SharedFile& operator=(const SharedFile&) = delete;
+  ~SharedFile();
+
+  /// Negative if none was found.
+  [[nodiscard]] int fd() const { return fd_; }
+
+ private:
+  int fd_ = -1;
+  bool is_own_ = false;
+};
+
+}  // namespace urnic::provider
