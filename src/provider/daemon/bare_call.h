@@ -13,7 +13,10 @@ template <typename... Arguments>
 long bare_call(long number, Arguments... arguments) {
   // NOLINTNEXTLINE(google-readability-casting): the arguments are both pointers and integers.
   const std::array<long, 6> words{(long)arguments...};
-  const auto [first, second, third, fourth, fifth, sixth] = words;
+  // Plain copies: a sanitizer makes a call for each read of the array, which would clobber the
+  // registers that are set below.
+  const long first = words[0], second = words[1], third = words[2];
+  const long fourth = words[3], fifth = words[4], sixth = words[5];
 #if defined(__x86_64__)
   register long r10 __asm__("r10") = fourth;
   register long r8 __asm__("r8") = fifth;

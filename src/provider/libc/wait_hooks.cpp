@@ -88,10 +88,14 @@ URNIC_WAIT_HOOK(int, sem_clockwait, (sem_t* semaphore, clockid_t clock, timespec
 
 URNIC_HOOK(int, pause, ()) { return wait_in(WaitKind::kSignal, {}, next_pause()); }
 
+// TSan calls this before instrumented code can run. Its own thread makes every pause incomplete, so
+// a shim that is built with it has no use for the hook.
+#ifndef __SANITIZE_THREAD__
 URNIC_HOOK(int, sigaltstack, (const stack_t* stack, stack_t* old)) {
   const SignalStackChange change;
   return next_sigaltstack()(stack, old);
 }
+#endif
 
 // On x86-64 the C library also has these two for an older pthread_cond_t. The hooks take the
 // version of the newer, so that callers of the older pass them by.
