@@ -8,7 +8,6 @@
 #include <array>
 #include <list>
 #include <memory>
-#include <vector>
 
 #include "transport/timeouts.h"
 #include "wire/packet.h"
@@ -30,7 +29,7 @@ class MemoryHold {
   /// last to go delivers the frames that were kept.
   class Guard {
    public:
-    /// `engine` is any of the device's.
+    /// `engine` is any of the device's. Throws abi::Error if there is no memory for the frames.
     Guard(std::shared_ptr<MemoryHold> hold, Engine& engine);
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
@@ -81,19 +80,27 @@ class MemoryHold {
     QueuePair* receiver;  ///< looked up at the release
   };
 
+  /// A mapping that lasts from the first hold on. Its pages exist only while they keep frames.
+  struct Store {
+    std::array<KeptFrame, kMaxFrames> frames;
+    std::array<uint8_t, kMaxBytes> bytes;
+  };
+  struct Unmap {
+    void operator()(Store* store) const;
+  };
+
   void begin(Engine& engine);
   void end(Engine& engine);
   /// Null if there is no room, in which case the drop is counted.
-  const uint8_t* store(const QueuePair& qp, wire::Bytes bytes);
+  const uint8_t* copy_in(const QueuePair& qp, wire::Bytes bytes);
   void deliver_kept_frames();
 
   unsigned guards_ = 0;
   Time held_since_{};
   Time time_held_{};
   std::list<QueuePair*> waiting_;
-  // These two are allocated for the length of a hold, and their pages are touched only when needed.
-  std::vector<KeptFrame> frames_;
-  std::unique_ptr<std::array<uint8_t, kMaxBytes>> bytes_;
+  std::unique_ptr<Store, Unmap> store_;
+  size_t frames_used_ = 0;
   size_t bytes_used_ = 0;
 };
 
