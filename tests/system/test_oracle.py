@@ -46,6 +46,7 @@ def test_rxe_differs_only_as_listed(build_dir, host, scratch):
     # Copies, because the guest may not be able to read the checkout.
     setup = shutil.copy(ORACLE / "two-devices", scratch)
     programs = [shutil.copy(build_dir / "tests/verbs" / name, scratch) for name in PROGRAMS]
+    shutil.copy(build_dir / "tests/verbs/libbuffer_library.so", scratch)
     tests = {program: gtest.list_tests(program) for program in programs}
     for pattern in left_out:
         assert any(fnmatchcase(name, pattern) for names in tests.values() for name in names), (

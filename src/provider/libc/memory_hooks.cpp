@@ -173,7 +173,15 @@ void redirect_entries() {
       });
 }
 
+#ifdef __SANITIZE_THREAD__
+// A thread's last calls come after the sanitizer has ended it, and must not enter checked code.
+constexpr bool kIsUnderSanitizer = true;
+#else
+constexpr bool kIsUnderSanitizer = false;
+#endif
+
 bool redirect_memory_calls() {
+  if (kIsUnderSanitizer) return true;
   const std::array redirections{
       redirection(
           "munmap", libc_memory.munmap,
