@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.applications import compile_program
 from harness.guest import guest
 from harness.hosts import new_host
 from harness.process import BECOME_NOBODY, assert_quiet
@@ -110,7 +111,7 @@ def test_a_wildcard_listener_hears_both_kinds_of_device(urnic, machine):
 
 def test_the_rdma_cm_suite_passes_on_the_kernels_devices_through_the_shim(urnic, machine, build_dir,
                                                                           scratch):
-    """This replaces the guest's rxe0, so it comes last."""
+    """This replaces the guest's rxe0, so it comes after the tests that use it."""
     arrange(machine, has_udev=False, has_rxe=True)
     machine.run(shutil.copy(Path(__file__).with_name("oracle") / "two-devices", scratch))
     for name, tests in (
@@ -122,3 +123,18 @@ def test_the_rdma_cm_suite_passes_on_the_kernels_devices_through_the_shim(urnic,
             "URNIC0_ADDR=198.51.100.1", "URNIC1_ADDR=198.51.100.2", program,
             f"--gtest_filter={tests}").stdout
         assert re.search(r"PASSED  \] [1-9]", report), report
+
+
+def test_rdma_works_under_yama(urnic, machine, scratch):
+    """Scope 3 cannot be left, so this comes last."""
+    hardened = compile_program("hardened", scratch, "-lrdmacm", "-libverbs", "-pthread")
+    # The slot of PR_SET_PTRACER is free, taken from the daemon, and taken before it is asked for.
+    with_tracers = ["use choose_tracer use be_traced", "choose_tracer use be_traced"]
+    for scope, runs in ((1, ["use"]), (1, with_tracers), (2, ["use"]), (3, ["use"])):
+        machine.run("sh", "-c", f"echo {scope} >/proc/sys/kernel/yama/ptrace_scope")
+        script = PRELUDE + "".join(f"count $urnic1; {hardened} {steps}\n" for steps in runs)
+        session = machine.run(*BECOME_NOBODY, urnic.cli, "run", "--dma", "copy", "--verbose", "--",
+                              "sh", "-ec", script + "count $urnic1")
+        assert [packets >= 10 for packets, in growth(session.stdout)] == [True] * len(runs)
+        has_pid = (scope, runs) == (1, ["use"])
+        assert ("through /proc/self/mem" not in session.stderr) == has_pid, repr(session)
