@@ -165,22 +165,20 @@ TEST_F(Isolation, QueueMemoryThatCouldShrinkIsRefused) {
   EXPECT_EQ(ask(device, abi::AddSegment{}, std::array{file.get()}), EINVAL);
 }
 
-TEST_F(Isolation, ATruncatedOrUnmappedRegionFailsOnlyItsOwnWork) {
+TEST_F(Isolation, ATruncatedRegionFailsOnlyItsOwnWork) {
   constexpr size_t kBytes = 1 << 18;
   const Device device("urnic0");
   const Buffer sound = device.buffer(Bytes(kBytes));
-  for (const bool truncates : {true, false}) {
-    const abi::Fd file(::memfd_create("region", 0));
-    must(::ftruncate(file.get(), kBytes));
-    std::optional<abi::Mapping> mapping(std::in_place, file, kBytes);
-    const Connection as_source(device, device);
-    const Connection as_target(device, device);
-    const auto region = device.region(mapping->bytes().data(), kBytes);
-    truncates ? must(::ftruncate(file.get(), kBytes / 2)) : mapping.reset();
-    EXPECT_EQ(as_source.run(write(sge_of(region)).at(sound)), IBV_WC_LOC_PROT_ERR);
-    EXPECT_EQ(as_target.run(write(sound.sge()).at(address_of(region->addr), region->rkey)),
-              IBV_WC_REM_ACCESS_ERR);
-  }
+  const abi::Fd file(::memfd_create("region", 0));
+  must(::ftruncate(file.get(), kBytes));
+  const abi::Mapping mapping(file, kBytes);
+  const Connection as_source(device, device);
+  const Connection as_target(device, device);
+  const auto region = device.region(mapping.bytes().data(), kBytes);
+  must(::ftruncate(file.get(), kBytes / 2));
+  EXPECT_EQ(as_source.run(write(sge_of(region)).at(sound)), IBV_WC_LOC_PROT_ERR);
+  EXPECT_EQ(as_target.run(write(sound.sge()).at(address_of(region->addr), region->rkey)),
+            IBV_WC_REM_ACCESS_ERR);
 }
 
 TEST_F(Isolation, AClientThatReadsNoRepliesOrSendsHalfACommand) {

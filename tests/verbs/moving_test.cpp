@@ -442,7 +442,7 @@ TEST_F(Moving, AForkBesideARunningThreadIsATrueSnapshot) {
   for (int round = 0; round < 10; ++round) {
     const Pages many(256 * kPage);
     Counter counter(many.data(), 256);
-    const auto mr = remote.region(many.data(), 255 * kPage);
+    auto mr = remote.region(many.data(), 255 * kPage);
     ASSERT_EQ(moved_pages(), if_mapped(255));
     counter.start();
     const pid_t child = ::fork();
@@ -456,6 +456,13 @@ TEST_F(Moving, AForkBesideARunningThreadIsATrueSnapshot) {
     ASSERT_EQ(connection.run(write(source.sge()).at(address_of(many.data()), mr->rkey)),
               IBV_WC_SUCCESS);
     EXPECT_EQ(Bytes(many.data(), many.data() + kSpan), source.bytes);
+    // To the program they are anonymous pages still.
+    mr.reset();
+    EXPECT_EQ(::madvise(many.data() + kSpan, kSpan, MADV_FREE), 0);
+    EXPECT_EQ(::madvise(many.data(), kSpan, MADV_WIPEONFORK), 0);
+    EXPECT_EQ(Bytes(many.data(), many.data() + kSpan), source.bytes);
+    EXPECT_EQ(::madvise(many.data(), kSpan, MADV_DONTNEED), 0);
+    EXPECT_EQ(Bytes(many.data(), many.data() + kSpan), Bytes(kSpan));
   }
 }
 

@@ -9,7 +9,6 @@
 #include <sys/wait.h>
 
 #include <functional>
-#include <future>
 
 #include "verbs/pages.h"
 
@@ -315,24 +314,19 @@ TEST_P(Pinned, Realloc) {
 
 // A registration cache relies on the first half.
 TEST_P(Pinned, AFreedChunkStaysUntilTheHeapIsTrimmed) {
-  const auto check = [&] {
-    void* chunk = std::malloc(kSize + 3 * ::getpagesize());
-    uint8_t* memory = first_page_in(chunk) + ::getpagesize();
-    const auto mr = pin(memory);
-    ::mallopt(M_TRIM_THRESHOLD, INT_MAX);
-    std::free(chunk);
-    void* again = std::malloc(kSize + 3 * ::getpagesize());
-    if (again == chunk) expect_joined(mr, memory);
-    std::memcpy(memory, old_bytes.data(), again == chunk ? kSize : 0);
-    std::free(again);
-    ::malloc_trim(0);
-    again = std::malloc(kSize + 3 * ::getpagesize());
-    if (again == chunk) expect_parted(mr, memory);
-    std::free(again);
-    return again == chunk;
-  };
-  // A new thread's arena is empty, so it gives the same chunk each time.
-  EXPECT_TRUE(std::async(std::launch::async, check).get());
+  // Each is too small for a mapping of its own, and the others keep one from the heap's end.
+  std::array<std::unique_ptr<uint8_t[]>, 32> chunks;
+  for (auto& chunk : chunks) chunk = std::make_unique<uint8_t[]>(kSize + 8 * ::getpagesize());
+  std::ranges::sort(chunks);
+  uint8_t* memory = first_page_in(chunks[16].get()) + 4 * ::getpagesize();
+  const auto mr = pin(memory);
+  chunks[16].reset();
+  fill(mr);
+  EXPECT_EQ(std::memcmp(memory + margin, &source.bytes[margin], mr->length), 0);
+  ::malloc_trim(0);
+  fill(mr);
+  EXPECT_EQ(std::count(memory, memory + kSize, 0), kSize);
+  EXPECT_EQ(fetch(mr), inner(source.bytes.data()));
 }
 
 TEST_P(Pinned, AThreadsStack) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <memory_resource>
 #include <string_view>
 
@@ -61,6 +62,22 @@ Range map_aside(uint64_t length, int protection) {
   used = (used + length) % kZoneBytes;
   const long start = bare_call(SYS_mmap, hint, length, protection, kAnonymous, -1, 0);
   return start < 0 ? Range{} : Range{static_cast<uint64_t>(start), start + length};
+}
+
+bool copy_pages(Range pages, int protection, Range to) {
+  const bool is_readable = (protection & PROT_READ) != 0;
+  if (!map_over(to, kReadWrite, kAnonymous) || (!is_readable && !protect_pages(pages, PROT_READ))) {
+    return false;
+  }
+  // This finds the pages that a load would fault on. Linux before 5.14 does not know the advice.
+  const long fault = advise_pages(pages, MADV_POPULATE_READ);
+  const bool is_there = fault == 0 || advise_pages({}, MADV_POPULATE_READ) != 0;
+  if (is_there) {
+    std::memcpy(reinterpret_cast<void*>(to.start), reinterpret_cast<void*>(pages.start),
+                pages.length());
+  }
+  if (!is_readable) protect_pages(pages, protection);
+  return is_there;
 }
 
 void* bare_allocate(size_t bytes) { return bare_pool().allocate(bytes); }

@@ -20,6 +20,10 @@ inline constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
 uint64_t page_size();
 /// The pages that hold any of those bytes.
 Range pages_touched(uint64_t address, uint64_t length);
+/// The pages that a system call names. Empty for an address that the kernel will refuse.
+inline Range pages_named(uint64_t address, uint64_t length) {
+  return address % page_size() == 0 ? pages_touched(address, length) : Range{};
+}
 
 /// Maps zeros far from the program's mappings, so as not to fill a hole that the program has just
 /// made and means to use again. Empty if there is no room.
@@ -46,6 +50,8 @@ inline long move_pages_to(Range pages, uint64_t to, int flags = 0) {
 inline bool has_locked_pages(Range pages) {
   return bare_call(SYS_msync, pages.start, pages.length(), MS_INVALIDATE) == -EBUSY;
 }
+/// Maps anonymous memory over `to`, and copies the pages there, whatever their protection is.
+bool copy_pages(Range pages, int protection, Range to);
 
 /// Ends the process if there is no memory, since a hook has no way to fail.
 void* bare_allocate(size_t bytes);

@@ -1,7 +1,5 @@
 #include "provider/memory/eviction.h"
 
-#include <cstring>
-
 namespace urnic::provider {
 namespace {
 
@@ -9,22 +7,6 @@ namespace {
 bool duplicate_pages(Range pages, uint64_t to) {
   return bare_call(SYS_mremap, pages.start, 0, pages.length(), MREMAP_MAYMOVE | MREMAP_FIXED, to) >=
          0;
-}
-
-bool copy_pages(Range pages, int protection, Range to) {
-  const bool is_readable = (protection & PROT_READ) != 0;
-  if (!map_over(to, kReadWrite, kAnonymous) || (!is_readable && !protect_pages(pages, PROT_READ))) {
-    return false;
-  }
-  // This finds the pages that a load would fault on. Linux before 5.14 does not know the advice.
-  const long fault = advise_pages(pages, MADV_POPULATE_READ);
-  const bool is_there = fault == 0 || advise_pages({}, MADV_POPULATE_READ) != 0;
-  if (is_there) {
-    std::memcpy(reinterpret_cast<void*>(to.start), reinterpret_cast<void*>(pages.start),
-                pages.length());
-  }
-  if (!is_readable) protect_pages(pages, protection);
-  return is_there;
 }
 
 }  // namespace

@@ -6,18 +6,18 @@
 
 namespace urnic::provider {
 
+enum class Loss : uint8_t {
+  kMapping,       ///< the pages will be unmapped or replaced
+  kPrivatePages,  ///< private pages will be dropped, unless they are locked
+  kAllPrivatePages,
+  kFilePages,  ///< shared pages will be removed from their file
+  kAccess,     ///< shared pages may go out of reach, so they get a second mapping
+};
+
 /// It is made before the call. Unless the call succeeds and `commit` follows, everything is put
 /// back.
 class Eviction {
  public:
-  enum class Loss : uint8_t {
-    kMapping,       ///< the pages will be unmapped or replaced
-    kPrivatePages,  ///< private pages will be dropped, unless they are locked
-    kAllPrivatePages,
-    kFilePages,  ///< shared pages will be removed from their file
-    kAccess,     ///< shared pages may go out of reach, so they get a second mapping
-  };
-
   Eviction(PageTable& table, DaemonHold& hold, Range pages, Loss loss);
   Eviction(const Eviction&) = delete;
   Eviction& operator=(const Eviction&) = delete;

@@ -22,6 +22,10 @@ class MemoryLock {
 
   /// Whether this thread has it. A call that a hook passes on may come back through another hook.
   static bool is_held_here();
+  /// Whether a call on those pages may concern the account, and this thread is not in one already.
+  static bool is_needed_for(Range pages) {
+    return watched_addresses.may_overlap(pages) && !is_held_here();
+  }
   /// Whether any page has ever moved, and so may have divided a mapping that the program made.
   static inline std::atomic<bool> has_moved_pages = false;
 

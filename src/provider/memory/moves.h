@@ -20,6 +20,8 @@ class Mover {
   /// Takes a span out of the page file, whether or not threads are running. Its regions then copy.
   /// False if the system refuses.
   bool unshare(Span& span, abi::CopyReason reason);
+  /// Puts anonymous pages in the place of a private mapping of a page file, if that is safe now.
+  void make_anonymous(const Area& area);
 
   /// Whether no other thread can run.
   bool is_paused() { return pause().is_complete(); }

@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include <cstring>
-
 #include "provider/memory/bare_memory.h"
 
 namespace urnic::provider {
@@ -132,10 +130,7 @@ bool PageFile::copy_out(Range pages, uint64_t offset, int protection, uint64_t t
       return transfer_pages(SYS_pread64, fd_, target, written.start);
     });
   }
-  const bool is_readable = (protection & PROT_READ) != 0;
-  if (!is_readable && !protect_pages(pages, PROT_READ)) return false;
-  std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(pages.start), pages.length());
-  return is_readable || protect_pages(pages, protection);
+  return copy_pages(pages, protection, {to, to + pages.length()});
 }
 
 bool PageFile::replace_with_copy(Range pages, uint64_t offset, int protection) const {

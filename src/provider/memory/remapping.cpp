@@ -103,8 +103,8 @@ long around_mremap(const Remapping& request, RealCall call) {
   const MemoryLock lock;
   PageTable& table = lock.table();
   DaemonHold hold;
-  Eviction cut_off(table, hold, {kept.end, old.end}, Eviction::Loss::kMapping);
-  Eviction overwritten(table, hold, replaced, Eviction::Loss::kMapping);
+  Eviction cut_off(table, hold, {kept.end, old.end}, Loss::kMapping);
+  Eviction overwritten(table, hold, replaced, Loss::kMapping);
   for (const Span* span : table.cut(kept)) hold.add_copiers(*span);
   const int errno_before = errno;
   // Even where this fails, it tells a registration cache that hooks the C library.
