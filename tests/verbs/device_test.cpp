@@ -80,7 +80,8 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
   // Its ways to change mappings and to fork.
   expected.insert({
       "_Fork", "brk", "clone", "madvise", "mmap", "mmap64", "mprotect", "mremap", "munmap",
-      "pkey_mprotect", "posix_madvise", "sbrk", "shmat", "shmdt", "syscall"});
+      "pkey_mprotect", "posix_madvise", "process_madvise", "process_vm_readv", "process_vm_writev",
+      "sbrk", "shmat", "shmdt", "syscall"});
   // Its other calls on descriptors and sockets.
   expected.insert({
       "__read_chk", "__recv_chk", "__recvfrom_chk", "close_range", "closefrom", "dup", "dup2",

@@ -3,12 +3,15 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <atomic>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <future>
@@ -75,8 +78,18 @@ bool exits_well(pid_t child) {
   return ::waitpid(child, &status, 0) == child && status == 0;
 }
 
+/// A thread lingers in the kernel for a moment after it has been joined.
+void wait_until_alone() {
+  EXPECT_TRUE(eventually([] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task")) == 1;
+  }));
+}
+
 struct Moving : TwoDevices {
-  Moving() { std::ranges::copy(before, pages.data()); }
+  Moving() {
+    std::ranges::copy(before, pages.data());
+    wait_until_alone();
+  }
 
   [[nodiscard]] uint8_t* page(size_t index) const { return pages.data() + index * kPage; }
   [[nodiscard]] size_t moved() const { return moved_pages(pages.data(), kSpan); }
@@ -377,6 +390,7 @@ class Counter {
   }
   void stop() {
     thread_ = {};
+    wait_until_alone();
     for (size_t i = 0; i < count_; ++i) EXPECT_EQ(at(i), laps);
     EXPECT_EQ(failed_reads_, 0);
     count_ = 0;
@@ -423,6 +437,65 @@ TEST_F(Moving, PagesWaitToMoveBackWhileAThreadRuns) {
   EXPECT_EQ(moved(), 0);
   EXPECT_EQ(page_file(), -1);
   EXPECT_EQ(counter.at(15), counter.laps);
+}
+
+TEST_F(Moving, NoStoreOfAnotherProcessIsLost) {
+  constexpr size_t kWords = 4096;
+  const Pages many(kWords * 512);
+  std::memset(many.data(), 0, kWords * 512);
+  const pid_t parent = ::getpid();
+  ::prctl(PR_SET_PTRACER, parent);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    uint8_t one = 1;
+    const iovec from{&one, 1};
+    for (size_t i = 0; i < kWords; ++i) {
+      const iovec to{many.data() + i * 512, 1};
+      if (::process_vm_writev(parent, &from, 1, &to, 1, 0) != 1) ::_exit(1);
+      if (i % 32 == 0) ::usleep(500);
+    }
+    ::_exit(0);
+  }
+  int status = -1;
+  while (::waitpid(child, &status, WNOHANG) == 0) (void)remote.region(many.data(), kWords * 512);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(std::ranges::count(many.bytes(), 1), kWords);
+}
+
+TEST_F(Moving, ASignalHandlerMayUnmapRegisteredPagesDuringAVerb) {
+  static constexpr int kRegions = 100;
+  static uint8_t* first = nullptr;
+  static std::atomic<int> unmapped;
+  const Pages many(kRegions * kPage);
+  std::vector<Owned<ibv_mr>> regions(kRegions);
+  for (int i = 0; i < kRegions; ++i) regions[i] = remote.region(many.data() + i * kPage, 64);
+  first = many.data();
+  unmapped = 0;
+  const auto usual = std::signal(SIGALRM, [](int) {
+    if (unmapped < kRegions) ::madvise(first + unmapped++ * kPage, kPage, MADV_DONTNEED);
+  });
+  ::ualarm(1000, 1000);
+  while (unmapped < kRegions) (void)own(ibv_alloc_pd(remote.context.get()));
+  ::ualarm(0, 0);
+  (void)std::signal(SIGALRM, usual);
+  EXPECT_EQ(fill(regions.back()), IBV_WC_SUCCESS);
+  EXPECT_EQ(many.bytes(), Bytes(kRegions * kPage));
+}
+
+TEST_F(Moving, RemappingNeedsNoFreeDescriptor) {
+  const Pages elsewhere(2 * kSpan);
+  const auto mr = remote.region(page(8), 8 * kPage);
+  rlimit usual{};
+  ::getrlimit(RLIMIT_NOFILE, &usual);
+  const rlimit none{0, usual.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &none);
+  void* grown =
+      ::mremap(page(0), kSpan, 2 * kSpan, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere.data());
+  ::setrlimit(RLIMIT_NOFILE, &usual);
+  ASSERT_EQ(grown, elsewhere.data());
+  EXPECT_EQ(moved_pages(), if_mapped(8));
+  before.resize(2 * kSpan);
+  EXPECT_EQ(elsewhere.bytes(), before);
 }
 
 TEST_F(Moving, PagesMoveBesideAThreadThatWaits) {

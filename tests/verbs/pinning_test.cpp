@@ -163,6 +163,8 @@ TEST_P(Pinned, ACallThatFailsChangesNothing) {
   EXPECT_EQ(::mmap(pages.data(), kSize, kReadWrite, MAP_PRIVATE | MAP_FIXED, -1, 0), MAP_FAILED);
   EXPECT_EQ(errno, EBADF);
   EXPECT_EQ(::munmap(pages.data() + 1, kSize), -1);
+  const auto on_stack = pin(::alloca(kSize));
+  EXPECT_EQ(::munmap(pages.data(), -kSize), -1);
   EXPECT_EQ(::madvise(pages.data(), kSize, MADV_REMOVE), -1);
   ASSERT_EQ(::mlock(pages.data(), kSize), 0);
   EXPECT_EQ(::madvise(pages.data(), kSize, MADV_DONTNEED), -1);
@@ -175,6 +177,31 @@ TEST_P(Pinned, DontNeed) {
   ASSERT_EQ(::madvise(pages.data(), kSize, MADV_DONTNEED), 0);
   EXPECT_EQ(pages.bytes(), zeros());
   expect_parted(mr, pages.data());
+}
+
+TEST_P(Pinned, DontNeedDropsPagesUpToALockedOne) {
+  const auto mr = pin(pages.data());
+  ASSERT_EQ(::mlock(pages.data() + kSize / 2, kSize / 2), 0);
+  EXPECT_EQ(::madvise(pages.data(), kSize, MADV_DONTNEED), -1);
+  EXPECT_EQ(fetch(mr), inner(old_bytes.data()));
+  fill(mr);
+  Bytes expected = source.bytes;
+  std::fill_n(expected.begin(), kSize / 2, 0);
+  EXPECT_EQ(inner(pages.data()), inner(expected.data()));
+}
+
+// Linux takes this advice here from 6.13 on.
+TEST_P(Pinned, DontNeedThroughAPidfd) {
+  const auto mr = pin(pages.data());
+  const auto self = static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0));
+  const iovec range{pages.data(), kSize};
+  if (::process_madvise(self, &range, 1, MADV_DONTNEED, 0) == kSize) {
+    EXPECT_EQ(pages.bytes(), zeros());
+    expect_parted(mr, pages.data());
+  } else {
+    expect_joined(mr, pages.data());
+  }
+  ::close(self);
 }
 
 TEST_P(Pinned, LazyFreeingLeavesThePages) {
@@ -378,6 +405,7 @@ TEST_P(Pinned, EveryKindOfForkLeavesThePagesWithTheParent) {
     ::_exit(is_kept ? 0 : 1);
   };
   const Pages stack;
+  const auto stack_region = pin(stack.data());
   const std::array<std::function<long()>, 4> forks{
       ::fork, ::_Fork, [] { return ::syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); },
       [&] {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "abi/socket.h"
 #include "provider/daemon/bare_call.h"
@@ -98,12 +99,18 @@ Outcome Connection::exchange(abi::Op op, std::span<const uint8_t> command, std::
     return outcome.error == 0;
   };
 
+  // A signal handler that unmaps registered memory needs the connection too.
+  std::optional<SignalsHeld> signals(std::in_place);
   const std::scoped_lock lock(mutex_);
   // If the daemon has stopped listening, the end of the file says that it has finished with us.
   if (const int error = send_command(fd(), abi::bytes_of(header), command, fds);
       error != 0 && error != EPIPE && error != ECONNRESET) {
     return {op, error};
   }
+  // A program must not become deaf to signals because the daemon is stopped, or waits for ARP.
+  pollfd reply_ready{.fd = fd(), .events = POLLIN};
+  timespec patience{.tv_nsec = 200'000'000};
+  if (bare_call(SYS_ppoll, &reply_ready, 1, &patience, nullptr, 0) == 0) signals.reset();
   abi::ReplyHeader answer{};
   if (!receive(abi::writable_bytes_of(answer))) return outcome;
   if (answer.error == 0 ? answer.size != reply.size() : answer.size > kMaxReasonBytes) {

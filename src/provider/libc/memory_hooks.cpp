@@ -8,8 +8,10 @@
 #include <linux/sched.h>
 #include <sys/mman.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <array>
+#include <cstring>
 
 #include "provider/libc/call_sites.h"
 #include "provider/libc/hook.h"
@@ -73,6 +75,12 @@ int watched_shmdt(auto* real, const void* address) {
   return static_cast<int>(around_shmdt(number_of(address), [&] { return real(address); }));
 }
 
+/// Not inlined, since a frame with a destructor cannot be cancelled asynchronously.
+[[gnu::noinline]] long around_transfer(int process, RealCall call) {
+  const TransferLock lock(process);
+  return call();
+}
+
 void start_child(ForkSnapshot& snapshot, uint64_t flags) {
   const bool has_own_descriptors = (flags & CLONE_FILES) == 0;
   snapshot.install(has_own_descriptors);
@@ -80,7 +88,7 @@ void start_child(ForkSnapshot& snapshot, uint64_t flags) {
 }
 
 /// For a call that returns in both processes.
-long around_fork(uint64_t flags, RealCall call) {
+[[gnu::noinline]] long around_fork(uint64_t flags, RealCall call) {
   if (MemoryLock::is_held_here()) return call();
   ForkSnapshot snapshot;
   if (!snapshot.is_ready()) return fail_with(ENOMEM);
@@ -99,23 +107,42 @@ bool note_clone(uint64_t flags) {
   return (flags & CLONE_VM) != 0;
 }
 
-/// The C library's own functions.
+/// Where a redirected call of the C library's goes on to. A library with memory hooks writes a jump
+/// over the function that the name leads to, and expects that to be the C library's. It may be the
+/// shim's, and then the call must pass through it, or a registration cache would miss an unmapping.
+template <typename Function>
+struct LibcFunction {
+  [[nodiscard]] Function* target() const { return start_of(exported) == start ? own : exported; }
+
+  template <typename Replacement>
+  Redirection redirect(const char* name, Function* found_by_name, Replacement* replacement) {
+    exported = found_by_name;
+    start = start_of(exported);
+    return {name, reinterpret_cast<void*>(replacement), reinterpret_cast<void**>(&own)};
+  }
+
+  static uint64_t start_of(Function* function) {
+    uint64_t bytes = 0;
+    std::memcpy(&bytes, reinterpret_cast<const void*>(function), sizeof(bytes));
+    return bytes;
+  }
+
+  Function* own;
+  Function* exported;
+  uint64_t start;  ///< the first bytes that `exported` had
+};
+
 struct LibcMemory {
-  int (*munmap)(void*, size_t);
-  void* (*mmap)(void*, size_t, int, int, int, off_t);
-  void* (*mremap)(void*, size_t, size_t, int, ...);
-  int (*madvise)(void*, size_t, int);
-  int (*mprotect)(void*, size_t, int);
-  int (*brk)(void*);
-  void* (*sbrk)(intptr_t);
-  pid_t (*fork)();
+  LibcFunction<int(void*, size_t)> munmap;
+  LibcFunction<void*(void*, size_t, int, int, int, off_t)> mmap;
+  LibcFunction<void*(void*, size_t, size_t, int, ...)> mremap;
+  LibcFunction<int(void*, size_t, int)> madvise;
+  LibcFunction<int(void*, size_t, int)> mprotect;
+  LibcFunction<int(void*)> brk;
+  LibcFunction<void*(intptr_t)> sbrk;
+  LibcFunction<pid_t()> fork;
 };
 constinit LibcMemory libc_memory{};
-
-template <typename Original, typename Replacement>
-Redirection redirection(const char* name, Original*& original, Replacement* replacement) {
-  return {name, reinterpret_cast<void*>(replacement), reinterpret_cast<void**>(&original)};
-}
 
 int linker_munmap(void* address, size_t length) {
   const KeptErrno kept;
@@ -183,39 +210,41 @@ constexpr bool kIsUnderSanitizer = false;
 bool redirect_memory_calls() {
   if (kIsUnderSanitizer) return true;
   const std::array redirections{
-      redirection(
-          "munmap", libc_memory.munmap,
+      libc_memory.munmap.redirect(
+          "munmap", ::munmap,
           +[](void* address, size_t length) {
-            return watched_munmap(libc_memory.munmap, address, length);
+            return watched_munmap(libc_memory.munmap.target(), address, length);
           }),
-      redirection(
-          "mmap", libc_memory.mmap,
+      libc_memory.mmap.redirect(
+          "mmap", ::mmap,
           +[](void* address, size_t length, int protection, int flags, int fd, off_t at) {
-            return watched_mmap(libc_memory.mmap, address, length, protection, flags, fd, at);
+            return watched_mmap(libc_memory.mmap.target(), address, length, protection, flags, fd,
+                                at);
           }),
-      redirection(
-          "mremap", libc_memory.mremap,
+      libc_memory.mremap.redirect(
+          "mremap", ::mremap,
           +[](void* address, size_t length, size_t new_length, int flags, void* to) {
-            return watched_mremap(libc_memory.mremap, address, length, new_length, flags, to);
+            return watched_mremap(libc_memory.mremap.target(), address, length, new_length, flags,
+                                  to);
           }),
-      redirection(
-          "madvise", libc_memory.madvise,
+      libc_memory.madvise.redirect(
+          "madvise", ::madvise,
           +[](void* address, size_t length, int advice) {
-            return watched_madvise(libc_memory.madvise, address, length, advice);
+            return watched_madvise(libc_memory.madvise.target(), address, length, advice);
           }),
-      redirection(
-          "mprotect", libc_memory.mprotect,
+      libc_memory.mprotect.redirect(
+          "mprotect", ::mprotect,
           +[](void* address, size_t length, int protection) {
-            return watched_mprotect(libc_memory.mprotect, address, length, protection);
+            return watched_mprotect(libc_memory.mprotect.target(), address, length, protection);
           }),
-      redirection(
-          "brk", libc_memory.brk,
-          +[](void* address) { return watched_brk(libc_memory.brk, address); }),
-      redirection(
-          "sbrk", libc_memory.sbrk,
-          +[](intptr_t increment) { return watched_sbrk(libc_memory.sbrk, increment); }),
-      redirection(
-          "_Fork", libc_memory.fork, +[] { return watched_fork(libc_memory.fork); }),
+      libc_memory.brk.redirect(
+          "brk", ::brk,
+          +[](void* address) { return watched_brk(libc_memory.brk.target(), address); }),
+      libc_memory.sbrk.redirect(
+          "sbrk", ::sbrk,
+          +[](intptr_t increment) { return watched_sbrk(libc_memory.sbrk.target(), increment); }),
+      libc_memory.fork.redirect(
+          "_Fork", ::_Fork, +[] { return watched_fork(libc_memory.fork.target()); }),
   };
   if (!redirect_libc_calls(redirections)) return false;
   redirect_linker_unmapping(reinterpret_cast<void*>(linker_munmap));
@@ -238,7 +267,8 @@ struct CloneStart {
   int (*function)(void*);
   void* argument;
   int flags;
-  std::optional<ForkSnapshot> snapshot{std::in_place};
+  const void* stack;
+  std::optional<ForkSnapshot> snapshot{std::in_place, stack};
 };
 
 }  // namespace
@@ -278,6 +308,28 @@ URNIC_HOOK(int, posix_madvise, (void* address, size_t length, int advice)) {
   return watched_madvise(next_madvise(), address, length, advice) == 0 ? 0 : errno;
 }
 
+URNIC_HOOK(ssize_t, process_madvise,
+           (int process, const iovec* ranges, size_t count, int advice, unsigned flags)) {
+  const auto call = [&] {
+    return plain_call<SYS_process_madvise, long>(process, ranges, count, advice, flags);
+  };
+  return around_process_madvise(process, ranges, count, advice, flags, call);
+}
+
+URNIC_HOOK(ssize_t, process_vm_readv,
+           (pid_t process, const iovec* local, size_t local_count, const iovec* remote,
+            size_t remote_count, unsigned long flags)) {
+  const TransferLock lock(process);
+  return next_process_vm_readv()(process, local, local_count, remote, remote_count, flags);
+}
+
+URNIC_HOOK(ssize_t, process_vm_writev,
+           (pid_t process, const iovec* local, size_t local_count, const iovec* remote,
+            size_t remote_count, unsigned long flags)) {
+  const TransferLock lock(process);
+  return next_process_vm_writev()(process, local, local_count, remote, remote_count, flags);
+}
+
 URNIC_HOOK(int, mprotect, (void* address, size_t length, int protection)) {
   return watched_mprotect(next_mprotect(), address, length, protection);
 }
@@ -306,7 +358,7 @@ URNIC_HOOK(int, clone,
   if (note_clone(flags) || function == nullptr || MemoryLock::is_held_here()) {
     return next_clone()(function, stack, flags, argument, parent_tid, tls, child_tid);
   }
-  CloneStart start{function, argument, flags};
+  CloneStart start{function, argument, flags, stack};
   if (!start.snapshot->is_ready()) return fail_with(ENOMEM);
   return next_clone()(CloneStart::run, stack, flags, &start, parent_tid, tls, child_tid);
 }
@@ -326,6 +378,11 @@ URNIC_HOOK(long, syscall,
       return around_mremap(
           {as_size(first), as_size(second), as_size(third), as_int(fourth), as_size(fifth)}, call);
     case SYS_madvise: return around_madvise(first, second, as_int(third), call);
+    case SYS_process_madvise:
+      return around_process_madvise(as_int(first), reinterpret_cast<const iovec*>(second), third,
+                                    as_int(fourth), fifth, call);
+    case SYS_process_vm_readv:
+    case SYS_process_vm_writev: return around_transfer(as_int(first), call);
     case SYS_mprotect: return around_mprotect(first, second, as_int(third), -1, call);
     case SYS_pkey_mprotect:
       return around_mprotect(first, second, as_int(third), as_int(fourth), call);

@@ -1,5 +1,7 @@
 // madvise and mprotect.
 
+#include <climits>
+
 #include "provider/memory/eviction.h"
 #include "provider/memory/mapping_changes.h"
 #include "provider/memory/moves.h"
@@ -22,12 +24,13 @@ long around_dropping(const MemoryLock& lock, Range pages, Loss loss, RealCall ca
   return result;
 }
 
-/// Takes pages out of the page file, for something that only private pages can have.
+/// Takes pages out of the page file, for something that a later move would lose.
 void make_pages_private(const MemoryLock& lock, Range pages) {
   lock.table().check_moved_pages(pages);
   Mover mover(lock);
   for (Span* span : lock.table().cut(pages)) {
-    if (span->is_moved()) mover.unshare(*span, abi::CopyReason::kAdvice);
+    if (span->is_moved() && !mover.may_have_io_in_flight())
+      mover.unshare(*span, abi::CopyReason::kAdvice);
   }
 }
 
@@ -86,6 +89,50 @@ long around_lazy_free(Range pages, RealCall call) {
   return 0;
 }
 
+/// The pages before the first that is locked.
+Range unlocked_start(Range pages) {
+  Range unknown = pages;
+  while (!unknown.is_empty()) {
+    const uint64_t middle = pages_touched(unknown.start, (unknown.length() + 1) / 2).end;
+    if (has_locked_pages({unknown.start, middle})) {
+      if (middle - unknown.start == page_size()) break;
+      unknown.end = middle;
+    } else {
+      unknown.start = middle;
+    }
+  }
+  return {pages.start, unknown.start};
+}
+
+long around_discarding(Range pages, int advice, RealCall call) {
+  if (!MemoryLock::is_needed_for(pages)) return call();
+  const MemoryLock lock;
+  PageTable& table = lock.table();
+  table.check_moved_pages(pages);
+  if (advice == MADV_REMOVE) {
+    // The kernel would refuse it for the private pages that moved ones stand for.
+    if (std::ranges::any_of(table.cut(pages), &Span::is_moved)) return errno = EINVAL, -1;
+  } else if (advice != MADV_DONTNEED) {
+    Mover mover(lock);
+    for (Span* span : table.cut(pages)) {
+      if (span->is_moved()) mover.unshare(*span, abi::CopyReason::kAdvice);
+    }
+  }
+  const Loss loss = advice == MADV_REMOVE     ? Loss::kFilePages
+                    : advice == MADV_DONTNEED ? Loss::kPrivatePages
+                                              : Loss::kAllPrivatePages;
+  if (advice == kDontNeedLocked || !has_locked_pages(pages)) {
+    return around_dropping(lock, pages, loss, call);
+  }
+  // The kernel drops pages up to the first that is locked, and then fails.
+  const Range dropped = unlocked_start(pages);
+  around_dropping(lock, dropped, loss, [&] {
+    const long result = advise_pages(dropped, advice);
+    return result == 0 ? 0 : (errno = static_cast<int>(-result), -1);
+  });
+  return call();
+}
+
 }  // namespace
 
 long around_madvise(uint64_t address, uint64_t length, int advice, RealCall call) {
@@ -109,20 +156,31 @@ long around_madvise(uint64_t address, uint64_t length, int advice, RealCall call
     case MADV_REMOVE: break;
     default: return call();
   }
-  if (!MemoryLock::is_needed_for(pages)) return call();
-  const MemoryLock lock;
-  PageTable& table = lock.table();
-  if (advice == MADV_REMOVE) {
-    // The kernel would refuse it for the private pages that moved ones stand for.
-    if (std::ranges::any_of(table.cut(pages), &Span::is_moved)) return errno = EINVAL, -1;
-    return around_dropping(lock, pages, Loss::kFilePages, call);
+  return around_discarding(pages_to_lose(address, length), advice, call);
+}
+
+long around_process_madvise(int process, const iovec* ranges, size_t count, int advice,
+                            unsigned flags, RealCall call) {
+  const auto advise = [&](const iovec* list, size_t size) {
+    const long result = bare_call(SYS_process_madvise, process, list, size, advice, flags);
+    return result >= 0 ? result : (errno = static_cast<int>(-result), -1);
+  };
+  // Any other advice is for the caller's own process only, so the empty call fails for the others.
+  constexpr int kCollapse = 25;
+  const iovec nothing{};
+  if (advice == MADV_COLD || advice == MADV_PAGEOUT || advice == MADV_WILLNEED ||
+      advice == kCollapse || count > IOV_MAX || ranges == nullptr || advise(&nothing, 1) != 0) {
+    return call();
   }
-  if (advice == MADV_DONTNEED) {
-    table.check_moved_pages(pages);
-    return around_dropping(lock, pages, Loss::kPrivatePages, call);
+  long total = 0;
+  for (const iovec& range : std::span(ranges, count)) {
+    if (around_madvise(reinterpret_cast<uintptr_t>(range.iov_base), range.iov_len, advice,
+                       [&] { return std::min(0L, advise(&range, 1)); }) != 0) {
+      return total != 0 ? total : -1;
+    }
+    total += static_cast<long>(range.iov_len);
   }
-  make_pages_private(lock, pages);
-  return around_dropping(lock, pages, Loss::kAllPrivatePages, call);
+  return total;
 }
 
 long around_mprotect(uint64_t address, uint64_t length, int protection, int key, RealCall call) {

@@ -53,14 +53,14 @@ Range pages_touched(uint64_t address, uint64_t length) {
   return {start & mask, (start + std::min(length, mask - start) + ~mask) & mask};
 }
 
-Range map_aside(uint64_t length, int protection) {
+Range map_aside(uint64_t length, int protection, int flags) {
   // The kernel places mappings downwards from the libraries, and takes a hint where there is room.
   constexpr uint64_t kZoneBytes = uint64_t{1} << 37;
   static constinit uint64_t used = 0;
   const uint64_t zone = reinterpret_cast<uintptr_t>(&used) - 2 * kZoneBytes;
   const uint64_t hint = pages_touched(zone + used, 0).start;
   used = (used + length) % kZoneBytes;
-  const long start = bare_call(SYS_mmap, hint, length, protection, kAnonymous, -1, 0);
+  const long start = bare_call(SYS_mmap, hint, length, protection, kAnonymous | flags, -1, 0);
   return start < 0 ? Range{} : Range{static_cast<uint64_t>(start), start + length};
 }
 

@@ -25,9 +25,17 @@ inline Range pages_named(uint64_t address, uint64_t length) {
   return address % page_size() == 0 ? pages_touched(address, length) : Range{};
 }
 
+/// The pages that a call to unmap or drop names. Empty if the kernel will refuse the address, or if
+/// they hold the caller's stack, as they do when the length is negative.
+inline Range pages_to_lose(uint64_t address, uint64_t length) {
+  const Range pages = pages_named(address, length);
+  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  return pages.overlaps({frame, frame + 1}) ? Range{} : pages;
+}
+
 /// Maps zeros far from the program's mappings, so as not to fill a hole that the program has just
 /// made and means to use again. Empty if there is no room.
-Range map_aside(uint64_t length, int protection = kReadWrite);
+Range map_aside(uint64_t length, int protection = kReadWrite, int flags = 0);
 
 inline bool map_over(Range pages, int protection, int flags, int fd = -1, uint64_t offset = 0) {
   return bare_call(SYS_mmap, pages.start, pages.length(), protection, flags | MAP_FIXED, fd,

@@ -3,26 +3,41 @@
 #include <unistd.h>
 
 namespace urnic::provider {
+namespace {
 
-ForkSnapshot::ForkSnapshot() {
-  if (MemoryLock::has_moved_pages && lock_.table().spans_in_file() != 0) is_ready_ = take();
+Range stack_around(const void* frame) {
+  constexpr uint64_t kMargin = 32 << 10;
+  const auto address = reinterpret_cast<uintptr_t>(frame);
+  return address < kMargin ? Range{} : pages_touched(address - kMargin, 2 * kMargin);
 }
 
-bool ForkSnapshot::take() {
+}  // namespace
+
+ForkSnapshot::ForkSnapshot(const void* child_stack) {
+  if (MemoryLock::has_moved_pages && lock_.table().spans_in_file() != 0)
+    is_ready_ = take(child_stack);
+}
+
+bool ForkSnapshot::take(const void* child_stack) {
   PageTable& table = lock_.table();
   table.find_moved_pages();
   Mover& mover = mover_.emplace(lock_);
+  // The child runs on these before it has its copy.
+  for (const void* stack : {child_stack, static_cast<const void*>(__builtin_frame_address(0))}) {
+    for (Span* span : table.cut(stack_around(stack))) {
+      if (span->is_moved()) mover.unshare(*span, abi::CopyReason::kStack);
+    }
+  }
   // A copy is a true snapshot only if nothing runs meanwhile. Otherwise the pages become private
-  // for good, and the kernel takes the snapshot. That would part them from a device that has them.
-  for (Span* span : table.moved_spans()) {
-    const bool is_still = mover.is_paused() || mover.has_kernel_access();
-    if (!is_still || mover.is_in_use(span->pages)) mover.unshare(*span, abi::CopyReason::kForked);
+  // for good, and the kernel takes the snapshot, unless that could cost the parent its I/O.
+  if (!mover.is_paused() && !mover.may_have_io_in_flight()) {
+    for (Span* span : table.moved_spans()) mover.unshare(*span, abi::CopyReason::kForked);
   }
   spans_ = table.moved_spans();
   uint64_t bytes = 0;
   for (const Span* span : spans_) bytes += span->pages.length();
   if (bytes == 0) return true;
-  copies_ = map_aside(bytes);
+  copies_ = map_aside(bytes, kReadWrite, MAP_NORESERVE);
   if (copies_.is_empty()) return false;
   uint64_t copy = copies_.start;
   for (const Span* span : spans_) {

@@ -10,7 +10,8 @@ namespace urnic::provider {
 /// that no store falls between the snapshot and the fork. It is destroyed in both processes.
 class ForkSnapshot {
  public:
-  ForkSnapshot();
+  /// `child_stack` is the top of the child's stack, if it has one of its own.
+  explicit ForkSnapshot(const void* child_stack = nullptr);
   ForkSnapshot(const ForkSnapshot&) = delete;
   ForkSnapshot& operator=(const ForkSnapshot&) = delete;
   ~ForkSnapshot();
@@ -21,7 +22,7 @@ class ForkSnapshot {
   void install(bool has_own_descriptors);
 
  private:
-  bool take();
+  bool take(const void* child_stack);
 
   MemoryLock lock_;
   std::optional<Mover> mover_;

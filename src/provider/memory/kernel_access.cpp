@@ -120,6 +120,16 @@ bool kernel_may_use_pages(uint64_t page_file_bytes) {
   return by_mappings.value_or(true);
 }
 
+bool has_direct_io_descriptor() {
+  bool is_found = false;
+  (void)ProcFile("/proc/thread-self/fd").all_entries([&](std::string_view number) {
+    const long flags = bare_call(SYS_fcntl, take_proc_number(number).value_or(-1), F_GETFL);
+    is_found = flags >= 0 && (flags & O_DIRECT) != 0;
+    return !is_found;
+  });
+  return is_found;
+}
+
 void note_userfaultfd() { has_made_userfaultfd = true; }
 
 }  // namespace urnic::provider

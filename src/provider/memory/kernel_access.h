@@ -13,6 +13,9 @@ namespace urnic::provider {
 /// for a new mapping of the program's. A wrong value costs a reading of the whole memory map.
 bool kernel_may_use_pages(uint64_t page_file_bytes = 0);
 
+/// Whether a descriptor has O_DIRECT, with which a running thread's read pins its buffer.
+bool has_direct_io_descriptor();
+
 /// The program has made a userfaultfd, which it may hand to another process and close.
 void note_userfaultfd();
 

@@ -3,6 +3,8 @@
 // result. A change far from registered memory takes no lock.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <cstdint>
 
 namespace urnic::provider {
@@ -27,6 +29,8 @@ class RealCall {
 long around_munmap(uint64_t address, uint64_t length, RealCall call);
 long around_mmap(uint64_t address, uint64_t length, int flags, RealCall call);
 long around_madvise(uint64_t address, uint64_t length, int advice, RealCall call);
+long around_process_madvise(int process, const iovec* ranges, size_t count, int advice,
+                            unsigned flags, RealCall call);
 /// `key` is -1 for none.
 long around_mprotect(uint64_t address, uint64_t length, int protection, int key, RealCall call);
 long around_brk(uint64_t new_break, RealCall call);

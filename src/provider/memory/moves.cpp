@@ -23,6 +23,10 @@ bool Mover::has_kernel_access() {
   return *has_kernel_access_;
 }
 
+bool Mover::may_have_io_in_flight() {
+  return has_kernel_access() || (!is_paused() && has_direct_io_descriptor());
+}
+
 std::optional<CopyReason> Mover::unfit_for_moving(const Area& area) const {
   if (area.is_shared) return CopyReason::kSharedMapping;
   if (area.backing == Area::Backing::kStack) return CopyReason::kStack;
@@ -36,7 +40,7 @@ std::optional<CopyReason> Mover::unfit_for_moving(const Area& area) const {
 
 std::optional<CopyReason> Mover::unsafe_to_move() {
   if (!is_paused()) return CopyReason::kThreadsRunning;
-  if (has_kernel_access()) return CopyReason::kKernelAccess;
+  if (has_kernel_access() || !locks_out_transfers()) return CopyReason::kKernelAccess;
   return std::nullopt;
 }
 
@@ -103,14 +107,15 @@ void Mover::move_in(const Area& area) {
 }
 
 void Mover::give_back(Span& span) {
-  const uint64_t length = span.pages.length();
-  if (unsafe_to_move() || is_in_use(span.pages) || !unshare(span, CopyReason::kLimit)) {
-    table_.waiting_bytes += length;
+  if (unsafe_to_move()) {
+    table_.waiting_bytes += span.pages.length();
+  } else if (!is_in_use(span.pages) && lock_.advised().overlapping(span.pages).empty()) {
+    unshare(span, CopyReason::kLimit);
   }
 }
 
 bool Mover::unshare(Span& span, CopyReason reason) {
-  const bool is_alone = is_paused() && !is_in_use(span.pages);
+  const bool is_alone = locks_out_transfers() && is_paused() && !is_in_use(span.pages);
   const PageFile& file = table_.file();
   for (Span* step = &span; step != nullptr;) {
     Span* rest = table_.split(*step, PageFile::kStepBytes);

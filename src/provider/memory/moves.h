@@ -3,6 +3,7 @@
 #pragma once
 
 #include "provider/memory/memory_lock.h"
+#include "provider/process/transfer_lock.h"
 #include "provider/threads/thread_pause.h"
 
 namespace urnic::provider {
@@ -27,10 +28,13 @@ class Mover {
   bool is_paused() { return pause().is_complete(); }
   /// Whether the kernel or a device may be using any page of the process.
   bool has_kernel_access();
+  /// Whether taking pages out of the page file now could part them from a transfer in progress.
+  bool may_have_io_in_flight();
   bool is_in_use(Range pages) { return pause().is_in_use(pages); }
 
  private:
   const ThreadPause& pause() { return pause_ ? *pause_ : pause_.emplace(); }
+  bool locks_out_transfers() { return (transfers_ ? *transfers_ : transfers_.emplace()).is_held(); }
   [[nodiscard]] std::optional<abi::CopyReason> unfit_for_moving(const Area& area) const;
   std::optional<abi::CopyReason> unsafe_to_move();
   void add_unadvised_spans(const Area& area);
@@ -40,6 +44,7 @@ class Mover {
   const MemoryLock& lock_;
   PageTable& table_;
   std::optional<ThreadPause> pause_;
+  std::optional<TransferLock> transfers_;
   std::optional<bool> has_kernel_access_;
 };
 

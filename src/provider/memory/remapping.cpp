@@ -7,9 +7,25 @@
 namespace urnic::provider {
 namespace {
 
+/// For when /proc cannot be read: the moved spans, and what lies between them.
+BareVector<Area> parts_by_spans(PageTable& table, Range pages) {
+  BareVector<Area> parts;
+  for (const Span* span : table.cut(pages)) {
+    if (!span->is_moved()) continue;
+    for (const Range part : {Range{pages.start, span->pages.start}, span->pages}) {
+      if (!part.is_empty()) parts.push_back({.range = part, .protection = span->protection});
+    }
+    pages.start = span->pages.end;
+  }
+  if (!parts.empty() && !pages.is_empty()) {
+    parts.push_back({.range = pages, .protection = parts.back().protection});
+  }
+  return parts;
+}
+
 /// The areas of what the program takes for one private mapping, which moves of its pages have
 /// divided. Empty if the pages are anything else.
-BareVector<Area> parts_of_divided_mapping(const PageTable& table, Range pages) {
+BareVector<Area> parts_of_divided_mapping(PageTable& table, Range pages) {
   BareVector<Area> parts;
   AreaReader areas(pages);
   while (const Area* area = areas.next()) {
@@ -22,13 +38,14 @@ BareVector<Area> parts_of_divided_mapping(const PageTable& table, Range pages) {
     parts.push_back(area->within(pages));
     pages.start = area->range.end;
   }
+  if (areas.has_failed()) return parts_by_spans(table, pages);
   if (!pages.is_empty() || parts.size() < 2) parts.clear();
   return parts;
 }
 
 /// Does for a divided mapping what the kernel does only for one area. `kept` is the part that is
 /// not cut off. Returns the new address, or a negated errno.
-long remap_divided(const PageTable& table, const Remapping& request, Range kept) {
+long remap_divided(PageTable& table, const Remapping& request, Range kept) {
   const BareVector<Area> parts = parts_of_divided_mapping(table, kept);
   if (parts.empty()) return -EFAULT;
   const int protection = parts.front().protection;
@@ -61,7 +78,9 @@ long remap_divided(const PageTable& table, const Remapping& request, Range kept)
 }
 
 /// Puts zeros where the kernel has left a mapping of the page file, in the place of new memory.
-void replace_page_file(Range pages) {
+/// `last` is the span at the end of what was remapped, if there is one.
+void replace_page_file(Range pages, const Span* last) {
+  if (last != nullptr && last->is_moved() && map_over(pages, last->protection, kAnonymous)) return;
   BareVector<Area> found;
   for (AreaReader areas(pages); const Area* area = areas.next();) {
     if (area->backing == Area::Backing::kPageFile) found.push_back(area->within(pages));
@@ -121,8 +140,9 @@ long around_mremap(const Remapping& request, RealCall call) {
   if (now.start != old.start) follow_move(lock, kept, now.start);
   const bool leaves_old = (request.flags & MREMAP_DONTUNMAP) != 0;
   if (MemoryLock::has_moved_pages && !old.is_empty()) {
-    if (new_length > old.length()) replace_page_file({now.start + old.length(), now.end});
-    if (leaves_old) replace_page_file(old);
+    const Span* last = table.span_at(now.start + kept.length() - 1);
+    if (new_length > old.length()) replace_page_file({now.start + old.length(), now.end}, last);
+    if (leaves_old) replace_page_file(old, last);
   }
   const bool is_advised = !lock.advised().overlapping(kept).empty();
   lock.advised().remove(now);

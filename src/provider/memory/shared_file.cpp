@@ -1,15 +1,14 @@
 #include "provider/memory/shared_file.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <charconv>
-#include <cstring>
 
 #include "provider/daemon/bare_call.h"
+#include "provider/memory/proc_files.h"
 
 namespace urnic::provider {
 namespace {
@@ -43,25 +42,15 @@ OpenDescriptors find_open_descriptors(const Area& area, bool writable) {
   static constinit int last_found = -1;
   if (is_descriptor_of(area, last_found) && allows(last_found, writable)) return {last_found};
 
-  const long folder = bare_call(SYS_openat, AT_FDCWD, "/proc/thread-self/fd", O_RDONLY | O_CLOEXEC);
-  if (folder < 0) return {};
   OpenDescriptors found{.may_have_any = false};
-  alignas(dirent64) std::array<char, 2048> block;
-  for (long size = 0; found.usable < 0 &&
-                      (size = bare_call(SYS_getdents64, folder, block.data(), block.size())) > 0;) {
-    for (long at = 0; at < size && found.usable < 0;) {
-      const char* name = &block[at + offsetof(dirent64, d_name)];
-      uint16_t length = 0;
-      std::memcpy(&length, &block[at + offsetof(dirent64, d_reclen)], sizeof(length));
-      at += length;
-      int fd = -1;
-      std::from_chars(name, name + std::strlen(name), fd);
-      if (!is_descriptor_of(area, fd)) continue;
-      found.may_have_any = true;
-      if (allows(fd, writable)) found.usable = last_found = fd;
-    }
-  }
-  bare_call(SYS_close, folder);
+  const bool is_listed = ProcFile("/proc/thread-self/fd").all_entries([&](std::string_view name) {
+    const auto fd = static_cast<int>(take_proc_number(name).value_or(-1));
+    if (!is_descriptor_of(area, fd)) return true;
+    found.may_have_any = true;
+    if (allows(fd, writable)) found.usable = last_found = fd;
+    return found.usable < 0;
+  });
+  found.may_have_any |= !is_listed;
   return found;
 }
 

@@ -38,12 +38,12 @@ BareVector<Range> segment_at(uint64_t address) {
 }  // namespace
 
 long around_munmap(uint64_t address, uint64_t length, RealCall call) {
-  return around_unmapping(pages_named(address, length), call);
+  return around_unmapping(pages_to_lose(address, length), call);
 }
 
 long around_mmap(uint64_t address, uint64_t length, int flags, RealCall call) {
   if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) != MAP_FIXED) return call();
-  return around_unmapping(pages_named(address, length), call);
+  return around_unmapping(pages_to_lose(address, length), call);
 }
 
 long around_brk(uint64_t new_break, RealCall call) {
@@ -67,7 +67,7 @@ long around_shmat(int id, uint64_t address, int flags, RealCall call) {
   shmid_ds segment{};
   if ((flags & SHM_REMAP) == 0 || bare_call(SYS_shmctl, id, IPC_STAT, &segment) != 0) return call();
   if ((flags & SHM_RND) != 0) address -= address % SHMLBA;
-  return around_unmapping(pages_named(address, segment.shm_segsz), call);
+  return around_unmapping(pages_to_lose(address, segment.shm_segsz), call);
 }
 
 long around_shmdt(uint64_t address, RealCall call) {
