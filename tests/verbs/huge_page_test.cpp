@@ -121,8 +121,19 @@ TEST_P(HugePages, StayWithTheKeyWhenTheyAreUnmapped) {
   expect_pinned(remote.region(start, kHugeBytes)->rkey);
 }
 
-TEST_P(HugePages, StayWithAKeyThatCoversPartsOfThem) {
-  expect_pinned(remote.region(start + kUsedOffset, kUsedBytes)->rkey);
+TEST_P(HugePages, StayUntilTheLastKeyInThemGoes) {
+  auto first = remote.region(start + 100, 100);
+  const auto second = remote.region(start + kUsedOffset, kUsedBytes);
+  expect_pinned(second->rkey);
+  first.reset();
+  EXPECT_EQ(read_through(second->rkey), random_bytes(kUsedBytes, 2));
+}
+
+TEST_P(HugePages, StayInPlaceIfTheCallFails) {
+  const auto mr = remote.region(start + kUsedOffset, kUsedBytes);
+  ASSERT_EQ(::mmap(start, kHugeBytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0), MAP_FAILED);
+  EXPECT_EQ(used_bytes(), random_bytes(kUsedBytes));
+  expect_reached(mr->rkey, 2);
 }
 
 TEST_P(HugePages, StayWithTheKeyWhenOneIsReplaced) {

@@ -13,6 +13,7 @@ bool duplicate_pages(Range pages, uint64_t to) {
 
 Eviction::Eviction(PageTable& table, DaemonHold& hold, Range pages, Loss loss)
     : table_(table), pages_(pages), loss_(loss) {
+  BareVector<Span*> unsaved;
   for (Span* span : table_.cut(pages)) {
     if (!affects(*span)) continue;
     if (loss_ == Loss::kFilePages) {
@@ -23,14 +24,16 @@ Eviction::Eviction(PageTable& table, DaemonHold& hold, Range pages, Loss loss)
       saved_.push_back({span});
       continue;
     }
-    save(*span);
+    unsaved.push_back(span);
   }
+  for (Span* span : unsaved) save(*span);
 }
 
 bool Eviction::affects(const Span& span) const {
   const bool is_shared = span.backing == Span::Backing::kSharedMapping;
   switch (loss_) {
-    case Loss::kMapping: return true;
+    case Loss::kMapping:
+    case Loss::kAnyMapping: return true;
     case Loss::kPrivatePages: return !is_shared && !has_locked_pages(span.pages);
     case Loss::kAllPrivatePages: return span.backing == Span::Backing::kPrivate;
     case Loss::kFilePages: return is_shared;
@@ -67,6 +70,10 @@ void Eviction::save(Span& span) {
       is_kept = saved.is_taken || copy_pages(pages, saved.span->protection, saved.aside);
     }
     if (!is_kept && !saved.aside.is_empty()) unmap_pages(std::exchange(saved.aside, {}));
+    if (!is_kept && loss_ == Loss::kAnyMapping && span.backing == Span::Backing::kSharedMapping) {
+      saved.aside = huge_pages_.keep(*saved.span);
+      saved.is_rescued = true;
+    }
     saved_.push_back(saved);
   }
 }
@@ -75,7 +82,7 @@ Eviction::~Eviction() {
   for (const Saved& saved : saved_) {
     if (saved.is_taken) {
       move_pages_to(saved.aside, saved.address);
-    } else if (!saved.aside.is_empty()) {
+    } else if (!saved.aside.is_empty() && !saved.is_rescued) {
       unmap_pages(saved.aside);
     }
   }
@@ -107,6 +114,7 @@ void Eviction::commit() {
     table_.remove_if_unused(span);
   }
   saved_.clear();
+  huge_pages_.commit(table_);
 }
 
 }  // namespace urnic::provider

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "provider/memory/daemon_view.h"
+#include "provider/memory/huge_pages.h"
 
 namespace urnic::provider {
 
 enum class Loss : uint8_t {
   kMapping,       ///< the pages will be unmapped or replaced
+  kAnyMapping,    ///< the same, by a call that does not mind what is mapped there
   kPrivatePages,  ///< private pages will be dropped, unless they are locked
   kAllPrivatePages,
   kFilePages,  ///< shared pages will be removed from their file
@@ -29,8 +31,9 @@ class Eviction {
   struct Saved {
     Span* span;
     uint64_t address = span->pages.start;
-    Range aside{};          ///< empty if the pages need no address, or could not be kept
-    bool is_taken = false;  ///< they are no longer at their own address
+    Range aside{};            ///< empty if the pages need no address, or could not be kept
+    bool is_taken = false;    ///< they are no longer at their own address
+    bool is_rescued = false;  ///< `aside` belongs to `huge_pages_`
   };
 
   [[nodiscard]] bool affects(const Span& span) const;
@@ -40,6 +43,7 @@ class Eviction {
   Range pages_;
   Loss loss_;
   BareVector<Saved> saved_;
+  HugePageRescue huge_pages_{pages_};
 };
 
 }  // namespace urnic::provider

@@ -1,5 +1,7 @@
 #include "provider/memory/page_table.h"
 
+#include "provider/memory/huge_pages.h"
+
 #include "provider/memory/daemon_view.h"
 
 namespace urnic::provider {
@@ -143,6 +145,12 @@ void PageTable::make_private(Span& span, abi::CopyReason reason) {
 
 void PageTable::remove_if_unused(Span& span) {
   if (!span.pins.empty() || span.is_moved()) return;
+  if (span.place == Span::Place::kAside && span.huge_page_bytes != 0) {
+    const Range pages = span.pages;
+    const uint64_t page_bytes = span.huge_page_bytes;
+    erase(span);
+    return unmap_unused_huge_pages(*this, pages, page_bytes);
+  }
   if (span.place == Span::Place::kAside) unmap_pages(span.pages);
   if (span.backing == Span::Backing::kPageFile) file_->free(span.offsets());
   erase(span);

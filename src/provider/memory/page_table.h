@@ -55,6 +55,7 @@ struct Span {
   int protection;
   uint64_t offset = 0;  ///< in the page file
   BareMap<PinnedRegion*, Pin> pins;
+  uint64_t huge_page_bytes = 0;  ///< for huge pages that are aside, which only unmap whole
 };
 
 /// It needs the MemoryLock.

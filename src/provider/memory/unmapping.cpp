@@ -13,7 +13,7 @@ long around_unmapping(Range pages, RealCall call) {
   if (!MemoryLock::is_needed_for(pages)) return call();
   const MemoryLock lock;
   DaemonHold hold;
-  Eviction eviction(lock.table(), hold, pages, Loss::kMapping);
+  Eviction eviction(lock.table(), hold, pages, Loss::kAnyMapping);
   const long result = call();
   if (result != -1) {
     eviction.commit();
