@@ -109,6 +109,19 @@ def test_a_wildcard_listener_hears_both_kinds_of_device(urnic, machine):
     assert "joined dgid" in report and "return status 0" in report
 
 
+@pytest.mark.parametrize("dma", ["copy", "mapped"])
+def test_huge_pages_and_a_drivers_dmabuf(urnic, machine, build_dir, scratch, dma):
+    program = shutil.copy(build_dir / "tests/verbs/guest_memory_test", scratch)
+    folder = f"/run/huge-{dma}"
+    machine.run("sh", "-ec", f"""
+        echo 8 >/proc/sys/vm/nr_hugepages
+        mkdir {folder}; busybox mount -t hugetlbfs -o mode=1777 none {folder}
+        chmod 666 /dev/dri/card0""")
+    report = machine.run(*BECOME_NOBODY, urnic.cli, "run", "--dma", dma, "--", "env",
+                         f"URNIC_TEST_HUGETLBFS={folder}", program, timeout=300).stdout
+    assert re.search(r"PASSED  \] [1-9]", report), report
+
+
 def test_the_rdma_cm_suite_passes_on_the_kernels_devices_through_the_shim(urnic, machine, build_dir,
                                                                           scratch):
     """This replaces the guest's rxe0, so it comes after the tests that use it."""
