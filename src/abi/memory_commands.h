@@ -39,6 +39,8 @@ struct RegionExtent {
   uint64_t source;
   Kind kind;
   CopyReason reason;  ///< for kCopied
+  /// For kShared: the file is the program's own, so its pages stay right once the shim has gone.
+  uint8_t is_lasting;
 };
 
 /// In order of offset, with no overlap. There may be gaps.

@@ -105,7 +105,7 @@ class Context {
   // context_import.cpp
   [[nodiscard]] const std::shared_ptr<Group>& group() const { return group_; }
   void join_group_of(Context& member);
-  /// For when the connection has ended. Regions of the program's memory are lost.
+  /// For when the connection has ended. Regions lose all but their lasting extents.
   void keep_only_shared_objects();
   /// `member` must have kept only its shared objects.
   void take_objects_of(Context& member);

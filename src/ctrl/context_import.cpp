@@ -48,8 +48,8 @@ void Context::keep_only_shared_objects() {
     }
     // No shim watches over the pages any more, so the program may put anything in their place.
     const auto* key = std::get_if<std::shared_ptr<MemoryKey>>(&entry.object);
-    if (key != nullptr && (*key)->kind() == MemoryKey::Kind::kRegion && !entry.is_in_file) {
-      (*key)->lose();
+    if (key != nullptr && (*key)->kind() == MemoryKey::Kind::kRegion) {
+      (*key)->lose_all_but_lasting();
     }
     ++next;
   }

@@ -27,7 +27,8 @@ transport::ExtentMap::Entry DeviceMemory::extent(uint64_t offset, uint64_t lengt
           .length = length,
           .source = reinterpret_cast<uint64_t>(bytes().data() + offset),
           .kind = transport::ExtentKind::kShared,
-          .mapping = mapping_};
+          .mapping = mapping_,
+          .is_lasting = true};
 }
 
 }  // namespace urnic::ctrl

@@ -67,7 +67,8 @@ class MappedList {
                            .source = reinterpret_cast<uint64_t>(pages_[i]->memory()),
                            .kind = ExtentKind::kShared,
                            .guard = pages_[i]->guard(),
-                           .mapping = pages_[i]});
+                           .mapping = pages_[i],
+                           .is_lasting = extent.is_lasting != 0});
       }
     }
     return entries;
@@ -151,7 +152,8 @@ abi::RegisterFile::Reply register_file(const Services& services, Context& contex
                                .source = reinterpret_cast<uint64_t>(pages->memory()),
                                .kind = ExtentKind::kShared,
                                .guard = pages->guard(),
-                               .mapping = pages};
+                               .mapping = pages,
+                               .is_lasting = true};
   return services.loop.call([&]() -> abi::RegisterFile::Reply {
     context.check_alive();
     return {context.handle(command, {&whole, 1}), 1};

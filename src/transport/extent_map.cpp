@@ -53,6 +53,16 @@ void ExtentMap::lose_all() {
   bytes_ = {};
 }
 
+void ExtentMap::lose_all_but_lasting() {
+  std::erase_if(entries_, [&](const auto& item) {
+    const Entry& entry = item.second;
+    if (!entry.is_lasting) tally_of(entry) -= entry.length;
+    return !entry.is_lasting;
+  });
+  likely_ = {};
+  update_likely(0, UINT64_MAX);
+}
+
 void ExtentMap::split_at(uint64_t address) {
   const auto found = entries_.upper_bound(address);
   if (found == entries_.end() || found->second.address >= address) return;

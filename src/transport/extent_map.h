@@ -25,6 +25,7 @@ class ExtentMap {
     /// What makes the copies for a shared extent whose pages may vanish. Null if they cannot.
     AddressSpace* guard = nullptr;
     std::shared_ptr<const void> mapping;  ///< keeps a shared extent mapped
+    bool is_lasting = false;              ///< it stays right when no shim watches over the region
   };
 
   /// Bytes that lie in one extent, and how to reach them.
@@ -48,6 +49,7 @@ class ExtentMap {
   /// number of extents, and linear in the number that go.
   void set(const Entry& entry);
   void lose_all();
+  void lose_all_but_lasting();
 
   /// Null unless all of the bytes lie in one extent that loads and stores reach.
   [[nodiscard]] uint8_t* find_direct(uint64_t address, uint32_t length) const {

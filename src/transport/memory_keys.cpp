@@ -108,6 +108,12 @@ void MemoryKey::lose() {
   table_.add_to_totals(extents_);
 }
 
+void MemoryKey::lose_all_but_lasting() {
+  table_.remove_from_totals(extents_);
+  extents_.lose_all_but_lasting();
+  table_.add_to_totals(extents_);
+}
+
 bool MemoryKey::covers(uint64_t iova, uint64_t length) const {
   return iova >= grant_.iova && length <= grant_.length &&
          iova - grant_.iova <= grant_.length - length;

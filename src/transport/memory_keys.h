@@ -70,6 +70,8 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   void set_extents(std::span<const ExtentMap::Entry> extents);
   /// Makes every later access fail.
   void lose();
+  /// The same, but for its lasting extents.
+  void lose_all_but_lasting();
 
  private:
   friend class KeyTable;

@@ -275,6 +275,38 @@ TEST_F(Import, AClosedContextsRegionNeverReachesWhatComesNext) {
   EXPECT_THAT(urnic("events"), testing::HasSubstr("that registered them has been closed"));
 }
 
+TEST_F(Import, ARegionOfASharedFileOutlivesItsMaker) {
+  const int file = ::memfd_create("shared", 0);
+  must(::ftruncate(file, Pages::kUsualSize));
+  const Pages pages(Pages::kUsualSize, file);
+  std::ranges::copy(random_bytes(kImportedBytes), pages.data() + 100);
+  Courier courier;
+  const pid_t child = start_process([&] {
+    const Importer maker(remote);
+    ibv_mr* by_address = maker.region(pages.data() + 100, kImportedBytes).release();
+    ibv_mr* by_descriptor = own(ibv_reg_dmabuf_mr(maker.pd.get(), 100, kImportedBytes, 100, file,
+                                                  IBV_ACCESS_LOCAL_WRITE | kRemoteAccess))
+                                .release();
+    for (ibv_mr* mr : {by_address, by_descriptor}) {
+      courier.send(maker.context->cmd_fd, {.region = mr->handle});
+      ibv_unimport_mr(mr);
+    }
+  });
+  ASSERT_EQ(status_of_process(child), 0);
+  ::close(file);
+  // In copy mode, the daemon reached the first through the address space that has gone.
+  for (const auto& [address, lasts] :
+       {std::pair{address_of(pages.data() + 100), in_mapped_mode()}, {100, true}}) {
+    Exported told{};
+    ::close(courier.receive(told));
+    const auto mr = own(ibv_import_mr(remote.pd.get(), told.region));
+    const Buffer copy = local.buffer(Bytes(kImportedBytes));
+    EXPECT_EQ(Connection(local, remote).run(read(copy.sge()).at(address, mr->rkey)),
+              lasts ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
+    EXPECT_EQ(copy.bytes, lasts ? random_bytes(kImportedBytes) : Bytes(kImportedBytes));
+  }
+}
+
 TEST_F(Import, DeviceMemoryIsSharedAndOutlivesItsMaker) {
   Courier courier;
   const pid_t child = start_process([&] {

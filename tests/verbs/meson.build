@@ -46,7 +46,7 @@ sharing_test = executable('sharing_test',
 foreach name, options : {'sharing': ['--lcores', '2', '--dma', 'mapped'], 'sharing_copy': ['--dma', 'copy']}
   test(name, urnic,
     args: ['run', options, '--', sharing_test],
-    env: {'URNIC_CLI': urnic.full_path()},
+    env: {'URNIC_TEST_DMA': options[-1], 'URNIC_CLI': urnic.full_path()},
     depends: [urnicd, shim],
     timeout: 120,
   )

@@ -22,6 +22,7 @@ class ExtentSender {
     abi::RegionExtent extent = copied_extent(region_, span, span.pages.start);
     if (fd >= 0) {
       extent.kind = abi::RegionExtent::Kind::kShared;
+      extent.is_lasting = span.backing == Span::Backing::kSharedMapping ? 1 : 0;
       extent.source += file_offset - span.pages.start;
       if (fd_ >= 0 && fd_ != fd) send();
     }
