@@ -107,9 +107,9 @@ void Mover::move_in(const Area& area) {
 }
 
 void Mover::give_back(Span& span) {
-  if (unsafe_to_move()) {
-    table_.waiting_bytes += span.pages.length();
-  } else if (!is_in_use(span.pages) && lock_.advised().overlapping(span.pages).empty()) {
+  if (unsafe_to_move() || is_in_use(span.pages)) {
+    table_.leave_waiting(span.pages);
+  } else if (lock_.advised().overlapping(span.pages).empty()) {
     unshare(span, CopyReason::kLimit);
   }
 }

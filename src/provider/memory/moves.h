@@ -24,6 +24,7 @@ class Mover {
   /// Puts anonymous pages in the place of a private mapping of a page file, if that is safe now.
   void make_anonymous(const Area& area);
 
+  bool can_move() { return !unsafe_to_move(); }
   /// Whether no other thread can run.
   bool is_paused() { return pause().is_complete(); }
   /// Whether the kernel or a device may be using any page of the process.

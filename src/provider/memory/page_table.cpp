@@ -244,7 +244,7 @@ void PageTable::find_moved_pages() {
     for (const Range& gap : gaps(area.range)) {
       add({gap, Span::Backing::kPageFile, Span::Place::kProgram, abi::CopyReason::kLimit,
            area.protection, area.within(gap).offset});
-      waiting_bytes += gap.length();
+      leave_waiting(gap);
     }
   }
   for (const auto& [end, gone] : missing) {

@@ -81,6 +81,11 @@ class PageTable {
   /// Frees a span that no region pins, with whatever the shim keeps for it, unless it `is_moved`.
   void remove_if_unused(Span& span);
 
+  void leave_waiting(Range pages) {
+    waiting[pages.start] = std::max(waiting[pages.start], pages.end);
+    unchecked_waiting_bytes += pages.length();
+  }
+
   static void pin(Span& span, PinnedRegion& region, bool is_shared);
 
   /// Finds the moved pages afresh in the kernel's list of areas. A bare system call may have
@@ -106,8 +111,11 @@ class PageTable {
   /// The regions that pin nothing, and may reach any page by its address.
   BareMap<std::pair<Connection*, abi::Handle>, bool> on_demand_regions;
   size_t regions_with_shared_extents = 0;
-  /// Moved pages that no region pins wait for a time when they can safely move back.
-  uint64_t waiting_bytes = 0;
+  /// Moved pages that no region pins wait for a time when they can safely move back. These are
+  /// their ends, by their starts. They may have been unmapped or pinned since.
+  BareMap<uint64_t, uint64_t> waiting;
+  /// How much has begun to wait since the moved pages were last found afresh.
+  uint64_t unchecked_waiting_bytes = 0;
 
  private:
   void index(Span& span);

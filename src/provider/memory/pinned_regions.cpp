@@ -7,30 +7,26 @@ namespace urnic::provider {
 namespace {
 
 /// Moves back the pages that no region pins any more, and those that have been waiting.
-void give_back_unpinned(const MemoryLock& lock, const BareVector<Range>& unpinned) {
+void give_back_unpinned(const MemoryLock& lock, BareVector<Range> unpinned) {
   PageTable& table = lock.table();
-  if (unpinned.empty() && table.waiting_bytes == 0) return;
+  if (table.spans_in_file() == 0) table.waiting.clear();
   Mover mover(lock);
-  const auto give_back = [&](const BareVector<Span*>& spans) {
-    for (Span* span : spans) {
-      if (span->is_moved() && span->pins.empty()) mover.give_back(*span);
-    }
-  };
-  if (table.waiting_bytes != 0 && mover.is_paused() && !mover.has_kernel_access()) {
-    table.find_moved_pages();
-    table.waiting_bytes = 0;
-    give_back(table.moved_spans());
-    return;
+  if (!table.waiting.empty() && mover.can_move()) {
+    for (const auto& [start, end] : table.waiting) unpinned.push_back({start, end});
+    table.waiting.clear();
+    table.unchecked_waiting_bytes = 0;
   }
   for (const Range& pages : unpinned) {
     table.check_moved_pages(pages);
-    give_back(table.cut(pages));
+    for (Span* span : table.cut(pages)) {
+      if (span->is_moved() && span->pins.empty()) mover.give_back(*span);
+    }
   }
-  // Waiting pages that a bare system call has unmapped are freed only once they are missed.
+  // Waiting pages that a system call instruction has unmapped are freed only once they are missed.
   constexpr uint64_t kBytesBetweenSearches = uint64_t{32} << 20;
-  if (table.waiting_bytes > kBytesBetweenSearches) {
+  if (table.unchecked_waiting_bytes > kBytesBetweenSearches) {
     table.find_moved_pages();
-    table.waiting_bytes = 1;
+    table.unchecked_waiting_bytes = 0;
   }
 }
 
@@ -51,7 +47,7 @@ void unpin(PageTable& table, PinnedRegion& region, BareVector<Range>& unpinned) 
 void release_region(const MemoryLock& lock, PinnedRegion& region) {
   BareVector<Range> unpinned;
   unpin(lock.table(), region, unpinned);
-  give_back_unpinned(lock, unpinned);
+  give_back_unpinned(lock, std::move(unpinned));
 }
 
 void release_handle(const MemoryLock& lock, Connection& connection, abi::Handle handle) {
@@ -75,7 +71,7 @@ PinnedRegions::~PinnedRegions() {
        next = table.regions.erase(next)) {
     unpin(table, *next->second, unpinned);
   }
-  give_back_unpinned(lock, unpinned);
+  give_back_unpinned(lock, std::move(unpinned));
 }
 
 abi::Created PinnedRegions::add(const abi::RegisterRegion& command) {

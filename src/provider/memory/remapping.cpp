@@ -100,6 +100,7 @@ void follow_move(const MemoryLock& lock, Range from, uint64_t to) {
   for (Span* span : table.cut(from)) {
     table.relocate(*span, span->place, to + (span->pages.start - from.start));
     send_extents(*span);
+    if (span->pins.empty()) table.leave_waiting(span->pages);
   }
 }
 
