@@ -11,7 +11,7 @@
 #include <set>
 
 #include "child.h"
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/libc/dynamic_linker.h"
 #include "provider/libc/machine_code.h"
 

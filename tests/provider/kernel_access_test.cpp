@@ -1,4 +1,4 @@
-#include "provider/memory/kernel_access.h"
+#include "provider/bare/kernel_access.h"
 
 #include <fcntl.h>
 #include <linux/aio_abi.h>
@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 
 #include "child.h"
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 
 namespace urnic::provider {
 namespace {

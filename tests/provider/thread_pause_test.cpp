@@ -20,7 +20,7 @@
 #include <thread>
 
 #include "child.h"
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/threads/wait.h"
 
 namespace urnic::provider {

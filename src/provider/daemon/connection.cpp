@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "abi/socket.h"
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/daemon/guards.h"
 #include "provider/process/standby.h"
 

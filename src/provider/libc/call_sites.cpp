@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/libc/dynamic_linker.h"
 #include "provider/libc/machine_code.h"
 

@@ -2,7 +2,7 @@
 // and dlvsym among them, and where its code is.
 #pragma once
 
-#include "provider/memory/range.h"
+#include "provider/bare/range.h"
 
 /// For code that runs before a sanitizer has started: their runtimes call dlsym to set themselves
 /// up. Such code also calls nothing in the C library, whose functions they intercept.

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "provider/memory/range.h"
+#include "provider/bare/range.h"
 
 namespace urnic::provider {
 

@@ -13,11 +13,11 @@
 #include <array>
 #include <cstring>
 
+#include "provider/bare/kernel_access.h"
 #include "provider/libc/call_sites.h"
 #include "provider/libc/hook.h"
-#include "provider/memory/forking.h"
-#include "provider/memory/kernel_access.h"
-#include "provider/memory/mapping_changes.h"
+#include "provider/mappings/forking.h"
+#include "provider/mappings/mapping_changes.h"
 #include "provider/process/hardening.h"
 #include "provider/threads/wait.h"
 

@@ -2,7 +2,7 @@
 // shows those, and reading it walks every page table, so the hooks keep this list instead.
 #pragma once
 
-#include "provider/memory/bare_memory.h"
+#include "provider/bare/bare_memory.h"
 #include "provider/memory/watched.h"
 
 namespace urnic::provider {

@@ -1,6 +1,6 @@
 #include "provider/memory/huge_pages.h"
 
-#include "provider/memory/memory_map.h"
+#include "provider/bare/memory_map.h"
 
 namespace urnic::provider {
 namespace {

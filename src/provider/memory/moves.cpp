@@ -1,7 +1,7 @@
 #include "provider/memory/moves.h"
 
+#include "provider/bare/kernel_access.h"
 #include "provider/memory/daemon_view.h"
-#include "provider/memory/kernel_access.h"
 
 namespace urnic::provider {
 namespace {

@@ -2,8 +2,8 @@
 // mapping, so it is made only while nothing else can store to them.
 #pragma once
 
+#include "provider/bare/transfer_lock.h"
 #include "provider/memory/memory_lock.h"
-#include "provider/process/transfer_lock.h"
 #include "provider/threads/thread_pause.h"
 
 namespace urnic::provider {

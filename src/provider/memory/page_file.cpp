@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include "provider/memory/bare_memory.h"
+#include "provider/bare/bare_memory.h"
 
 namespace urnic::provider {
 namespace {

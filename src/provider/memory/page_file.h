@@ -8,8 +8,8 @@
 
 #include <optional>
 
+#include "provider/bare/memory_map.h"
 #include "provider/daemon/fork.h"
-#include "provider/memory/memory_map.h"
 
 namespace urnic::provider {
 

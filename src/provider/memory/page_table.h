@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "abi/memory_commands.h"
+#include "provider/bare/bare_memory.h"
 #include "provider/daemon/connection.h"
-#include "provider/memory/bare_memory.h"
 #include "provider/memory/page_file.h"
 #include "provider/memory/watched.h"
 

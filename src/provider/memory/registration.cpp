@@ -1,8 +1,8 @@
 #include "provider/memory/registration.h"
 
+#include "provider/bare/shared_file.h"
 #include "provider/memory/daemon_view.h"
 #include "provider/memory/moves.h"
-#include "provider/memory/shared_file.h"
 
 namespace urnic::provider {
 namespace {

@@ -5,7 +5,7 @@
 #include <array>
 #include <atomic>
 
-#include "provider/memory/range.h"
+#include "provider/bare/range.h"
 
 namespace urnic::provider {
 

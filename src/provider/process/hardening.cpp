@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/daemon/guards.h"
 #include "provider/process/memory_access.h"
 #include "provider/process/standby.h"

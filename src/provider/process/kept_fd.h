@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/daemon/fork.h"
 
 namespace urnic::provider {

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/threads/wait.h"
 
 namespace urnic::provider {

@@ -2,7 +2,7 @@
 // handler is exchanged for one that waits for the pause to end and then calls it.
 #pragma once
 
-#include "provider/memory/range.h"
+#include "provider/bare/range.h"
 
 namespace urnic::provider {
 

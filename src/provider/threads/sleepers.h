@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "provider/memory/proc_files.h"
+#include "provider/bare/proc_files.h"
 #include "provider/threads/wait.h"
 
 namespace urnic::provider {

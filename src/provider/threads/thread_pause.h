@@ -7,7 +7,7 @@
 
 #include <cstddef>
 
-#include "provider/memory/range.h"
+#include "provider/bare/range.h"
 
 namespace urnic::provider {
 

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <ctime>
 
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 #include "provider/threads/signal_gate.h"
 
 namespace urnic::provider {

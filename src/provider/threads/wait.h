@@ -11,7 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "provider/memory/range.h"
+#include "provider/bare/range.h"
 
 namespace urnic::provider {
 

@@ -4,8 +4,8 @@
 
 #include <unistd.h>
 
+#include "provider/bare/populate.h"
 #include "provider/libc/memory_hooks.h"
-#include "provider/memory/populate.h"
 
 namespace urnic::provider {
 namespace {

@@ -2,14 +2,14 @@
 // the process's mappings and descriptors. Listing those is slow, so a listing is repeated only when
 // figures that are quick to read have changed.
 
-#include "provider/memory/kernel_access.h"
+#include "provider/bare/kernel_access.h"
 
 #include <sys/stat.h>
 
 #include <atomic>
 
-#include "provider/memory/memory_map.h"
-#include "provider/memory/proc_files.h"
+#include "provider/bare/memory_map.h"
+#include "provider/bare/proc_files.h"
 
 namespace urnic::provider {
 namespace {

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "provider/daemon/bare_call.h"
-#include "provider/memory/range.h"
+#include "provider/bare/bare_call.h"
+#include "provider/bare/range.h"
 
 namespace urnic::provider {
 

@@ -1,11 +1,11 @@
-#include "provider/memory/populate.h"
+#include "provider/bare/populate.h"
 
 #include <cinttypes>
 #include <cstdio>
 
 #include "abi/error.h"
-#include "provider/memory/bare_memory.h"
-#include "provider/memory/memory_map.h"
+#include "provider/bare/bare_memory.h"
+#include "provider/bare/memory_map.h"
 
 namespace urnic::provider {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "provider/memory/range.h"
+#include "provider/bare/range.h"
 
 namespace urnic::provider {
 

@@ -1,4 +1,4 @@
-#include "provider/memory/shared_file.h"
+#include "provider/bare/shared_file.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -7,8 +7,8 @@
 
 #include <charconv>
 
-#include "provider/daemon/bare_call.h"
-#include "provider/memory/proc_files.h"
+#include "provider/bare/bare_call.h"
+#include "provider/bare/proc_files.h"
 
 namespace urnic::provider {
 namespace {

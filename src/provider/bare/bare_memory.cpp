@@ -1,4 +1,4 @@
-#include "provider/memory/bare_memory.h"
+#include "provider/bare/bare_memory.h"
 
 #include <unistd.h>
 

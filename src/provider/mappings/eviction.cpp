@@ -1,4 +1,4 @@
-#include "provider/memory/eviction.h"
+#include "provider/mappings/eviction.h"
 
 namespace urnic::provider {
 namespace {

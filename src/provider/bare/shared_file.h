@@ -1,7 +1,7 @@
 // Finds a descriptor for the file behind a shared mapping, so that the daemon can map it too.
 #pragma once
 
-#include "provider/memory/memory_map.h"
+#include "provider/bare/memory_map.h"
 
 namespace urnic::provider {
 

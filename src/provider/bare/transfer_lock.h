@@ -11,7 +11,7 @@
 #include <ctime>
 #include <string_view>
 
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 
 namespace urnic::provider {
 

@@ -1,7 +1,7 @@
 // mremap. Pinned pages go wherever their mapping goes, and their keys follow them.
 
-#include "provider/memory/eviction.h"
-#include "provider/memory/mapping_changes.h"
+#include "provider/mappings/eviction.h"
+#include "provider/mappings/mapping_changes.h"
 #include "provider/memory/memory_lock.h"
 
 namespace urnic::provider {

@@ -2,8 +2,8 @@
 
 #include <climits>
 
-#include "provider/memory/eviction.h"
-#include "provider/memory/mapping_changes.h"
+#include "provider/mappings/eviction.h"
+#include "provider/mappings/mapping_changes.h"
 #include "provider/memory/moves.h"
 
 namespace urnic::provider {

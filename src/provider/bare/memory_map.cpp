@@ -1,4 +1,4 @@
-#include "provider/memory/memory_map.h"
+#include "provider/bare/memory_map.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <charconv>
 
-#include "provider/daemon/bare_call.h"
+#include "provider/bare/bare_call.h"
 
 namespace urnic::provider {
 namespace {

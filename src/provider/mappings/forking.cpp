@@ -1,4 +1,4 @@
-#include "provider/memory/forking.h"
+#include "provider/mappings/forking.h"
 
 #include <unistd.h>
 
