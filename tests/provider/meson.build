@@ -2,7 +2,7 @@
 # among the unit tests, as a sanitizer's own hooks and stack frames keep a pause from being complete.
 shim_sources = []
 foreach name : ['libc/call_sites', 'libc/dynamic_linker', 'libc/machine_code', 'libc/wait_hooks',
-                  'x', 'bare/memory_map', 'threads/signal_gate',
+                'bare/kernel_access', 'bare/memory_map', 'threads/signal_gate',
                 'threads/sleepers', 'threads/thread_pause', 'threads/wait']
   shim_sources += meson.project_source_root() / 'src/provider' / name + '.cpp'
 endforeach
