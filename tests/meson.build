@@ -24,6 +24,7 @@ endif
 
 subdir('provider')
 subdir('verbs')
+subdir('pinning')
 subdir('soak')
 subdir('system')
 subdir('fuzz')
