@@ -1,4 +1,5 @@
-"""Runs pairs of clients that check their data, while it disturbs them and their network.
+"""Runs pairs of clients that check their data, while it disturbs them and their network. Then it
+runs the model of pinned memory with many seeds, and migrates a QEMU guest many times.
 
 It fails on a wrong byte, a crash, a hang, a failure that it did not cause, or a leak.
 """
@@ -6,84 +7,27 @@ It fails on a wrong byte, a crash, a hang, a failure that it did not cause, or a
 import argparse
 import collections
 import contextlib
-import json
 import os
 import random
 import signal
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-DEVICES = ["urnic0", "urnic1", "urnic2"]
+import memory
+import migration
+from private_daemon import DEVICES, PATIENCE_SECONDS, Daemon, Failure
+
 KINDS = ["rc", "rc", "rc", "uc", "ud", "cm", "cm"]
 DONE, UNEXPECTED, WRONG_DATA, NO_ANSWER, PEER_GONE = range(5)
-# A lost CM message is sent again after 4.6 s, and a refused connection is remembered for 13 s.
-PATIENCE_SECONDS = 60
 # A client's QP gives up after a second. It must survive a port that is down for less than this.
 HARMLESS_SECONDS = 0.4
 LOSSES = ["chance={}% actions=drop", "chance={}% actions=corrupt"]
 NUISANCES = ["chance=5% actions=duplicate", "chance=5% actions=reorder:3", "chance=5% actions=ecn",
              "chance=2% actions=delay:2ms,jitter:1ms", "actions=delay:200us", "actions=rate:2gbit"]
-
-
-class Failure(Exception):
-    pass
-
-
-class Daemon:
-    """The daemon of an `urnic run`, whose command only waits."""
-
-    def __init__(self, options):
-        self.log = tempfile.TemporaryFile("a+")
-        self.run = subprocess.Popen(
-            [options.build / "src/cli/urnic", "run", f"--nodes={len(DEVICES)}",
-             f"--lcores={options.lcores}", f"--dma={options.dma}", "--", "sh", "-c",
-             'echo "$URNIC_SOCKET"; echo "$LD_PRELOAD"; exec cat'],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True)
-        path, preload = (self.run.stdout.readline().strip() for _ in range(2))
-        if not path:
-            raise Failure(f"the daemon did not start:\n{self.last_words()}")
-        self.environment = {"URNIC_SOCKET": path, "LD_PRELOAD": preload, "URNIC_EXPLAIN": "1"}
-        connection = socket.socket(socket.AF_UNIX)
-        connection.settimeout(PATIENCE_SECONDS)
-        connection.connect(path)
-        pid, = struct.unpack("i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
-        self.process = Path(f"/proc/{pid}")
-        self.stream = connection.makefile("rw")
-
-    def last_words(self):
-        self.log.seek(0)
-        return "".join(self.log.readlines()[-20:])
-
-    def ask(self, command, **members):
-        try:
-            print(json.dumps({"command": command, **members}), file=self.stream, flush=True)
-            reply = json.loads(self.stream.readline())
-        except TimeoutError:
-            raise Failure(f"hang: the daemon did not answer {command}") from None
-        except (OSError, ValueError):
-            raise Failure("crash: the daemon has gone") from None
-        if not reply["ok"]:
-            raise Failure(f"the daemon refused {command}: {reply['error']['message']}")
-        return reply["result"]
-
-    def holdings(self):
-        return {**self.ask("usage"),
-                "descriptors": len(os.listdir(self.process / "fd")),
-                "threads": len(os.listdir(self.process / "task")),
-                "mappings": (self.process / "maps").read_text().count("/memfd:")}
-
-    def resident_mib(self):
-        pages = int((self.process / "statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGESIZE") >> 20
-
-    def stop(self):
-        self.run.stdin.close()
-        return self.run.wait(PATIENCE_SECONDS)
 
 
 class Pair:
@@ -284,8 +228,7 @@ def await_holdings(daemon, before):
         time.sleep(0.1)
 
 
-def soak_daemon(options, daemon):
-    before, resident = daemon.holdings(), daemon.resident_mib()
+def soak_traffic(options, daemon):
     soak = Soak(options, daemon)
     try:
         soak.run(options.minutes * 60)
@@ -295,10 +238,17 @@ def soak_daemon(options, daemon):
         print("bytes checked:", listed(soak.checked))
         print("disturbances:", listed(soak.done))
         print("pairs:", listed(soak.endings))
-    frames = sum((collections.Counter(device["counters"]) for device in daemon.ask("stats")),
-                 collections.Counter())
-    print("frames:", listed({name: count for name, count in frames.items()
+    print("frames:", listed({name: count for name, count in daemon.counters().items()
                              if "fault" in name or name == "tx_packets"}))
+
+
+PARTS = {"traffic": soak_traffic, "memory": memory.soak, "migration": migration.soak}
+
+
+def soak_daemon(options, daemon):
+    before, resident = daemon.holdings(), daemon.resident_mib()
+    for part in [options.only] if options.only else PARTS:
+        PARTS[part](options, daemon)
     await_holdings(daemon, before)
     print("as at the start:", listed(before))
     print(f"resident MiB: {resident} at the start, {daemon.resident_mib()} at the end")
@@ -306,15 +256,17 @@ def soak_daemon(options, daemon):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    parser.add_argument("--dma", choices=["copy", "mapped"], default="copy")
-    parser.add_argument("--minutes", type=float, default=10, help="default: 10")
+    parser.add_argument("--dma", choices=["copy", "mapped"], default="mapped")
+    parser.add_argument("--only", choices=PARTS, help="run one part")
+    parser.add_argument("--minutes", type=float, default=10, help="of traffic; default: 10")
+    parser.add_argument("--memory-seeds", type=int, default=100, help="default: 100")
+    parser.add_argument("--migrations", type=int, default=20, help="default: 20")
     parser.add_argument("--lcores", type=int, default=2, help="default: 2")
     parser.add_argument("--seed", type=int, default=random.getrandbits(32))
     parser.add_argument("--build", type=Path, required=True, help="use this build as it is")
     parser.add_argument("--client", type=Path, help="a program to run in place of soak_client")
     options = parser.parse_args()
-    print(f"soak: {options.minutes:g} min, --dma {options.dma} --lcores {options.lcores} "
-          f"--seed {options.seed}", flush=True)
+    print(f"soak: --dma {options.dma} --lcores {options.lcores} --seed {options.seed}", flush=True)
     daemon = None
     try:
         daemon = Daemon(options)

@@ -66,8 +66,8 @@ def test_stock_programs_fail_when_the_daemon_dies(urnic, host, ending):
 
 @pytest.mark.parametrize("dma", ["copy", "mapped"])
 def test_a_short_soak_passes(build_dir, dma):
-    report = run([SOAK, "--build", build_dir, "--dma", dma, "--minutes", "0.02"],
-                 timeout=300).stdout
+    report = run([SOAK, "--build", build_dir, "--dma", dma, "--only", "traffic",
+                  "--minutes", "0.02"], timeout=300).stdout
     assert "killed" in report and "mbufs 0" in report and report.endswith("passed\n")
 
 

@@ -1,0 +1,75 @@
+"""The daemon that every part of the soak runs against."""
+
+import collections
+import json
+import os
+import socket
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+DEVICES = ["urnic0", "urnic1", "urnic2"]
+# A lost CM message is sent again after 4.6 s, and a refused connection is remembered for 13 s.
+PATIENCE_SECONDS = 60
+
+
+class Failure(Exception):
+    pass
+
+
+class Daemon:
+    """The daemon of an `urnic run`, whose command only waits."""
+
+    def __init__(self, options):
+        self.log = tempfile.TemporaryFile("a+")
+        self.run = subprocess.Popen(
+            [options.build / "src/cli/urnic", "run", f"--nodes={len(DEVICES)}",
+             f"--lcores={options.lcores}", f"--dma={options.dma}", "--", "sh", "-c",
+             'echo "$URNIC_SOCKET"; echo "$LD_PRELOAD"; echo "$URNIC0_ADDR"; exec cat'],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True)
+        path, preload, self.address = (self.run.stdout.readline().strip() for _ in range(3))
+        if not path:
+            raise Failure(f"the daemon did not start:\n{self.last_words()}")
+        self.environment = {"URNIC_SOCKET": path, "LD_PRELOAD": preload, "URNIC_EXPLAIN": "1"}
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(PATIENCE_SECONDS)
+        connection.connect(path)
+        pid, = struct.unpack("i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
+        self.process = Path(f"/proc/{pid}")
+        self.stream = connection.makefile("rw")
+
+    def last_words(self):
+        self.log.seek(0)
+        return "".join(self.log.readlines()[-20:])
+
+    def ask(self, command, **members):
+        try:
+            print(json.dumps({"command": command, **members}), file=self.stream, flush=True)
+            reply = json.loads(self.stream.readline())
+        except TimeoutError:
+            raise Failure(f"hang: the daemon did not answer {command}") from None
+        except (OSError, ValueError):
+            raise Failure("crash: the daemon has gone") from None
+        if not reply["ok"]:
+            raise Failure(f"the daemon refused {command}: {reply['error']['message']}")
+        return reply["result"]
+
+    def counters(self):
+        """The sum over the devices."""
+        return sum((collections.Counter(device["counters"]) for device in self.ask("stats")),
+                   collections.Counter())
+
+    def holdings(self):
+        return {**self.ask("usage"),
+                "descriptors": len(os.listdir(self.process / "fd")),
+                "threads": len(os.listdir(self.process / "task")),
+                "mappings": (self.process / "maps").read_text().count("/memfd:")}
+
+    def resident_mib(self):
+        pages = int((self.process / "statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGESIZE") >> 20
+
+    def stop(self):
+        self.run.stdin.close()
+        return self.run.wait(PATIENCE_SECONDS)
