@@ -42,6 +42,8 @@ class Storers {
     threads_ = {std::thread([this] { store(); }), std::thread([this] { read(); })};
   }
 
+  [[nodiscard]] bool are_absent() const { return pace_ == Pace::kAbsent; }
+
   void change_regions() {
     if (regions_.size() > random_.below(4)) {
       const auto region = random_.any_of(regions_);
