@@ -482,7 +482,7 @@ TEST_F(Moving, ASignalHandlerMayUnmapRegisteredPagesDuringAVerb) {
   EXPECT_EQ(many.bytes(), Bytes(kRegions * kPage));
 }
 
-TEST_F(Moving, RemappingNeedsNoFreeDescriptor) {
+TEST_F(Moving, RemappingWorksAtTheLimitOnOpenFiles) {
   const Pages elsewhere(2 * kSpan);
   const auto mr = remote.region(page(8), 8 * kPage);
   rlimit usual{};
@@ -550,6 +550,22 @@ TEST_F(Moving, AdviceAfterRegistrationIsTaken) {
     const bool is_absent = ::madvise(page(1), kPage, MADV_NORMAL) != 0;
     ::_exit(is_wiped && is_absent && *page(2) == before[2 * kPage] ? 0 : 1);
   }
+  EXPECT_TRUE(exits_well(child));
+  EXPECT_EQ(pages.bytes(), before);
+  expect_live(mr);
+}
+
+TEST_F(Moving, PagesAreWipedOnAForkBesideARunningThread) {
+  const auto mr = remote.region(page(0), kSpan);
+  const std::jthread runner([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) ::sched_yield();
+  });
+  ASSERT_EQ(::madvise(page(0), 3 * kPage, MADV_WIPEONFORK), 0);
+  ASSERT_EQ(::madvise(page(1), kPage, MADV_KEEPONFORK), 0);
+  Bytes expected = before;
+  for (const size_t wiped : {0, 2}) std::memset(&expected[wiped * kPage], 0, kPage);
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(std::memcmp(page(0), expected.data(), kSpan) == 0 ? 0 : 1);
   EXPECT_TRUE(exits_well(child));
   EXPECT_EQ(pages.bytes(), before);
   expect_live(mr);

@@ -4,6 +4,7 @@
 
 #include "provider/mappings/eviction.h"
 #include "provider/mappings/mapping_changes.h"
+#include "provider/mappings/wiped_pages.h"
 #include "provider/memory/moves.h"
 
 namespace urnic::provider {
@@ -66,15 +67,24 @@ bool is_anonymous_to_program(Range pages) {
   return !areas.has_failed() && !has_locked_pages(pages);
 }
 
-/// Only anonymous pages can be wiped on a fork.
-void make_pages_anonymous(const MemoryLock& lock, Range pages) {
-  if (!MemoryLock::has_moved_pages) return;
-  BareVector<Area> left;
-  for (AreaReader areas(pages); const Area* area = areas.next();) {
-    if (is_left_in_file(*area)) left.push_back(area->within(pages));
+/// Gives the kernel the advice for the areas that it will take it for, and notes the others.
+long around_wiping(Range pages, RealCall call) {
+  BareVector<Area> parts;
+  for (AreaReader areas(MemoryLock::has_moved_pages ? pages : Range{});
+       const Area* area = areas.next();) {
+    parts.push_back(area->within(pages));
   }
-  Mover mover(lock);
-  for (const Area& area : left) mover.make_anonymous(area);
+  if (std::ranges::count(parts, Area::Backing::kPageFile, &Area::backing) == 0) return call();
+  uint64_t mapped_bytes = 0;
+  for (const Area& part : parts) {
+    if (part.backing == Area::Backing::kPageFile) {
+      wipe_on_fork(part);
+    } else if (const long error = advise_pages(part.range, MADV_WIPEONFORK); error != 0) {
+      return errno = static_cast<int>(-error), -1;
+    }
+    mapped_bytes += part.range.length();
+  }
+  return mapped_bytes == pages.length() ? 0 : (errno = ENOMEM, -1);
 }
 
 long around_lazy_free(Range pages, RealCall call) {
@@ -144,10 +154,15 @@ long around_madvise(uint64_t address, uint64_t length, int advice, RealCall call
       if (MemoryLock::is_held_here()) return call();
       const MemoryLock lock;
       make_pages_private(lock, pages);
-      if (advice == MADV_WIPEONFORK) make_pages_anonymous(lock, pages);
-      const long result = call();
+      const long result = advice == MADV_WIPEONFORK ? around_wiping(pages, call) : call();
       if (has_taken_advice(result)) lock.advised().add(pages);
       return result;
+    }
+    case MADV_KEEPONFORK: {
+      if (!MemoryLock::is_needed_for(pages)) return call();
+      const MemoryLock lock;
+      keep_on_fork(pages);
+      return call();
     }
     case MADV_FREE: return around_lazy_free(pages, call);
     case MADV_DONTNEED:

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "provider/mappings/wiped_pages.h"
+
 namespace urnic::provider {
 namespace {
 
@@ -16,6 +18,7 @@ Range stack_around(const void* frame) {
 ForkSnapshot::ForkSnapshot(const void* child_stack) {
   if (MemoryLock::has_moved_pages && lock_.table().spans_in_file() != 0)
     is_ready_ = take(child_stack);
+  wiped_ = areas_to_wipe();
 }
 
 bool ForkSnapshot::take(const void* child_stack) {
@@ -60,6 +63,12 @@ void ForkSnapshot::install(bool has_own_descriptors) {
         "vm.max_map_count, or use posix_spawn()\n";
     bare_call(SYS_write, STDERR_FILENO, kMessage.data(), kMessage.size());
     ::_exit(127);
+  }
+  for (const Area& area : wiped_) {
+    // It is absent if it also has MADV_DONTFORK.
+    if (advise_pages(area.range, MADV_NORMAL) != 0) continue;
+    map_over(area.range, area.protection, kAnonymous);
+    advise_pages(area.range, MADV_WIPEONFORK);
   }
   lock_.start_new_table(has_own_descriptors);
 }

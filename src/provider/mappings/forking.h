@@ -27,6 +27,7 @@ class ForkSnapshot {
   MemoryLock lock_;
   std::optional<Mover> mover_;
   BareVector<Span*> spans_;
+  BareVector<Area> wiped_;
   Range copies_{};  ///< the pages of each span in turn
   bool is_ready_ = true;
 };

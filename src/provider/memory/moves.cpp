@@ -131,17 +131,4 @@ bool Mover::unshare(Span& span, CopyReason reason) {
   return true;
 }
 
-void Mover::make_anonymous(const Area& area) {
-  if (unsafe_to_move() || is_in_use(area.range)) return;
-  DaemonHold hold;
-  hold.add_on_demand(table_);
-  for (const Span* span : table_.cut(area.range)) hold.add_users(*span);
-  const Range copy = map_aside(area.range.length());
-  if (copy.is_empty()) return;
-  if (!copy_pages(area.range, area.protection, copy) || !protect_pages(copy, area.protection) ||
-      move_pages_to(copy, area.range.start) != 0) {
-    unmap_pages(copy);
-  }
-}
-
 }  // namespace urnic::provider

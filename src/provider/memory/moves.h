@@ -21,8 +21,6 @@ class Mover {
   /// Takes a span out of the page file, whether or not threads are running. Its regions then copy.
   /// False if the system refuses.
   bool unshare(Span& span, abi::CopyReason reason);
-  /// Puts anonymous pages in the place of a private mapping of a page file, if that is safe now.
-  void make_anonymous(const Area& area);
 
   bool can_move() { return !unsafe_to_move(); }
   /// Whether no other thread can run.
