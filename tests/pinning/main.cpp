@@ -109,12 +109,6 @@ class Run {
     if (!random_.one_in(3)) keys_.add(range);
   }
 
-  /// urnic refuses this advice for moved pages while another thread runs, as docs/memory.md says.
-  /// Even a thread that is to sleep runs for a moment first.
-  void set_wiping() {
-    if (storers_.are_absent()) mappings_.set_wiping();
-  }
-
   void fork(Timing timing) {
     const auto in_parent = [&] {
       if (timing == Timing::kInFlight) return;
@@ -146,7 +140,7 @@ class Run {
       {"lazy-free", 2, Timing::kAlone, [this] { mappings_.free_lazily(); }},
       {"remove", 2, Timing::kInFlight, [this] { mappings_.punch_hole(); }},
       {"dontfork", 1, Timing::kInFlight, [this] { mappings_.set_inheritance(); }},
-      {"wipeonfork", 1, Timing::kInFlight, [this] { set_wiping(); }},
+      {"wipeonfork", 1, Timing::kInFlight, [this] { mappings_.set_wiping(); }},
       {"malloc", 7, Timing::kAlone, [this] { maybe_register(heap_.allocate()); }},
       {"realloc", 3, Timing::kAlone, [this] { heap_.reallocate(); }},
       {"free", 3, Timing::kAlone, [this] { heap_.free(); }},
