@@ -42,7 +42,6 @@ class Storers {
     threads_ = {std::thread([this] { store(); }), std::thread([this] { read(); })};
   }
 
-  [[nodiscard]] bool are_absent() const { return pace_ == Pace::kAbsent; }
 
   void change_regions() {
     if (regions_.size() > random_.below(4)) {
