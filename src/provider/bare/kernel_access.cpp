@@ -26,7 +26,7 @@ struct Footprint {
 
   /// Of the mappings that are shared or read-only, without the page file.
   uint64_t mapped_bytes;
-  /// Zero before Linux 6.2.
+  /// Without the page file's. Zero before Linux 6.2.
   uint64_t descriptors;
   /// For the whole machine. An AIO ring has no descriptor.
   uint64_t aio_events;
@@ -108,8 +108,9 @@ bool kernel_may_use_pages(uint64_t page_file_bytes) {
   static Footprint last;
   static std::optional<bool> by_mappings;
   static std::optional<bool> by_descriptors;
-  const Footprint now{*all - *data - *stack - page_file_bytes, count_descriptors(),
-                      count_aio_events()};
+  uint64_t descriptors = count_descriptors();
+  if (descriptors != 0 && page_file_bytes != 0) --descriptors;
+  const Footprint now{*all - *data - *stack - page_file_bytes, descriptors, count_aio_events()};
   if (now != last) by_mappings = by_descriptors = std::nullopt;
   last = now;
 

@@ -18,32 +18,68 @@ class WatchedAddresses {
 
   /// It may say yes wrongly, but never no.
   [[nodiscard]] bool may_overlap(Range range) const {
-    const Range blocks = blocks_of(range);
+    // During a change, a count may pass from one table to another unseen.
+    const unsigned before = version_;
+    return before % 2 != 0 || is_counted(range) || version_ != before;
+  }
+
+ private:
+  // Addresses are counted by block and, where a range covers only part of a block, by page too.
+  static constexpr unsigned kBlockBits = 20;
+  static constexpr unsigned kPageBits = 12;
+  static constexpr uint64_t kBlockCounters = 8192;
+  static constexpr uint64_t kPageCounters = 65536;
+
+  /// The numbers of the blocks or pages that the range touches, but no more than `limit`.
+  static Range units_of(Range range, unsigned bits, uint64_t limit) {
+    if (range.is_empty()) return {};
+    const uint64_t first = range.start >> bits;
+    return {first, std::min(((range.end - 1) >> bits) + 1, first + limit)};
+  }
+  static Range addresses_of(uint64_t block) {
+    return {block << kBlockBits, (block + 1) << kBlockBits};
+  }
+
+  [[nodiscard]] bool is_counted(Range range) const {
+    const Range blocks = units_of(range, kBlockBits, kBlockCounters);
     for (uint64_t block = blocks.start; block < blocks.end; ++block) {
-      if (counts_[block % kCounters].load(std::memory_order_relaxed) != 0) return true;
+      if (whole_blocks_[block % kBlockCounters] != 0) return true;
+      if (part_blocks_[block % kBlockCounters] == 0) continue;
+      // A longer range meets each counter for several blocks.
+      if (blocks.length() == kBlockCounters) return true;
+      const Range pages = units_of(range.within(addresses_of(block)), kPageBits, kPageCounters);
+      for (uint64_t page = pages.start; page < pages.end; ++page) {
+        if (pages_[page % kPageCounters] != 0) return true;
+      }
     }
     return false;
   }
 
- private:
-  static constexpr unsigned kBlockBits = 20;
-  static constexpr uint64_t kCounters = 8192;
-
-  static Range blocks_of(Range range) {
-    if (range.is_empty()) return {};
-    const uint64_t first = range.start >> kBlockBits;
-    return {first, std::min(((range.end - 1) >> kBlockBits) + 1, first + kCounters)};
-  }
-
   void change(Range range, int by) {
-    const Range blocks = blocks_of(range);
+    const auto count = [&](std::atomic<int>& counter) {
+      counter.store(counter.load(std::memory_order_relaxed) + by, std::memory_order_release);
+    };
+    ++version_;
+    const Range blocks = units_of(range, kBlockBits, kBlockCounters);
     for (uint64_t block = blocks.start; block < blocks.end; ++block) {
-      std::atomic<int>& count = counts_[block % kCounters];
-      count.store(count.load(std::memory_order_relaxed) + by, std::memory_order_release);
+      const Range part = range.within(addresses_of(block));
+      if (part.length() == uint64_t{1} << kBlockBits || blocks.length() == kBlockCounters) {
+        count(whole_blocks_[block % kBlockCounters]);
+        continue;
+      }
+      count(part_blocks_[block % kBlockCounters]);
+      const Range pages = units_of(part, kPageBits, kPageCounters);
+      for (uint64_t page = pages.start; page < pages.end; ++page) {
+        count(pages_[page % kPageCounters]);
+      }
     }
+    ++version_;
   }
 
-  std::array<std::atomic<int>, kCounters> counts_{};
+  std::atomic<unsigned> version_ = 0;  ///< odd during a change
+  std::array<std::atomic<int>, kBlockCounters> whole_blocks_{};
+  std::array<std::atomic<int>, kBlockCounters> part_blocks_{};
+  std::array<std::atomic<int>, kPageCounters> pages_{};
 };
 
 inline constinit WatchedAddresses watched_addresses;
