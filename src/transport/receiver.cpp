@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "abi/cache_line.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::transport {
@@ -18,6 +19,19 @@ Receiver::Outcome Receiver::begin(ReceiveQueue& queue, uint64_t needed) {
   }
   filled_ = 0;
   return Outcome::kTaken;
+}
+
+/// The program's core has the lines of its buffers, and a small message cannot hide the wait for
+/// them. Buffers are mostly posted at even steps, so this asks for one that is a few steps on.
+void Receiver::expect_next(const Extent& target) {
+  constexpr uintptr_t kStepsAhead = 4;
+  constexpr uint32_t kSmallBytes = 256;
+  const auto start = reinterpret_cast<uintptr_t>(target.direct);
+  const uintptr_t step = start - std::exchange(last_start_, start);
+  if (std::exchange(last_step_, step) != step || step == 0 || target.length > kSmallBytes) return;
+  for (uint32_t offset = 0; offset < target.length; offset += abi::kBlockBytes) {
+    abi::claim_cache_line(reinterpret_cast<const void*>(start + kStepsAhead * step + offset));
+  }
 }
 
 Fault Receiver::append(const MessageParts& parts, bool ends_message, wire::Psn psn) {
@@ -38,6 +52,7 @@ Fault Receiver::append(const MessageParts& parts, bool ends_message, wire::Psn p
       return Fault::kReceiveKey;
     }
     length -= part.size();
+    if (filled_ == 0 && ends_message) expect_next(extents.all().front());
     engine.dma().scatter(extents.all(), part.data(), origin, ends_message && length == 0);
     filled_ += part.size();
   }

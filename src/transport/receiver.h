@@ -38,10 +38,13 @@ class Receiver {
 
  private:
   [[nodiscard]] ReceiveQueue* queue() const;
+  void expect_next(const Extent& target);
 
   QueuePair& qp_;
   ReceiveRequest request_{};
   uint64_t filled_ = 0;
+  uintptr_t last_start_ = 0;
+  uintptr_t last_step_ = 0;
   uint32_t queue_number_ = 0;  ///< not a pointer, since an XRC SRQ can go at any time
   bool held_ = false;
 };
