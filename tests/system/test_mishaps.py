@@ -60,7 +60,11 @@ def test_stock_programs_fail_when_the_daemon_dies(urnic, host, ending):
         pid, = struct.unpack("i", control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
         os.kill(pid, ending)
         for program, words in expected.items():
-            assert program.wait() > 0, repr(program)
+            # A daemon that stops in order may close one end of rping first. The other then hears
+            # a disconnect, which rping takes for success.
+            status = program.wait()
+            is_disconnected = ending == signal.SIGTERM and "DISCONNECT EVENT" in program.stderr
+            assert status > 0 or (status == 0 and is_disconnected), repr(program)
             assert words in program.stderr, repr(program)
 
 
