@@ -42,7 +42,6 @@ class Storers {
     threads_ = {std::thread([this] { store(); }), std::thread([this] { read(); })};
   }
 
-
   void change_regions() {
     if (regions_.size() > random_.below(4)) {
       const auto region = random_.any_of(regions_);
