@@ -15,6 +15,7 @@
 #include <map>
 #include <set>
 
+#include "verbs/child_process.h"
 #include "verbs/pages.h"
 
 namespace urnic::verbs {
@@ -298,18 +299,6 @@ TEST_F(Threads, CreateUseAndDestroyAtOnce) {
   });
 }
 
-/// Runs `body` in a child, whose exit status says whether the body's checks held.
-pid_t spawn(const auto& body) {
-  std::fflush(nullptr);
-  const pid_t child = ::fork();
-  if (child < 0) must(errno);
-  if (child != 0) return child;
-  ::alarm(std::chrono::ceil<std::chrono::seconds>(2 * kPatience).count());
-  EXPECT_NO_THROW(body());
-  std::fflush(nullptr);
-  ::_exit(testing::Test::HasFailure() ? 1 : 0);
-}
-
 int wait_status(pid_t child, int options = 0) {
   int status = -1;
   ::waitpid(child, &status, options);
@@ -328,7 +317,7 @@ TEST_F(Processes, AChildCannotDisturbItsParent) {
   Connection connection(local, remote);
   post_receive(connection.responder.get(), {}, 42);
   ASSERT_EQ(connection.run(send()), IBV_WC_SUCCESS);
-  const pid_t child = spawn([&] {
+  const pid_t child = start_process([&] {
     ibv_wc completion{};
     ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
     EXPECT_LT(ibv_poll_cq(connection.responder_cq.get(), 1, &completion), 0);
@@ -349,7 +338,7 @@ TEST_F(Processes, DataReachesAParentWhosePagesAChildShares) {
   const Connection connection(local, remote);
   const Buffer source = local.buffer(random_bytes(100'000));
   const Buffer target = remote.buffer(Bytes(100'000));
-  const pid_t child = spawn([&] {
+  const pid_t child = start_process([&] {
     ::raise(SIGSTOP);
     EXPECT_EQ(target.bytes, Bytes(100'000));
   });
@@ -363,7 +352,7 @@ TEST_F(Processes, DataReachesAParentWhosePagesAChildShares) {
 TEST_F(Processes, AChildIsRefusedItsParentsCmChannelWithoutWaiting) {
   rdma_event_channel* channel = rdma_create_event_channel();
   ASSERT_NE(channel, nullptr);
-  const pid_t child = spawn([&] {
+  const pid_t child = start_process([&] {
     rdma_cm_event* event = nullptr;
     EXPECT_EQ(rdma_get_cm_event(channel, &event), -1);
     EXPECT_EQ(errno, EACCES);
@@ -374,7 +363,7 @@ TEST_F(Processes, AChildIsRefusedItsParentsCmChannelWithoutWaiting) {
 
 TEST_F(Processes, WhatAKilledClientHeldIsFreed) {
   ibv_alloc_dm_attr all_of_it{.length = local.limits().max_dm_size};
-  const pid_t child = spawn([&] {
+  const pid_t child = start_process([&] {
     const Device device(device_name(0));
     const auto dm = own(ibv_alloc_dm(device.context.get(), &all_of_it));
     const Connection connection(device, device);
@@ -397,10 +386,10 @@ TEST_F(Processes, AnotherUsersMemoryIsReachedThroughProc) {
     ::setfsuid(0);
     return true;
   };
-  if (wait_status(spawn([&] { ::_exit(become_another_user() ? 0 : 1); })) != 0) {
+  if (wait_status(start_process([&] { ::_exit(become_another_user() ? 0 : 1); })) != 0) {
     GTEST_SKIP() << "only root can run a client as another user";
   }
-  const pid_t child = spawn([&] {
+  const pid_t child = start_process([&] {
     ASSERT_TRUE(become_another_user());
     use_own_devices();
   });

@@ -10,6 +10,7 @@
 #include <optional>
 #include <sstream>
 
+#include "verbs/child_process.h"
 #include "verbs/explanations.h"
 #include "verbs/pages.h"
 
@@ -66,18 +67,6 @@ void use_imported_region(int cmd_fd, const Exported& exported) {
   const Buffer next = peer.buffer(random_bytes(kImportedBytes, 2));
   EXPECT_EQ(Connection(peer, importer).run(write(next.sge()).at(exported.address, mr->rkey)),
             IBV_WC_SUCCESS);
-}
-
-/// Runs `body` in a child, whose exit status says whether the body's checks held.
-pid_t start_process(const auto& body) {
-  std::fflush(nullptr);
-  const pid_t child = ::fork();
-  if (child < 0) must(errno);
-  if (child != 0) return child;
-  ::alarm(std::chrono::ceil<std::chrono::seconds>(2 * kPatience).count());
-  EXPECT_NO_THROW(body());
-  std::fflush(nullptr);
-  ::_exit(testing::Test::HasFailure() ? 1 : 0);
 }
 
 int status_of_process(pid_t child) {
