@@ -262,8 +262,7 @@ void urnic_lookup(benchmark::State& state) {
 void acl_lookup(benchmark::State& state) {
   Workload& work = workload(state);
   Tags tags;
-  measure(
-      state, kBurst, [&] { work.parse_burst(); }, [&] { work.acl.classify(work.burst, tags); });
+  measure(state, kBurst, [&] { work.parse_burst(); }, [&] { work.acl.classify(work.burst, tags); });
 }
 
 void urnic_add(benchmark::State& state) {
@@ -282,8 +281,7 @@ void urnic_add(benchmark::State& state) {
 
 void acl_rebuild(benchmark::State& state) {
   Workload& work = workload(state);
-  measure(
-      state, 1, [] {}, [&] { work.acl.build(); });
+  measure(state, 1, [] {}, [&] { work.acl.build(); });
 }
 
 /// Keeps each benchmark's best repetition, which is the one that other processes disturbed least.

@@ -80,7 +80,7 @@ constexpr mode_t mode_of(FileKind kind) {
 /// What stat() says of an entry, but for its inode.
 inline struct stat status_of(FileKind kind, NodeNumber node) {
   constexpr off_t kSysfsFileBytes = 4096;
-  struct stat result {};
+  struct stat result{};
   result.st_mode = mode_of(kind);
   result.st_nlink = 1;
   result.st_blksize = kSysfsFileBytes;

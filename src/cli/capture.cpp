@@ -90,7 +90,7 @@ void capture(const QueryOptions& query, const CaptureOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   static CaptureStream stream(query.socket, options);
   // A second signal ends the program, in case the reader is stuck.
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int /*signal*/) { stream.stop(); };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) ::sigaction(signal, &action, nullptr);

@@ -38,8 +38,7 @@ std::string cell_text(std::string_view key, const Json& value) {
                                                 : part.value().get<std::string>();
   }
   // A program chooses its own name, and must not get to drive the operator's terminal.
-  std::ranges::replace_if(
-      text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
   return text;
 }
 

@@ -50,7 +50,7 @@ class RateMeter {
                      trouble};
     current_[subject] = now;
     const Totals& then = before_[subject];
-    const auto rate = [&](uint64_t Totals::*member) {
+    const auto rate = [&](uint64_t Totals::* member) {
       return static_cast<double>(now.*member - std::min(now.*member, then.*member)) / seconds_;
     };
 

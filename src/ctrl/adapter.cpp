@@ -162,7 +162,7 @@ std::shared_ptr<transport::XrcDomain> Adapter::open_xrc_domain(abi::Fd file, int
     return domain;
   }
 
-  struct stat status {};
+  struct stat status{};
   abi::checked(::fstat(file.get(), &status), "cannot identify the XRC domain's file");
   std::erase_if(xrc_domains_, [](const auto& item) { return item.second.expired(); });
   std::weak_ptr<void>& known = xrc_domains_[{status.st_dev, status.st_ino}];

@@ -30,7 +30,7 @@ ContextGroups::~ContextGroups() {
 ContextGroups::SocketId ContextGroups::identify(const abi::Fd& socket) {
   uint64_t cookie = 0;
   socklen_t size = sizeof(cookie);
-  struct stat status {};
+  struct stat status{};
   if (::getsockopt(socket.get(), SOL_SOCKET, SO_COOKIE, &cookie, &size) != 0 ||
       ::fstat(socket.get(), &status) != 0) {
     throw abi::system_error("cannot identify the command descriptor", socket ? EINVAL : EMFILE);

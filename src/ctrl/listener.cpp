@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kMaxConnections = 5120;
 
 void remove_stale(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (::lstat(path.c_str(), &status) != 0) return;
   if (!S_ISSOCK(status.st_mode)) {
     throw abi::Error(EEXIST, path + " exists and is not a socket; choose another with --socket");

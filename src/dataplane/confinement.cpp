@@ -58,7 +58,7 @@ bool is_as_free_as_daemon(const ucred& peer) {
 bool is_memory_file(const abi::Fd& file) {
   // Of the files in /proc that can be written, no other takes an offset with its top bit set.
   constexpr off_t kHighOffset = INT64_MIN;
-  struct statfs filesystem {};
+  struct statfs filesystem{};
   return ::fstatfs(file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC &&
          ::lseek(file.get(), kHighOffset, SEEK_SET) == kHighOffset;
 }

@@ -210,7 +210,7 @@ Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options) : id_(p
              .fills_checksums = fills_checksums,
              // NICs pad to this themselves, but i40e, ice and iavf take no frame under 17 bytes.
              .min_frame_bytes = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN};
-  std::array<char, IF_NAMESIZE> interface {};
+  std::array<char, IF_NAMESIZE> interface{};
   if (::if_indextoname(info.if_index, interface.data()) != nullptr) {
     warn_of_hardware_roce(interface.data());
   }

@@ -12,7 +12,7 @@ namespace {
 
 /// Where this thread goes on after a bus error. Null unless it is making a guarded copy.
 thread_local sigjmp_buf* volatile recovery_point = nullptr;
-struct sigaction earlier_bus_action {};
+struct sigaction earlier_bus_action{};
 
 void handle_bus_error(int signal, siginfo_t* info, void* /*context*/) {
   const bool is_fault = info->si_code > 0;
@@ -25,7 +25,7 @@ void handle_bus_error(int signal, siginfo_t* info, void* /*context*/) {
 class GuardedMemory final : public transport::AddressSpace {
  public:
   GuardedMemory() {
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = handle_bus_error;
     // The signal is left unblocked, so that a copy needs no system call to save the mask.
     action.sa_flags = SA_SIGINFO | SA_NODEFER;

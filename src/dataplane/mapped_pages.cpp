@@ -25,8 +25,8 @@ uint64_t round_up_to_page(uint64_t bytes, uint64_t page_bytes) {
 }  // namespace
 
 std::optional<MemoryFile> MemoryFile::examine(const abi::Fd& file) {
-  struct stat status {};
-  struct statfs filesystem {};
+  struct stat status{};
+  struct statfs filesystem{};
   // The seals come first: only memory files have them, and asking others anything might block.
   const int seals = ::fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
@@ -43,8 +43,8 @@ std::optional<MemoryFile> MemoryFile::examine(const abi::Fd& file) {
 }
 
 std::optional<MemoryFile> MemoryFile::examine_dmabuf(const abi::Fd& file) {
-  struct stat status {};
-  struct statfs filesystem {};
+  struct stat status{};
+  struct statfs filesystem{};
   if (::fstatfs(file.get(), &filesystem) != 0 || filesystem.f_type != DMA_BUF_MAGIC ||
       ::fstat(file.get(), &status) != 0) {
     return std::nullopt;

@@ -39,14 +39,12 @@ uint64_t read_word(const wire::Packet& packet) {
   const wire::Headers& headers = kInner ? packet.inner : packet.outer;
   return [&]<size_t... Rows>(std::index_sequence<Rows...>) {
     return (bits_in_word<kRowWord, Rows>(packet, headers) | ...);
-  }
-  (std::make_index_sequence<kFieldRows.size()>());
+  }(std::make_index_sequence<kFieldRows.size()>());
 }
 
 constexpr auto kWordReaders = []<size_t... Words>(std::index_sequence<Words...>) {
   return std::array{&read_word<Words>...};
-}
-(std::make_index_sequence<kKeyWords>());
+}(std::make_index_sequence<kKeyWords>());
 
 }  // namespace
 

@@ -84,11 +84,9 @@ struct Attribute {
   uint32_t highest;
 };
 
-#define URNIC_ATTRIBUTE(mask, member, lowest, highest)                                        \
-  {                                                                                           \
-    mask, #mask, #member, offsetof(ibv_qp_attr, member), sizeof(ibv_qp_attr::member), lowest, \
-        highest                                                                               \
-  }
+#define URNIC_ATTRIBUTE(mask, member, lowest, highest)                                  \
+  {mask,   #mask,  #member, offsetof(ibv_qp_attr, member), sizeof(ibv_qp_attr::member), \
+   lowest, highest}
 
 constexpr Attribute kAttributes[] = {
     URNIC_ATTRIBUTE(IBV_QP_STATE, qp_state, 0, IBV_QPS_ERR),

@@ -76,10 +76,7 @@ struct Subnet {
   Administrator administrator{
       server.agent,
       {.broadcast = {2, 0xabcde, 33, 0x68, 3, 16, 18},
-       .known_addresses =
-           [this] {
-             return std::vector{client.address, server.address};
-           },
+       .known_addresses = [this] { return std::vector{client.address, server.address}; },
        .is_on_link = [](const wire::IpAddress& address) { return address.bytes[12] == 192; }}};
   PortTotals totals;
   PerformanceAgent performance{server.agent, [this] { return totals; }};

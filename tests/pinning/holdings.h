@@ -38,7 +38,7 @@ struct Holdings {
   Holdings() {
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
       ++descriptors;
-      struct stat status {};
+      struct stat status{};
       if (is_test_memory(read_symlink(entry).string()) &&
           ::stat(entry.path().c_str(), &status) == 0) {
         file_blocks += status.st_blocks;

@@ -85,14 +85,14 @@ Object* make_apart() {
 }
 
 void catch_signal(int signal, void (*handler)(int), int flags = 0) {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = handler;
   action.sa_flags = flags;
   ASSERT_EQ(::sigaction(signal, &action, nullptr), 0);
 }
 
 auto handler_of(int signal) {
-  struct sigaction action {};
+  struct sigaction action{};
   ::sigaction(signal, nullptr, &action);
   return action.sa_handler;
 }
@@ -323,7 +323,7 @@ TEST(Pause, DelaysAHandlerAndKeepsItsArgumentsAndFlags) {
     static auto& stack = *make_apart<std::array<char, 65536>>();
     static std::atomic<int> value;
     static std::atomic<void*> frame;
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = [](int, siginfo_t* information, void*) {
       frame = __builtin_frame_address(0);
       value = information->si_int;

@@ -130,7 +130,7 @@ std::atomic<int> signals_caught;
 struct SignalCounter {
   SignalCounter(int number, int flags) : number(number) {
     signals_caught = 0;
-    struct sigaction counting {};
+    struct sigaction counting{};
     counting.sa_handler = [](int) { ++signals_caught; };
     counting.sa_flags = flags;
     ::sigaction(number, &counting, &before);
@@ -138,7 +138,7 @@ struct SignalCounter {
   ~SignalCounter() { ::sigaction(number, &before, nullptr); }
 
   int number;
-  struct sigaction before {};
+  struct sigaction before{};
 };
 
 struct AnyDescriptor : testing::TestWithParam<std::string> {
@@ -207,7 +207,7 @@ TEST_P(AnyDescriptor, SharesItsBlockingModeWithItsCopies) {
 }
 
 TEST_P(AnyDescriptor, IsNoSocketPipeOrTerminal) {
-  struct stat status {};
+  struct stat status{};
   ASSERT_EQ(::fstat(fd, &status), 0);
   EXPECT_EQ(status.st_mode & S_IFMT, GetParam() == "cm" ? S_IFCHR : 0);
   int value = 0;

@@ -69,7 +69,7 @@ int page_file() {
 }
 
 size_t pages_in_file() {
-  struct stat status {};
+  struct stat status{};
   return ::fstat(page_file(), &status) == 0 ? status.st_blocks * 512 / kPage : 0;
 }
 

@@ -11,7 +11,7 @@
 namespace urnic::verbs {
 namespace {
 
-uint32_t depth_of(ibv_qp* qp, uint32_t ibv_qp_cap::*queue) {
+uint32_t depth_of(ibv_qp* qp, uint32_t ibv_qp_cap::* queue) {
   ibv_qp_attr attributes{};
   ibv_qp_init_attr initial{};
   must(ibv_query_qp(qp, &attributes, IBV_QP_CAP, &initial));

@@ -42,7 +42,7 @@ void unmount(const fs::path& directory) {
 
 /// In a user namespace, a new sysfs must have the restrictions of the one that is there.
 unsigned long flags_of_sysfs() {
-  struct statvfs mounted {};
+  struct statvfs mounted{};
   abi::checked(::statvfs("/sys", &mounted), "cannot examine /sys");
   unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOEXEC;
   if ((mounted.f_flag & ST_RDONLY) != 0) flags |= MS_RDONLY;

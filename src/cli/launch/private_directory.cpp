@@ -28,7 +28,7 @@ bool suits(std::string_view parent) {
 }
 
 bool can_anyone_enter(const std::filesystem::path& directory) {
-  struct stat status {};
+  struct stat status{};
   return ::stat(directory.c_str(), &status) == 0 && (status.st_mode & S_IXOTH) != 0 &&
          (!directory.has_relative_path() || can_anyone_enter(directory.parent_path()));
 }

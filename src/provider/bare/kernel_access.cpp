@@ -81,7 +81,7 @@ std::optional<uint64_t> status_bytes(std::string_view status, std::string_view l
 }
 
 uint64_t count_descriptors() {
-  struct statx status {};
+  struct statx status{};
   bare_call(SYS_statx, AT_FDCWD, "/proc/thread-self/fd", 0, STATX_SIZE, &status);
   return status.stx_size;
 }

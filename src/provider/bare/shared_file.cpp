@@ -14,7 +14,7 @@ namespace urnic::provider {
 namespace {
 
 bool is_file_of(const Area& area, long directory, const char* path) {
-  struct statx status {};
+  struct statx status{};
   return bare_call(SYS_statx, directory, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
                    STATX_INO | STATX_TYPE, &status) == 0 &&
          S_ISREG(status.stx_mode) && status.stx_ino == area.inode &&
@@ -55,7 +55,7 @@ OpenDescriptors find_open_descriptors(const Area& area, bool writable) {
 }
 
 long open_file_of(const Area& area, const char* path, bool writable) {
-  struct statfs filesystem {};
+  struct statfs filesystem{};
   if (!is_file_of(area, AT_FDCWD, path) || bare_call(SYS_statfs, path, &filesystem) != 0 ||
       (filesystem.f_type != TMPFS_MAGIC && filesystem.f_type != HUGETLBFS_MAGIC)) {
     return -1;

@@ -48,7 +48,7 @@ URNIC_WATCH_FORKS(registry)
 }  // namespace
 
 FileIdentity identity_of(int fd) {
-  struct statx status {};
+  struct statx status{};
   ::syscall(SYS_statx, fd, "", AT_EMPTY_PATH, STATX_INO, &status);
   return {status.stx_dev_major, status.stx_dev_minor, status.stx_ino};
 }

@@ -46,15 +46,13 @@ void write_with_immediate(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, __be32
 }
 
 void compare_swap(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, uint64_t compare, uint64_t swap) {
-  start_entry(qp, IBV_WR_ATOMIC_CMP_AND_SWP, [&](abi::SendHeader& header) {
-    header.atomic = {{address, rkey}, swap, compare};
-  });
+  start_entry(qp, IBV_WR_ATOMIC_CMP_AND_SWP,
+              [&](abi::SendHeader& header) { header.atomic = {{address, rkey}, swap, compare}; });
 }
 
 void fetch_add(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, uint64_t add) {
-  start_entry(qp, IBV_WR_ATOMIC_FETCH_AND_ADD, [&](abi::SendHeader& header) {
-    header.atomic = {{address, rkey}, add, 0};
-  });
+  start_entry(qp, IBV_WR_ATOMIC_FETCH_AND_ADD,
+              [&](abi::SendHeader& header) { header.atomic = {{address, rkey}, add, 0}; });
 }
 
 void bind_window(ibv_qp_ex* qp, ibv_mw* window, uint32_t key, const ibv_mw_bind_info* info) {

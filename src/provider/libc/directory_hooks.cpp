@@ -64,7 +64,7 @@ struct Listing {
 /// The path of an open directory that may have entries of ours, or else empty.
 std::string_view shared_directory(int fd, PathBuffer& buffer) {
   const KeptErrno kept;
-  struct stat status {};
+  struct stat status{};
   ::syscall(SYS_newfstatat, fd, "", &status, AT_EMPTY_PATH);
   // Directories on disks are spared the closer look. One of ours is an empty memfd.
   if (major(status.st_dev) != 0 || status.st_blocks != 0) return {};

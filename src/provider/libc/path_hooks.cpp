@@ -94,7 +94,7 @@ mode_t mode_field(const struct statx& status) { return status.stx_mode; }
 void correct(const EmulatedFile& file, struct stat& status) { file.correct(status); }
 
 void correct(const EmulatedFile& file, struct statx& status) {
-  struct stat plain {};
+  struct stat plain{};
   plain.st_mode = status.stx_mode;
   file.correct(plain);
   status.stx_mode = plain.st_mode;

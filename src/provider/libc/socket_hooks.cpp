@@ -84,10 +84,7 @@ URNIC_PLAIN_SOCKET_HOOK(shutdown, (int fd, int how), (fd, how))
 
 URNIC_HOOK(ssize_t, recv, (int fd, void* bytes, size_t size, int flags)) {
   return on_socket(
-      fd,
-      [&](EmulatedSocket& socket) {
-        return receive_buffer(socket, fd, {bytes, size}, flags);
-      },
+      fd, [&](EmulatedSocket& socket) { return receive_buffer(socket, fd, {bytes, size}, flags); },
       [&] {
         return wait_in(WaitKind::kReceive, {bytes_at(bytes, size)}, next_recv(), fd, bytes, size,
                        flags);

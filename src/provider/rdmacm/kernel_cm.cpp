@@ -24,7 +24,7 @@ std::unique_ptr<KernelCm> KernelCm::open() {
   if (!kernel_has_rdma_devices()) return nullptr;
   abi::Fd file(static_cast<int>(
       ::syscall(SYS_openat, AT_FDCWD, "/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC | O_NONBLOCK)));
-  struct statx status {};
+  struct statx status{};
   ::syscall(SYS_statx, file.get(), "", AT_EMPTY_PATH, STATX_TYPE, &status);
   // Under `urnic run --netns` the name may belong to a file that only marks the place.
   if (status.stx_rdev_major != MISC_MAJOR) return nullptr;

@@ -32,7 +32,7 @@ SysfsEntry follow(std::string_view path, uint32_t options) {
   const KeptErrno kept;
   // The kernel finds nothing at an empty path.
   if (KernelView::is_active()) {
-    struct statfs system {};
+    struct statfs system{};
     const bool is_real_file_of_ours =
         ::statfs(std::string(path).c_str(), &system) == 0 && system.f_type == FUSE_SUPER_MAGIC;
     return left_to_kernel(is_real_file_of_ours ? "" : path);
@@ -132,7 +132,7 @@ int SysfsEntry::open(int flags) const {
 
 bool kernel_has(const char* path) {
   const KeptErrno kept;
-  struct statfs system {};
+  struct statfs system{};
   return ::statfs(path, &system) == 0 && system.f_type != FUSE_SUPER_MAGIC;
 }
 

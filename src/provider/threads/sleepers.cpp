@@ -155,7 +155,7 @@ bool SleeperSearch::has_ended(uint32_t thread) const {
 
 size_t count_threads() {
   // The folder has a link for each thread, and two more.
-  struct statx status {};
+  struct statx status{};
   bare_call(SYS_statx, AT_FDCWD, "/proc/self/task", 0, STATX_NLINK, &status);
   return std::max<size_t>(status.stx_nlink, 2) - 2;
 }

@@ -30,8 +30,8 @@ void check_file_region(uint64_t offset, size_t length, uint64_t iova, int fd, ui
   if (length > UINT64_MAX - offset) throw abi::Error(EINVAL, "the offset and the length overflow");
   if (fd < 0) throw Probe(EBADF, "the descriptor is negative");
 
-  struct stat status {};
-  struct statfs filesystem {};
+  struct stat status{};
+  struct statfs filesystem{};
   abi::checked(::fstat(fd, &status), "cannot examine the descriptor");
   abi::checked(::fstatfs(fd, &filesystem), "cannot examine the descriptor");
   const bool has_size = S_ISREG(status.st_mode) || filesystem.f_type == DMA_BUF_MAGIC;
@@ -46,7 +46,7 @@ void check_file_region(uint64_t offset, size_t length, uint64_t iova, int fd, ui
 
 /// Returns the address of the byte at `offset`. The pages stay mapped while that is held.
 std::shared_ptr<void> map_hidden(int fd, uint64_t offset, size_t length, bool is_writable) {
-  struct statfs filesystem {};
+  struct statfs filesystem{};
   ::fstatfs(fd, &filesystem);
   const uint64_t page = filesystem.f_type == HUGETLBFS_MAGIC ? filesystem.f_bsize : ::getpagesize();
   // DRM's drivers ignore the offset of a mapping of a dma-buf.

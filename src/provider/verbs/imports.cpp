@@ -12,7 +12,7 @@ using namespace urnic::provider;
 
 ibv_context* ibv_import_device(int cmd_fd) {
   auto& library = StockLibrary::of_caller(__builtin_return_address(0));
-  struct stat status {};
+  struct stat status{};
   const mode_t mode = ::fstat(cmd_fd, &status) == 0 ? status.st_mode : 0;
   if (const auto stock = S_ISCHR(mode) ? URNIC_STOCK(library, ibv_import_device) : nullptr) {
     // The library looks for the descriptor's device in the list, and would take ours for its own.
