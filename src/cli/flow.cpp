@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/control_client.h"
-#include "ctrl/operator_rules.h"
+#include "ctrl/config/operator_rules.h"
 
 namespace urnic::cli {
 namespace {

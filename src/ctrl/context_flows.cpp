@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
+#include "ctrl/config/operator_rules.h"
 #include "ctrl/context.h"
-#include "ctrl/operator_rules.h"
 #include "steering/rss.h"
 #include "steering/verbs_rule.h"
 

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 
 namespace urnic::ctrl {
 

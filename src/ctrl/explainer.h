@@ -6,7 +6,7 @@
 #include <deque>
 #include <thread>
 
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 #include "ctrl/incident_text.h"
 #include "ctrl/journal.h"
 #include "dataplane/dataplane.h"

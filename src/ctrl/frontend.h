@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ctrl/admissions.h"
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 #include "ctrl/context_groups.h"
 #include "ctrl/files/sysfs_tree.h"
 #include "ctrl/listener.h"

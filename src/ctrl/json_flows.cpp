@@ -3,8 +3,8 @@
 
 #include <charconv>
 
+#include "ctrl/config/operator_rules.h"
 #include "ctrl/json_commands.h"
-#include "ctrl/operator_rules.h"
 #include "steering/language.h"
 #include "steering/trace.h"
 

@@ -1,7 +1,7 @@
 ctrl_rules_deps = [layer_headers, abi, steering]
 ctrl_rules = declare_dependency(
   link_with: static_library('ctrl_rules',
-    'operator_rules.cpp',
+    'config/operator_rules.cpp',
     'text_file.cpp',
     dependencies: ctrl_rules_deps,
   ),
@@ -12,9 +12,9 @@ ctrl_config_deps = [ctrl_rules, dataplane_headers, wire]
 ctrl_config = declare_dependency(
   link_with: static_library('ctrl_config',
     'access.cpp',
-    'config.cpp',
-    'config_device.cpp',
-    'config_network.cpp',
+    'config/config.cpp',
+    'config/device.cpp',
+    'config/network.cpp',
     'host_interface.cpp',
     dependencies: [ctrl_config_deps, dependency('tomlplusplus'),
                    dependency('libnl-route-3.0', include_type: 'system')],

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "abi/fd.h"
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 #include "ctrl/daemon.h"
 
 namespace urnic {

@@ -1,4 +1,4 @@
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

@@ -1,10 +1,10 @@
-#include "ctrl/operator_rules.h"
+#include "ctrl/config/operator_rules.h"
 
 #include <gmock/gmock.h>
 
 #include <filesystem>
 
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 #include "steering/language.h"
 
 namespace urnic::ctrl {

@@ -3,7 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "abi/commands.h"
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 #include "fuzzer.h"
 #include "steering/language.h"
 #include "steering/verbs_rule.h"

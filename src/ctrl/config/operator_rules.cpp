@@ -1,4 +1,4 @@
-#include "ctrl/operator_rules.h"
+#include "ctrl/config/operator_rules.h"
 
 #include <fmt/core.h>
 

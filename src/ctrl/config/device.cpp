@@ -1,8 +1,8 @@
-#include "ctrl/config_device.h"
+#include "ctrl/config/device.h"
 
 #include <net/if.h>
 
-#include "ctrl/config_network.h"
+#include "ctrl/config/network.h"
 
 namespace urnic::ctrl {
 namespace {

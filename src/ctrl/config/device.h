@@ -1,8 +1,8 @@
 // One [[device]] table of the configuration.
 #pragma once
 
-#include "ctrl/config.h"
-#include "ctrl/config_value.h"
+#include "ctrl/config/config.h"
+#include "ctrl/config/value.h"
 
 namespace urnic::ctrl {
 

@@ -1,4 +1,4 @@
-#include "ctrl/config.h"
+#include "ctrl/config/config.h"
 
 #include <grp.h>
 #include <pwd.h>
@@ -7,7 +7,7 @@
 #include <charconv>
 #include <filesystem>
 
-#include "ctrl/config_device.h"
+#include "ctrl/config/device.h"
 #include "ctrl/text_file.h"
 
 namespace urnic::ctrl {

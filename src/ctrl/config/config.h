@@ -12,8 +12,8 @@
 
 #include "abi/socket.h"
 #include "ctrl/access.h"
+#include "ctrl/config/operator_rules.h"
 #include "ctrl/host_interface.h"
-#include "ctrl/operator_rules.h"
 #include "dataplane/settings.h"
 
 namespace urnic::ctrl {

@@ -1,7 +1,7 @@
 // The keys of a [[device]] that hold addresses.
 #pragma once
 
-#include "ctrl/config_value.h"
+#include "ctrl/config/value.h"
 #include "dataplane/settings.h"
 
 namespace urnic::ctrl {

@@ -1,4 +1,4 @@
-#include "ctrl/config_network.h"
+#include "ctrl/config/network.h"
 
 #include <charconv>
 
