@@ -1,6 +1,6 @@
 #include "cli/capture_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pcap/pcap.h>
 
 #include <array>

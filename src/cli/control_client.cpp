@@ -1,6 +1,6 @@
 #include "cli/control_client.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 
 #include <nlohmann/json.hpp>

@@ -1,5 +1,5 @@
 // `urnic device`
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 
 #include <cmath>
+#include <ctime>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -18,8 +19,10 @@ void print_event(const Json& event) {
   const auto time = event.at("time").get<double>();
   const Json& device = event.at("device");
   const Json& pid = event.at("pid");
-  fmt::print("{:%T}.{:03} {}{}{}\n", fmt::localtime(static_cast<std::time_t>(time)),
-             static_cast<int>(std::fmod(time, 1) * 1000),
+  const auto seconds = static_cast<std::time_t>(time);
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  fmt::print("{:%T}.{:03} {}{}{}\n", local, static_cast<int>(std::fmod(time, 1) * 1000),
              device.is_null() ? "" : device.get<std::string>() + ": ",
              pid.is_null() ? "" : "process " + pid.dump() + ": ",
              event.at("text").get<std::string>());

@@ -1,5 +1,6 @@
 // `urnic flow trace`
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 // `urnic stats --prometheus`: the text exposition format, with no timestamps, which
 // node_exporter's textfile collector refuses. A device's name needs no escaping.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

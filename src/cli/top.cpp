@@ -1,6 +1,6 @@
 #include "cli/top.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <map>

@@ -1,6 +1,6 @@
 #include "ctrl/access.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <grp.h>
 #include <sys/stat.h>
 

@@ -1,7 +1,7 @@
 #include "ctrl/adapter.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 namespace urnic::ctrl {

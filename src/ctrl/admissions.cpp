@@ -1,6 +1,6 @@
 #include "ctrl/admissions.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace urnic::ctrl {
 

@@ -3,7 +3,7 @@
 #include "ctrl/context.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "dataplane/mapped_pages.h"
 

@@ -1,6 +1,6 @@
 // A context's completion queues, shared receive queues and queue pairs.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "ctrl/context.h"
 

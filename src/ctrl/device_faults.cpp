@@ -1,6 +1,6 @@
 #include "ctrl/device_faults.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "abi/error.h"
 #include "transport/qp_transitions.h"

@@ -1,6 +1,6 @@
 #include "ctrl/explainer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 

@@ -1,6 +1,7 @@
 #include "ctrl/host_interface.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <net/if_arp.h>

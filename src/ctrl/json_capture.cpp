@@ -1,6 +1,7 @@
 // The capture command, after whose reply the connection carries a pcapng file.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 
 #include "abi/socket.h"

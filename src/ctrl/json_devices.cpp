@@ -1,5 +1,6 @@
 // The commands that describe devices: device.list, stats and usage.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

@@ -1,5 +1,6 @@
 // The commands that read the explanations, and that order a device to fail: events and fault.*.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "ctrl/explainer.h"
 #include "ctrl/json_commands.h"

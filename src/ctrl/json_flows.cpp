@@ -1,5 +1,5 @@
 // The flow.* commands. Parsing, printing and tracing work on copies, away from the loop.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

@@ -1,6 +1,6 @@
 #include "ctrl/json_listing.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <sstream>

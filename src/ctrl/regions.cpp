@@ -1,6 +1,6 @@
 #include "ctrl/regions.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "dataplane/mapped_pages.h"
 

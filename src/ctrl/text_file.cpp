@@ -1,7 +1,7 @@
 #include "ctrl/text_file.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,7 +1,7 @@
 #include "dataplane/confinement.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/capability.h>
 #include <linux/magic.h>
 #include <sys/random.h>

@@ -1,5 +1,7 @@
 #include "dataplane/eal.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_log.h>

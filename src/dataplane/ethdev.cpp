@@ -1,6 +1,6 @@
 #include "dataplane/ethdev.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 #include <rte_dev.h>
 #include <rte_ethdev.h>

@@ -1,6 +1,6 @@
 #include "dataplane/groups.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "transport/queue_pair.h"
 #include "wire/checksum.h"

@@ -1,6 +1,6 @@
 #include "dataplane/machine.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rte_pci.h>
 #include <sys/mman.h>
 #include <sys/resource.h>

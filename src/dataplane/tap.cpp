@@ -1,7 +1,7 @@
 #include "dataplane/tap.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <net/if_arp.h>

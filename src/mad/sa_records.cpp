@@ -1,6 +1,6 @@
 #include "mad/sa_records.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "wire/roce_headers.h"
 

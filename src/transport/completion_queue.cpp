@@ -1,6 +1,6 @@
 #include "transport/completion_queue.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "abi/cache_line.h"
 #include "abi/error.h"

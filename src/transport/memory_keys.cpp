@@ -1,6 +1,6 @@
 #include "transport/memory_keys.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "abi/error.h"
 

@@ -1,6 +1,6 @@
 #include "transport/qp_transitions.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 #include "transport/receive_queue.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "abi/error.h"
 #include "transport/engine.h"

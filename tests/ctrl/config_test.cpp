@@ -1,6 +1,6 @@
 #include "ctrl/config/config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <infiniband/verbs.h>
 

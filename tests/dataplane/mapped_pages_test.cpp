@@ -3,7 +3,7 @@
 #include "dataplane/mapped_pages.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <csignal>

@@ -1,6 +1,6 @@
 #include "bench_device.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rte_mbuf.h>
 #include <sanitizer/asan_interface.h>
 

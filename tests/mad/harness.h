@@ -1,7 +1,7 @@
 // Ports joined by a queue, in virtual time. The queue can lose or repeat any one MAD.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // ECN, CNPs and DCQCN.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "fabric.h"
 

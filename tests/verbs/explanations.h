@@ -1,7 +1,7 @@
 // For tests that provoke a failure and read its explanation.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cstdio>

@@ -1,6 +1,6 @@
 #include "cli/launch/environment.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

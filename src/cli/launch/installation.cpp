@@ -1,6 +1,6 @@
 #include "cli/launch/installation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "abi/error.h"
 

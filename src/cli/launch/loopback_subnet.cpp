@@ -1,6 +1,6 @@
 #include "cli/launch/loopback_subnet.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 

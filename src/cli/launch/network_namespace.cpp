@@ -1,7 +1,7 @@
 #include "cli/launch/network_namespace.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "cli/launch/private_directory.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/un.h>

@@ -2,7 +2,7 @@
 
 #define FUSE_USE_VERSION 31
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <fuse.h>
 #include <sys/mount.h>
 

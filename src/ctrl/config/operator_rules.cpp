@@ -1,6 +1,6 @@
 #include "ctrl/config/operator_rules.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "abi/error.h"
 #include "ctrl/text_file.h"

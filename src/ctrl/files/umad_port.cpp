@@ -1,6 +1,6 @@
 #include "ctrl/files/umad_port.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 
 namespace urnic::ctrl {

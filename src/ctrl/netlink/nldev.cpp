@@ -1,6 +1,6 @@
 #include "ctrl/netlink/nldev.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_mad.h>

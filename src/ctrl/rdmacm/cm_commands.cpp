@@ -1,7 +1,7 @@
 // The commands that librdmacm writes to the kernel's device. Each makes the checks that Linux
 // makes, in Linux's order, so that a command with several faults gets the same errno.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "ctrl/rdmacm/cm_client.h"
 

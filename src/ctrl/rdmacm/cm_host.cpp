@@ -1,6 +1,6 @@
 #include "ctrl/rdmacm/cm_host.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "abi/device_numbers.h"
 #include "ctrl/rdmacm/cm_id.h"

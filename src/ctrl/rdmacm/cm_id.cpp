@@ -2,7 +2,7 @@
 
 #include "ctrl/rdmacm/cm_id.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "ctrl/rdmacm/low_ports.h"
 #include "ctrl/rdmacm/sysctls.h"

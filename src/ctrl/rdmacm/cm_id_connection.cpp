@@ -1,6 +1,6 @@
 // An id's connection, from the request to the disconnect, and its multicast groups.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "ctrl/rdmacm/cm_id.h"
 

@@ -1,6 +1,6 @@
 #include "ctrl/rdmacm/low_ports.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/capability.h>
 
 #include <fstream>
