@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 
 #include <array>
-#include <fstream>
 #include <future>
 #include <nlohmann/json.hpp>
 
@@ -18,11 +17,11 @@
 #include "cli/flow.h"
 #include "cli/launch/environment.h"
 #include "cli/launch/installation.h"
-#include "cli/launch/loopback_subnet.h"
 #include "cli/launch/mount_namespace.h"
 #include "cli/launch/network_namespace.h"
 #include "cli/launch/private_directory.h"
 #include "cli/launch/process.h"
+#include "cli/launch/run_plan.h"
 #include "steering/language.h"
 
 namespace urnic::cli {
@@ -33,22 +32,6 @@ using namespace std::chrono_literals;
 
 constexpr std::chrono::milliseconds kStartTimeout = 60s;
 constexpr std::chrono::milliseconds kStopTimeout = 5s;
-/// Room for RoCE's largest payload, 4,096 bytes, and its headers.
-constexpr unsigned kEthernetMtu = 4200;
-
-/// With no `loopback`, the addresses are for a private namespace, where nothing else has them.
-std::vector<Node> plan_nodes(unsigned count, const std::optional<LoopbackSubnet>& loopback) {
-  std::vector<Node> nodes;
-  for (unsigned index = 0; index < count; ++index) {
-    Node node{.name = fmt::format("urnic{}", index), .mtu = kEthernetMtu};
-    node.ipv4 = loopback ? loopback->ipv4(index) : fmt::format("198.18.0.{}", index + 1);
-    node.ipv6 = loopback ? loopback->ipv6(index) : fmt::format("fd75:726e:6963::{:x}", index + 1);
-    const wire::Ipv4Bytes v4 = wire::IpAddress::parse(node.ipv4).value_or(wire::IpAddress{}).ipv4();
-    node.mac = {{0x02, 0x75, v4[0], v4[1], v4[2], v4[3]}};
-    nodes.push_back(std::move(node));
-  }
-  return nodes;
-}
 
 /// The user namespace of --netns has only one user.
 bool can_command_change_user(const RunOptions& options) {
@@ -56,23 +39,6 @@ bool can_command_change_user(const RunOptions& options) {
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
   return !options.netns && ::syscall(SYS_capget, &header, sets.data()) == 0 &&
          (sets[0].permitted & CAP_TO_MASK(CAP_SETUID)) != 0;
-}
-
-void write_config(const fs::path& path, const RunOptions& options, const std::vector<Node>& nodes) {
-  std::ofstream file(path);
-  file << fmt::format("version = 1\nlog_level = \"{}\"\n", options.verbose ? "debug" : "warn");
-  file << "log_explanations = 'unseen'\n";
-  // The directory keeps out those who lack the key.
-  if (can_command_change_user(options)) file << "\n[access]\nmode = '0666'\n";
-  file << fmt::format("\n[dataplane]\nlcores = {}\ndma = '{}'\n", options.lcores, options.dma);
-  for (const Node& node : nodes) {
-    file << fmt::format("\n[[device]]\nname = '{}'\nmac = '{}'\nmtu = {}\n", node.name,
-                        node.mac.to_string(), node.mtu)
-         << fmt::format("addresses = ['{}/24', '{}/64']\nadministrator = '{}'\n", node.ipv4,
-                        node.ipv6, nodes.front().ipv4);
-    if (options.netns) file << fmt::format("netdev = '{}'\n", node.name);
-  }
-  if (!file.flush()) throw abi::system_error("cannot write " + path.string());
 }
 
 /// Runs in the daemon's process before it starts.
@@ -213,16 +179,15 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
     throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");
   }
   const SignalQueue signals;
-  std::optional<LoopbackSubnet> loopback;
-  if (!options.netns) loopback.emplace();
-  const std::vector<Node> nodes = plan_nodes(options.nodes, loopback);
+  const RunPlan plan(options);
+  const std::vector<Node>& nodes = plan.nodes();
   if (options.netns) enter_private_network(nodes, signals);
   // The socket goes with this, even if the daemon is killed.
   const bool can_change_user = can_command_change_user(options);
   const PrivateDirectory directory(can_change_user);
   const fs::path config = directory.path() / "urnicd.toml";
   const fs::path socket = directory.path() / "control.sock";
-  write_config(config, options, nodes);
+  plan.write_config(config, can_change_user);
 
   std::array<int, 2> pipe{};
   abi::checked(::pipe2(pipe.data(), O_CLOEXEC), "cannot create a pipe");
