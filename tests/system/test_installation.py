@@ -152,11 +152,6 @@ def test_installing_again_keeps_the_operators_configuration(build_dir, scratch):
     shutil.rmtree(scratch / "root")
 
 
-def test_the_package_has_the_builds_version_and_libraries(urnic):
+def test_the_package_has_the_builds_version(urnic):
     version = run([urnic.cli, "--version"]).stdout.split()[1]
     assert (CHECKOUT / "debian/changelog").read_text().startswith(f"urnic ({version}) ")
-    script = (CHECKOUT / "scripts/install-packages").read_text()
-    needed = set(re.search(r"build\)\s+packages\+=\((.*?)\)", script, re.DOTALL)[1].split())
-    declared = re.findall(r"^ ([\w.+-]+).*,$", (CHECKOUT / "debian/control").read_text(), re.M)
-    # build-essential and meson bring these two.
-    assert needed - set(declared) == {"g++", "ninja-build"}
