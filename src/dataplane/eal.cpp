@@ -18,6 +18,15 @@
 #include "dataplane/machine.h"
 #include "dataplane/race_notes.h"
 
+// DPDK 24.11's rte_ring_elem.h declares these without C linkage, so that its own names do not link.
+namespace unmangled {
+extern "C" {
+rte_ring* rte_ring_create_elem(const char* name, unsigned element_bytes, unsigned count, int socket,
+                               unsigned flags);
+ssize_t rte_ring_get_memsize_elem(unsigned element_bytes, unsigned count);
+}
+}  // namespace unmangled
+
 namespace urnic::dataplane {
 namespace {
 
@@ -193,12 +202,12 @@ uint32_t sender_of(const rte_mbuf* frame) { return frame->hash.usr; }
 void set_sender(rte_mbuf* frame, uint32_t qp_number) { frame->hash.usr = qp_number; }
 
 Ring make_ring(unsigned size, unsigned flags, unsigned element_bytes) {
-  Ring ring(
-      rte_ring_create_elem(fresh_name("ring").c_str(), element_bytes, size, SOCKET_ID_ANY, flags),
-      rte_ring_free);
+  Ring ring(unmangled::rte_ring_create_elem(fresh_name("ring").c_str(), element_bytes, size,
+                                            SOCKET_ID_ANY, flags),
+            rte_ring_free);
   if (!ring) throw dpdk_error("cannot allocate a ring", rte_errno);
   // Its counts are read as volatiles. What its elements point to is still watched.
-  note_ordered_by_dpdk(ring.get(), rte_ring_get_memsize_elem(element_bytes, size));
+  note_ordered_by_dpdk(ring.get(), unmangled::rte_ring_get_memsize_elem(element_bytes, size));
   return ring;
 }
 
