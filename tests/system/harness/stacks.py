@@ -16,9 +16,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.process import CHECKOUT
+
 CACHE = Path(f"/var/tmp/urnic-test-programs-{os.geteuid()}")
 DOWNLOAD_SECONDS = 900
-DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+UNPACK_PACKAGES = CHECKOUT / "scripts/lib/unpack-packages"
 
 
 def download(*command: object, **environment: str) -> str:
@@ -68,31 +70,10 @@ conda_open_mpi = functools.partial(conda_forge, "rdma-core", "ucx", "libfabric",
 conda_mpich = functools.partial(conda_forge, "rdma-core", "mpich")
 
 
-def debian_mirror() -> str:
-    """Where this machine's apt gets Debian's own packages."""
-    mirrors = download("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
-    if not mirrors:
-        pytest.skip("apt has no list of packages from a Debian mirror; run apt-get update")
-    return mirrors.split()[0]
-
-
 def unpack_debian_13(package: str, root: Path) -> None:
     """Unpacks the package and all that it depends on, leaving the system's apt as it is."""
-    state = root / "apt"
-    for folder in ("lists/partial", "archives/partial"):
-        (state / folder).mkdir(parents=True)
-    (state / "status").touch()
-    (state / "sources.list").write_text(
-        f"deb [signed-by={DEBIAN_KEYRING}] {debian_mirror()} trixie main\n")
-    settings = {"Dir::Etc::SourceList": state / "sources.list", "Dir::Etc::SourceParts": "-",
-                "Dir::State": state, "Dir::State::Status": state / "status", "Dir::Cache": state,
-                "APT::Install-Recommends": "false", "Acquire::Languages": "none"}
-    apt = ["apt-get", *(f"-o{key}={value}" for key, value in settings.items())]
-    download(*apt, "update", "--error-on=any")
-    download(*apt, "install", "--download-only", "--yes", package)
-    for archive in (state / "archives").glob("*.deb"):
-        download("dpkg-deb", "--extract", archive, root)
-    shutil.rmtree(state)
+    download(UNPACK_PACKAGES, "trixie", download("dpkg", "--print-architecture").strip(), root,
+             package)
 
 
 def debian_13_perftest() -> Path:
