@@ -17,7 +17,7 @@ install_subdir('../config', install_dir: docdir / 'examples', strip_directory: t
 meson.add_install_script('install-once', files('../config/urnicd.toml'), config_file)
 
 # These are made from the programs' own help, so a cross build has none.
-if meson.can_run_host_binaries()
+if not meson.is_cross_build()
   manual = files('../docs/configuration.md')
   foreach page, source : {'urnic.1': urnic, 'urnicd.8': urnicd, 'urnicd.toml.5': manual}
     custom_target(
