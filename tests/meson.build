@@ -23,6 +23,12 @@ if get_option('unit_tests')
 endif
 
 subdir('provider')
+needing_no_daemon = [provider_test]
+foreach name, program : unit_tests
+  needing_no_daemon += program
+endforeach
+alias_target('unit-tests', needing_no_daemon)
+
 subdir('verbs')
 subdir('pinning')
 subdir('soak')

@@ -24,4 +24,4 @@ provider_test = executable('provider_test',
   override_options: ['optimization=0'],
 )
 
-test('provider', provider_test, timeout: 120)
+test('provider', provider_test, suite: 'provider', timeout: 120)
