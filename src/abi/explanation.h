@@ -12,6 +12,8 @@
 namespace urnic::abi {
 
 inline constexpr const char* kExplainVariable = "URNIC_EXPLAIN";
+/// Set by `urnic run --netns` if its namespace has no user but root. It holds the reason.
+inline constexpr const char* kOneUserVariable = "URNIC_ONE_USER";
 
 /// Whether an errno is an answer, such as "nothing yet", and no failure.
 constexpr bool is_routine(int error) {

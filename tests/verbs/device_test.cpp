@@ -91,8 +91,9 @@ TEST(Exports, TheShimReplacesEveryStockFunctionThatNeedsPrivateState) {
       "socket", "writev"});
   // Those by which a program gives up rights.
   expected.insert({
-      "chroot", "mount", "pivot_root", "prctl", "setegid", "seteuid", "setfsgid", "setfsuid",
-      "setgid", "setns", "setregid", "setresgid", "setresuid", "setreuid", "setuid", "unshare"});
+      "chroot", "initgroups", "mount", "pivot_root", "prctl", "setegid", "seteuid", "setfsgid",
+      "setfsuid", "setgid", "setgroups", "setns", "setregid", "setresgid", "setresuid", "setreuid",
+      "setuid", "unshare"});
   // The calls in which a thread waits, and the one that says where its signals are handled.
   expected.insert({
       "__poll_chk", "__ppoll_chk", "accept", "accept4", "clock_nanosleep", "epoll_pwait",

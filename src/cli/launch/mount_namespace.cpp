@@ -126,9 +126,14 @@ void add_daemon_files(const fs::path& directory) {
 std::unique_ptr<Child> enter_private_mounts(const fs::path& socket) {
   // The shim of an enclosing run would show this process files that are not there.
   set_variable(abi::kSocketVariable, "/dev/null");
-  // Mounts made in a user namespace's own mount namespace never spread to the machine's.
   abi::checked(::unshare(CLONE_NEWNS),
                "--netns cannot make a mount namespace (see the sysctl user.max_mnt_namespaces)");
+  // Nothing may be mounted until mounts have stopped spreading to the machine's namespace.
+  if (::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) {
+    std::fprintf(stderr, "urnic: --netns: %s, so /sys and /dev are the machine's\n",
+                 abi::system_error("cannot keep mounts private").what());
+    return nullptr;
+  }
   try {
     mount_own_sysfs();
   } catch (const abi::Error& error) {

@@ -9,7 +9,7 @@
 
 namespace urnic::cli {
 
-/// Moves this process, which must have one thread and be root of its user namespace, into a new
+/// Moves this process, which must have one thread and have CAP_SYS_ADMIN, into a new
 /// mount namespace. There /sys shows the interfaces of its own network namespace, and /sys and /dev
 /// have the entries of the daemon at `socket` beside the kernel's. It warns of either that the
 /// machine does not allow.

@@ -19,8 +19,8 @@ struct Node {
   std::string ipv6;  ///< in a /64
 };
 
-/// Moves this process, which must have one thread, into new user and network namespaces, where it
-/// is root. They get loopback and an interface like each node, and no route out.
+/// Moves this process, which must have one thread, into a new network namespace, where it is
+/// root. That gets loopback and an interface like each node, and no route out.
 void enter_private_network(const std::vector<Node>& nodes, const SignalQueue& signals);
 
 }  // namespace urnic::cli

@@ -1,9 +1,7 @@
 // `urnic run`: a daemon that lives exactly as long as one command.
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/capability.h>
 #include <poll.h>
-#include <sys/syscall.h>
 
 #include <array>
 #include <future>
@@ -22,6 +20,7 @@
 #include "cli/launch/private_directory.h"
 #include "cli/launch/process.h"
 #include "cli/launch/run_plan.h"
+#include "cli/launch/user_namespace.h"
 #include "steering/language.h"
 
 namespace urnic::cli {
@@ -32,14 +31,6 @@ using namespace std::chrono_literals;
 
 constexpr std::chrono::milliseconds kStartTimeout = 60s;
 constexpr std::chrono::milliseconds kStopTimeout = 5s;
-
-/// The user namespace of --netns has only one user.
-bool can_command_change_user(const RunOptions& options) {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return !options.netns && ::syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets[0].permitted & CAP_TO_MASK(CAP_SETUID)) != 0;
-}
 
 /// Runs in the daemon's process before it starts.
 void detach_daemon(const abi::Fd& ready) {
@@ -183,11 +174,11 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   const std::vector<Node>& nodes = plan.nodes();
   if (options.netns) enter_private_network(nodes, signals);
   // The socket goes with this, even if the daemon is killed.
-  const bool can_change_user = can_command_change_user(options);
-  const PrivateDirectory directory(can_change_user);
+  const bool admits_others = can_change_user();
+  const PrivateDirectory directory(admits_others);
   const fs::path config = directory.path() / "urnicd.toml";
   const fs::path socket = directory.path() / "control.sock";
-  plan.write_config(config, can_change_user);
+  plan.write_config(config, admits_others);
 
   std::array<int, 2> pipe{};
   abi::checked(::pipe2(pipe.data(), O_CLOEXEC), "cannot create a pipe");
@@ -207,7 +198,7 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   if (options.capture) capture.emplace(socket, *options.capture);
 
   load_shim(preloadable(shim, directory), socket);
-  if (can_change_user) set_variable(abi::kSocketKeyVariable, directory.share(socket).filename());
+  if (admits_others) set_variable(abi::kSocketKeyVariable, directory.share(socket).filename());
   export_devices(nodes);
   if (options.no_explain || std::getenv(abi::kExplainVariable) == nullptr) {
     set_variable(abi::kExplainVariable, options.no_explain ? "0" : "1");

@@ -5,37 +5,69 @@
 
 #include <array>
 #include <cstdarg>
+#include <cstdlib>
 
+#include "abi/explanation.h"
+#include "provider/daemon/explain.h"
 #include "provider/libc/hook.h"
 #include "provider/process/hardening.h"
 
 namespace urnic::provider {
+namespace {
+
+/// Passes on the result of a call that changes the user or the groups. If the call failed because
+/// `urnic run --netns` has no other user, it says so.
+int explain_id_change(const char* name, int result) {
+  const char* reason = result == -1 ? ::secure_getenv(abi::kOneUserVariable) : nullptr;
+  if (reason == nullptr) return result;
+  const int code = errno;
+  report(name, abi::Error(code, std::string("--netns has no user but root, as ") + reason));
+  return result;
+}
+
+}  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and parameter lists.
 
-/// For a function with integer arguments that makes the system call `number`.
-#define URNIC_HARDENING_HOOK(name, number, parameters, ...) \
-  URNIC_HOOK(int, name, parameters) {                       \
-    prepare_for_call(number, __VA_ARGS__);                  \
-    return next_##name()(__VA_ARGS__);                      \
+/// For a function that changes ids by the system call `number`.
+#define URNIC_ID_HOOK(name, number, parameters, ...)             \
+  URNIC_HOOK(int, name, parameters) {                            \
+    prepare_for_call(number, __VA_ARGS__);                       \
+    return explain_id_change(#name, next_##name()(__VA_ARGS__)); \
   }
 
 // NOLINTEND(bugprone-macro-parentheses)
 
-URNIC_HARDENING_HOOK(setuid, SYS_setuid, (uid_t id), id)
-URNIC_HARDENING_HOOK(seteuid, SYS_setresuid, (uid_t id), id)
-URNIC_HARDENING_HOOK(setfsuid, SYS_setfsuid, (uid_t id), id)
-URNIC_HARDENING_HOOK(setreuid, SYS_setreuid, (uid_t real, uid_t effective), real, effective)
-URNIC_HARDENING_HOOK(setresuid, SYS_setresuid, (uid_t real, uid_t effective, uid_t saved), real,
-                     effective, saved)
-URNIC_HARDENING_HOOK(setgid, SYS_setgid, (gid_t id), id)
-URNIC_HARDENING_HOOK(setegid, SYS_setresgid, (gid_t id), id)
-URNIC_HARDENING_HOOK(setfsgid, SYS_setfsgid, (gid_t id), id)
-URNIC_HARDENING_HOOK(setregid, SYS_setregid, (gid_t real, gid_t effective), real, effective)
-URNIC_HARDENING_HOOK(setresgid, SYS_setresgid, (gid_t real, gid_t effective, gid_t saved), real,
-                     effective, saved)
-URNIC_HARDENING_HOOK(unshare, SYS_unshare, (int kinds), kinds)
-URNIC_HARDENING_HOOK(setns, SYS_setns, (int fd, int kinds), fd, kinds)
+URNIC_ID_HOOK(setuid, SYS_setuid, (uid_t id), id)
+URNIC_ID_HOOK(seteuid, SYS_setresuid, (uid_t id), id)
+URNIC_ID_HOOK(setfsuid, SYS_setfsuid, (uid_t id), id)
+URNIC_ID_HOOK(setreuid, SYS_setreuid, (uid_t real, uid_t effective), real, effective)
+URNIC_ID_HOOK(setresuid, SYS_setresuid, (uid_t real, uid_t effective, uid_t saved), real, effective,
+              saved)
+URNIC_ID_HOOK(setgid, SYS_setgid, (gid_t id), id)
+URNIC_ID_HOOK(setegid, SYS_setresgid, (gid_t id), id)
+URNIC_ID_HOOK(setfsgid, SYS_setfsgid, (gid_t id), id)
+URNIC_ID_HOOK(setregid, SYS_setregid, (gid_t real, gid_t effective), real, effective)
+URNIC_ID_HOOK(setresgid, SYS_setresgid, (gid_t real, gid_t effective, gid_t saved), real, effective,
+              saved)
+
+URNIC_HOOK(int, setgroups, (size_t count, const gid_t* groups)) {
+  return explain_id_change("setgroups", next_setgroups()(count, groups));
+}
+
+URNIC_HOOK(int, initgroups, (const char* user, gid_t group)) {
+  return explain_id_change("initgroups", next_initgroups()(user, group));
+}
+
+URNIC_HOOK(int, unshare, (int kinds)) {
+  prepare_for_call(SYS_unshare, kinds);
+  return next_unshare()(kinds);
+}
+
+URNIC_HOOK(int, setns, (int fd, int kinds)) {
+  prepare_for_call(SYS_setns, fd, kinds);
+  return next_setns()(fd, kinds);
+}
 
 URNIC_HOOK(int, chroot, (const char* path)) {
   prepare_for_call(SYS_chroot);
