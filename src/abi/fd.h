@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "abi/error.h"
@@ -38,6 +39,16 @@ class Fd {
  private:
   int fd_ = -1;
 };
+
+/// False, with errno set, unless all of `text` was written.
+inline bool write_text(int fd, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(fd, text.data(), text.size()));
+    if (written < 0) return false;
+    text.remove_prefix(written);
+  }
+  return true;
+}
 
 /// A shared, writable mapping of the start of a file.
 class Mapping {

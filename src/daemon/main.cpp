@@ -1,6 +1,5 @@
 // urnicd: reads its configuration, then runs the NIC until it is told to stop.
 #include <fcntl.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
@@ -11,6 +10,7 @@
 #include "abi/fd.h"
 #include "ctrl/config/config.h"
 #include "ctrl/daemon.h"
+#include "daemon/log.h"
 
 namespace urnic {
 namespace {
@@ -22,9 +22,16 @@ struct Options {
   std::optional<std::string> interface;
   std::optional<std::string> socket;
   std::optional<std::string> log_level;
+  int log_fd = -1;
   int ready_fd = -1;
   bool check = false;
 };
+
+std::string complaint_about_descriptor(const std::string& text) {
+  int fd = -1;
+  const bool open = CLI::detail::lexical_cast(text, fd) && ::fcntl(fd, F_GETFD) >= 0;
+  return open ? "" : text + " is not an open descriptor";
+}
 
 void declare_options(CLI::App& app, Options& options) {
   app.set_version_flag("--version", "urnicd " URNIC_VERSION);
@@ -42,16 +49,16 @@ void declare_options(CLI::App& app, Options& options) {
       ->type_name("LEVEL")
       ->check(CLI::IsMember(
           std::vector<std::string>(ctrl::kLogLevels.begin(), ctrl::kLogLevels.end())));
+  app.add_option("--log-fd", options.log_fd,
+                 "Log to this descriptor, and keep standard error for fatal errors")
+      ->type_name("FD")
+      ->check(complaint_about_descriptor);
   auto* check =
       app.add_flag("--check", options.check, "Check and print the configuration, then exit");
   app.add_option("--ready-fd", options.ready_fd,
                  "Once clients can connect, write a newline to this descriptor and close it")
       ->type_name("FD")
-      ->check([](const std::string& text) {
-        int fd = -1;
-        const bool open = CLI::detail::lexical_cast(text, fd) && ::fcntl(fd, F_GETFD) >= 0;
-        return open ? "" : text + " is not an open descriptor";
-      })
+      ->check(complaint_about_descriptor)
       ->excludes(check);
   app.callback([&options] {
     if (!options.config_file && !options.interface) {
@@ -101,12 +108,6 @@ void print_config(const ctrl::Config& config) {
   }
 }
 
-void start_logging(const std::string& level) {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("urnicd"));
-  spdlog::set_pattern("%Y-%m-%d %T.%e %n %^%l%$: %v");
-  spdlog::set_level(spdlog::level::from_str(level));
-}
-
 /// Every client and completion channel costs descriptors, and the usual soft limit is 1,024.
 void raise_descriptor_limit() {
   rlimit limit{};
@@ -153,7 +154,7 @@ void serve(const Options& options, const ctrl::Config& config) {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  start_logging(config.log_level);
+  start_logging(config.log_level, options.log_fd);
   raise_descriptor_limit();
 
   ctrl::Daemon daemon(config);
@@ -181,6 +182,7 @@ int run(int argc, char** argv) {
     print_config(config);
   } else {
     serve(options, config);
+    check_log_is_whole();
   }
   return 0;
 }
