@@ -150,6 +150,7 @@ Adapter::Lease Adapter::reserve(Resource resource, uint64_t amount) {
                                          limit.name, used));
   }
   used += amount;
+  ever_used_[static_cast<size_t>(resource)] += amount;
   return {nullptr, [&used, amount](void*) { used -= amount; }};
 }
 

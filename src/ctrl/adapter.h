@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -88,6 +89,12 @@ class Adapter {
   [[nodiscard]] uint64_t in_use(Resource resource) const {
     return in_use_[static_cast<size_t>(resource)];
   }
+  /// How many have ever been reserved.
+  [[nodiscard]] uint64_t ever_used(Resource resource) const {
+    return ever_used_[static_cast<size_t>(resource)];
+  }
+  /// How often programs have had it from ibv_get_device_list. For any thread.
+  std::atomic<uint64_t>& listings() { return listings_; }
 
   /// The domain that `file` names, or a new private one if there is no file.
   std::shared_ptr<transport::XrcDomain> open_xrc_domain(abi::Fd file, int open_flags);
@@ -101,6 +108,8 @@ class Adapter {
   uint64_t last_context_ = 0;
   std::map<uint64_t, const Context*> contexts_;
   std::array<uint64_t, static_cast<size_t>(Resource::kCount)> in_use_{};
+  std::array<uint64_t, static_cast<size_t>(Resource::kCount)> ever_used_{};
+  std::atomic<uint64_t> listings_ = 0;
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<void>> xrc_domains_;
   std::map<JoinKey, Join> operator_joins_;
 };

@@ -10,6 +10,7 @@ namespace urnic::ctrl {
 Json list_devices(const Request& request);
 Json list_counters(const Request& request);
 Json count_usage(const Request& request);
+Json count_history(const Request& request);
 
 // json_objects.cpp
 Json list_qps(const Request& request);

@@ -1,4 +1,4 @@
-// The commands that describe devices: device.list, stats and usage.
+// The commands that describe devices: device.list, stats, usage and history.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -87,6 +87,18 @@ Json describe_usage(const Adapters& adapters) {
   return usage;
 }
 
+Json describe_history(const Adapters& adapters) {
+  uint64_t listings = 0;
+  uint64_t contexts = 0;
+  uint64_t qps = 0;
+  for (const auto& adapter : adapters) {
+    listings += adapter->listings();
+    contexts += adapter->ever_used(Resource::kContext);
+    qps += adapter->ever_used(Resource::kQp);
+  }
+  return {{"listings", listings}, {"contexts", contexts}, {"qps", qps}};
+}
+
 }  // namespace
 
 Json list_devices(const Request& request) { return for_devices(request, describe_device); }
@@ -95,6 +107,10 @@ Json list_counters(const Request& request) { return for_devices(request, describ
 
 Json count_usage(const Request& request) {
   return request.loop.call([&] { return describe_usage(request.adapters); });
+}
+
+Json count_history(const Request& request) {
+  return request.loop.call([&] { return describe_history(request.adapters); });
 }
 
 }  // namespace urnic::ctrl

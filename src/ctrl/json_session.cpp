@@ -27,6 +27,7 @@ constexpr Command kCommands[] = {
     {"stats", list_counters, true},
     {"capture", start_capture},
     {"usage", count_usage},
+    {"history", count_history},
     {"flow.add", add_flow},
     {"flow.list", list_flows},
     {"flow.delete", delete_flow},

@@ -236,6 +236,7 @@ class Session {
   abi::ListDevices::Reply execute(const abi::ListDevices& /*command*/) {
     abi::ListDevices::Reply list{};
     for (const auto& adapter : services_.adapters) {
+      ++adapter->listings();
       abi::ListDevices::Device& device = list.devices.at(list.count++);
       adapter->name().copy(device.name.data(), device.name.size() - 1);
       device.guid = adapter->guid();

@@ -66,7 +66,12 @@ void Lane::deliver(transport::QueuePair& qp, const rte_mbuf* frame, const wire::
     counters.add(Counter::kDropBadIcrc);
   } else {
     counters.add(Counter::kRxRocePackets);
+    // Another QP may have dropped the same frame.
+    const std::optional<Counter> earlier_drop = std::exchange(counters.last_drop, std::nullopt);
     qp.handle_packet(headers.roce, delivery.tag);
+    if (counters.last_drop) return;
+    counters.last_drop = earlier_drop;
+    counters.add(Counter::kRxQpPackets);
   }
 }
 

@@ -21,6 +21,9 @@ namespace urnic::transport {
   X(kLoopbackPackets, "loopback_packets") \
   X(kRxRocePackets, "rx_roce_packets") \
   X(kRxSteeredPackets, "rx_steered_packets") \
+  X(kRxQpPackets, "rx_qp_packets") \
+  X(kTxQpPackets, "tx_qp_packets") \
+  X(kTxRawPackets, "tx_raw_packets") \
   X(kRxWriteRequests, "rx_write_requests") \
   X(kRxReadRequests, "rx_read_requests") \
   X(kRxAtomicRequests, "rx_atomic_requests") \

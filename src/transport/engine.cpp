@@ -121,6 +121,7 @@ void Engine::poll_transmit(TxBatch& batch) {
   for (const TxBatch::Frame& frame : batch.frames()) {
     if (frame.length == 0) continue;
     if (frame.sender != nullptr) frame.sender->activity().sent.add(frame.length - frame.ip_offset);
+    counters_.add(frame.ip_offset != 0 ? Counter::kTxQpPackets : Counter::kTxRawPackets);
     if (frame.ip_offset == 0) continue;
     const wire::MutableBytes datagram{frame.data + frame.ip_offset, frame.data + frame.length};
     if (frame.payload_source == nullptr) {
