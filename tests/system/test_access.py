@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.nic import Endpoint, run_pair
-from harness.process import IS_ROOT, PYTHON, Process, run
+from harness.process import PYTHON, Process, needs_root, run
 
 DEVICES = """
 [[device]]
@@ -19,7 +19,6 @@ addresses = ["127.0.9.2/24"]
 """
 MEMBERS, OPERATORS = 7001, 7002
 
-needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can act as several users")
 
 TRY_PRIVILEGES = """
 import os

@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 
 from harness.applications import compile_program
-from harness.process import BECOME_NOBODY, IS_ROOT, PYTHON, Process, assert_quiet, run
+from harness.process import BECOME_NOBODY, PYTHON, Process, assert_quiet, needs_root, run
 
-needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can act as several users")
 # As in a container. The daemon then cannot use the pid of a program that has changed user.
 WITHOUT_PTRACE = ["setpriv", "--bounding-set=-sys_ptrace"]
 DEVICES = '[[device]]\naddresses = ["127.0.9.1/24"]\n[[device]]\naddresses = ["127.0.9.2/24"]\n'

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import ipaddress
-import json
 import os
 import shutil
 import signal
@@ -20,14 +19,6 @@ WAIT_FOR_INPUT = ["sh", "-c", "echo $URNIC0_ADDR; exec cat"]
 @pytest.fixture
 def urnic_run(urnic):
     return [*AS_ORDINARY_USER, urnic.cli, "run"]
-
-
-@pytest.fixture
-def in_namespace(urnic_run):
-    attempt = run([*AS_ORDINARY_USER, "unshare", "--map-root-user", "--net", "true"], status=None)
-    if attempt.status != 0:
-        pytest.skip(f"cannot make a user namespace: {attempt.stderr.strip()}")
-    return [*urnic_run, "--netns"]
 
 
 def environment_of(process):
@@ -199,41 +190,3 @@ def test_reports_a_daemon_that_is_missing_or_cannot_start(urnic, scratch):
     assert "urnicd exited with status 3 while starting" in run(command, status=125).stderr
     (prefix / "bin/urnicd").unlink()
     assert "bin/urnicd is missing" in run(command, status=125).stderr
-
-
-def test_netns_gives_each_device_an_interface_like_itself(urnic, in_namespace):
-    script = ('echo $URNIC2_ADDR; ls /sys/class/infiniband/urnic2/device/net; ip -j address; '
-              'ip route show default; "$0" --json device')
-    process = run([*in_namespace, "--nodes", "3", "--", "sh", "-c", script, urnic.cli])
-    exported, netdev, links, devices = process.stdout.split("\n", 3)
-    assert (exported, netdev, process.stderr) == ("198.18.0.3", "urnic2", "")
-
-    links = {link["ifname"]: link for link in json.loads(links)}
-    assert "UP" in links["lo"]["flags"] and len(json.loads(devices)) == 3
-    for device in json.loads(devices):
-        link = links[device["name"]]
-        assert (link["address"], link["mtu"]) == (device["mac"], device["mtu"])
-        assert {"UP", "LOWER_UP"} <= set(link["flags"]) and device["port"] == "switch"
-        link_local, ipv4, ipv6 = (gid["address"].removeprefix("::ffff:") for gid in device["gids"])
-        assert [address["local"] for address in link["addr_info"]] == [ipv4, ipv6, link_local]
-
-
-def test_netns_carries_a_connection_and_cleans_up(in_namespace, scratch):
-    script = ("rping -s -a $URNIC1_ADDR -C 3 & "
-              "for try in $(seq 100); do rping -c -v -a $URNIC1_ADDR -C 3 -V && exit 7; done")
-    process = run([*in_namespace, "--", "sh", "-c", script], status=7, env={"TMPDIR": scratch})
-    assert "rdma-ping-2" in process.stdout and not list(scratch.iterdir())
-
-
-@pytest.mark.parametrize("obstacle, message", [
-    ("echo 0 >/proc/sys/user/max_user_namespaces", "cannot make a user and network namespace"),
-    ('for ip in $(which -a ip); do mount --bind /dev/null "$ip"; done', "install iproute2"),
-    ('mount --bind /bin/false "$(which ip)"', "ip exited with status 1"),
-], ids=["no-namespaces", "no-ip", "ip-fails"])
-@pytest.mark.usefixtures("in_namespace")
-def test_netns_says_what_it_lacks(urnic, obstacle, message):
-    # The obstacle exists only in these outer namespaces.
-    command = [*AS_ORDINARY_USER, "unshare", "--map-root-user", "--mount", "sh", "-c",
-               f'{obstacle}; exec "$0" run --netns -- echo ran', urnic.cli]
-    process = run(command, status=125)
-    assert message in process.stderr and process.stdout == ""

@@ -9,12 +9,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 CHECKOUT = Path(__file__).resolve().parents[3]
 TIMEOUT_SECONDS = int(os.environ.get("URNIC_TEST_TIMEOUT", 120))
 PYTHON = "/usr/bin/python3"
 IS_ROOT = os.geteuid() == 0
 BECOME_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 AS_ORDINARY_USER = BECOME_NOBODY if IS_ROOT else []
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can act as several users")
 
 # Nothing is inherited, and the default socket is one that cannot exist, so no test can reach a
 # daemon that it did not start.
