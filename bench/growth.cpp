@@ -161,6 +161,7 @@ int main(int argc, char** argv) {
   const Device device("urnic0");
   const Make make = kinds.at(argv[1])(device);
   std::vector<std::function<int()>> frees;
+  frees.reserve(count);
   const pid_t daemon = daemon_of(device);
   const double before = private_bytes(daemon);
   const double start = cpu_microseconds(daemon);
