@@ -41,7 +41,7 @@ def test_both_programs_have_one_version(urnic):
     ("device -- extra", 2, "extra"),
     ("run", 125, "no command to run"),
     ("run ls -l", 125, "urnic run [OPTIONS] -- COMMAND"),
-    ("run --nodes 0 -- true", 125, "1 to 64"),
+    ("run --nodes 0 -- true", 125, "--nodes: Value 0 not in range"),
     ("run --frobnicate -- true", 125, "'--frobnicate' is not an option"),
     ("--json run -- true", 125, "--json does not apply"),
     ("device", 1, "cannot reach urnicd at /nonexistent/urnic.sock"),
