@@ -1,5 +1,6 @@
 """rdma-core's own test suite, against the results in pyverbs/expected.tsv."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -17,4 +18,5 @@ def test_rdma_core_suite_gives_the_expected_results(urnic, scratch, dma):
     runner = shutil.copytree(Path(__file__).with_name("pyverbs"), scratch / "runner") / "run.py"
     process = run([*AS_ORDINARY_USER, PYTHON, runner, "--urnic", urnic.cli, "--dma", dma],
                   timeout=900)
-    assert "170 tests:" in process.stdout
+    # rdma-core 44 has the fewest.
+    assert int(re.search(r"^(\d+) tests:", process.stdout, re.M)[1]) >= 170

@@ -3,6 +3,9 @@
 
 The suite comes from Debian's python3-pyverbs. It runs under `urnic run --netns`, so the connection
 tests find an interface, and the tests that ask for root give the same result for everyone.
+
+expected.tsv says which releases of rdma-core have each test. In a release that it does not name,
+tests may come and go, but a new one must not fail.
 """
 
 import argparse
@@ -14,6 +17,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import typing
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -48,13 +52,27 @@ def run_suite(urnic, dma, only):
             sys.exit(f"the suite stopped with status {worker.returncode}")
 
 
+def installed_release():
+    """The major version of rdma-core."""
+    query = ["dpkg-query", "--show", "--showformat=${Version}", PACKAGE]
+    return subprocess.check_output(query, text=True).partition(".")[0]
+
+
+class Expectation(typing.NamedTuple):
+    releases: set[str]
+    result: str
+    reason: str = ""
+
+
 def read_expected():
     rows = (line.split("\t") for line in EXPECTED.read_text().splitlines()[1:])
-    return {row[0]: row[1:] for row in rows}
+    return {name: Expectation(set(releases.split()), *rest) for name, releases, *rest in rows}
 
 
-def write_expected(results):
-    rows = [["test", "result", "reason"], *([name, *results[name]] for name in sorted(results))]
+def write_expected(expected):
+    rows = [["test", "rdma-core", "result", "reason"]]
+    rows += [[name, " ".join(sorted(releases)), result, reason]
+             for name, (releases, result, reason) in sorted(expected.items()) if releases]
     EXPECTED.write_text("".join("\t".join(row).rstrip() + "\n" for row in rows))
 
 
@@ -66,22 +84,26 @@ def main():
     parser.add_argument("--update", action="store_true", help="write the results to expected.tsv")
     options = parser.parse_args()
 
-    expected, actual, surprises = read_expected(), {}, 0
+    expected, release = read_expected(), installed_release()
+    listed = {name for name in expected if release in expected[name].releases}
+    actual, surprises = {}, 0
     for name, result, details in run_suite(options.urnic, options.dma, options.only):
-        actual[name] = [result, " ".join(details.strip().rpartition("\n")[2].split())]
-        wanted = expected.get(name, ["nothing"])[0]
-        if result != wanted:
+        wanted = expected.get(name, Expectation(set(), "nothing"))
+        reason = " ".join(details.strip().rpartition("\n")[2].split())
+        actual[name] = Expectation(wanted.releases | {release}, result, reason)
+        may_be_new = not listed and name not in expected and result != "fail"
+        if result != wanted.result and not may_be_new:
             surprises += 1
-            print(f"{name}: {result}, expected {wanted}\n{details}".rstrip(), flush=True)
+            print(f"{name}: {result}, expected {wanted.result}\n{details}".rstrip(), flush=True)
     if not actual:
         sys.exit(f"no test matches '{options.only}'")
     if not options.only:
-        for name in sorted(expected.keys() - actual.keys()):
+        for name in sorted(listed - actual.keys()):
             surprises += 1
-            del expected[name]
+            expected[name].releases.remove(release)
             print(f"{name}: listed, but not in the suite")
 
-    counts = collections.Counter(result for result, _ in actual.values())
+    counts = collections.Counter(outcome.result for outcome in actual.values())
     print(f"{len(actual)} tests: {counts['pass']} pass, {counts['skip']} skip, "
           f"{counts['fail']} fail; {surprises} unexpected")
     if options.update:
