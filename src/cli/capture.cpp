@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/control_client.h"
+#include "cli/launch/run_log.h"
 #include "wire/pcapng.h"
 
 namespace urnic::cli {
@@ -76,10 +77,10 @@ void CaptureStream::stop() const { ::shutdown(fd(), SHUT_WR); }
 
 void warn_of_missed(const CaptureStream::Totals& totals) {
   if (totals.missed == 0) return;
-  fmt::print(stderr,
-             "urnic: the capture missed {} frames, because they came faster than they could be "
-             "written; `urnic capture` can use --filter or --snaplen\n",
-             totals.missed);
+  remark(
+      fmt::format("the capture missed {} frames, because they came faster than they could be "
+                  "written; `urnic capture` can use --filter or --snaplen",
+                  totals.missed));
 }
 
 void capture(const QueryOptions& query, const CaptureOptions& options) {

@@ -13,6 +13,8 @@ using Command = std::vector<std::string>;
 
 /// `run` and `exec` pass on their command's status, so they keep this one for their own failures.
 inline constexpr int kLauncherFailedStatus = 125;
+/// The command succeeded, but a check that was asked for did not.
+inline constexpr int kCheckFailedStatus = 66;
 
 struct RunOptions {
   unsigned nodes = 2;
@@ -22,6 +24,9 @@ struct RunOptions {
   std::optional<std::string> loss;   ///< as a rule's `chance`
   uint32_t seed = 0;
   std::optional<std::string> capture;
+  std::optional<std::string> stats;
+  std::optional<std::string> log;
+  bool require_traffic = false;
   bool netns = false;
   bool no_explain = false;
   bool verbose = false;

@@ -10,6 +10,7 @@
 #include "cli/faults.h"
 #include "cli/flow.h"
 #include "cli/inspection.h"
+#include "cli/launch/run_log.h"
 #include "cli/management.h"
 #include "dataplane/settings.h"
 #include "steering/language.h"
@@ -60,7 +61,7 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : failure_status(kUsageStatus);
     } catch (const std::exception& error) {
-      std::fprintf(stderr, "urnic: %s\n", error.what());
+      complain(error.what());
       return failure_status(EXIT_FAILURE);
     }
   }
@@ -84,6 +85,13 @@ class CommandLine {
         ->type_name("N")
         ->needs(loss);
     run.add_option("--capture", run_.capture, "Record the whole run in this pcapng file")
+        ->type_name("FILE");
+    run.add_option("--stats", run_.stats, "At the end, write every device's counters here as JSON")
+        ->type_name("FILE");
+    run.add_flag("--require-traffic", run_.require_traffic,
+                 "Give status 66 if COMMAND succeeds but no QP has received a RoCE packet");
+    run.add_option("--log", run_.log,
+                   "Write the daemon's log and all explanations here, not to standard error")
         ->type_name("FILE");
     run.add_flag("--netns", run_.netns,
                  "Give each device a kernel interface, in a private user and network namespace");

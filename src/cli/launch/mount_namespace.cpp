@@ -9,6 +9,7 @@
 
 #include "abi/socket.h"
 #include "cli/launch/environment.h"
+#include "cli/launch/run_log.h"
 #include "cli/launch/sysfs_server.h"
 
 namespace urnic::cli {
@@ -130,22 +131,22 @@ std::unique_ptr<Child> enter_private_mounts(const fs::path& socket) {
                "--netns cannot make a mount namespace (see the sysctl user.max_mnt_namespaces)");
   // Nothing may be mounted until mounts have stopped spreading to the machine's namespace.
   if (::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) {
-    std::fprintf(stderr, "urnic: --netns: %s, so /sys and /dev are the machine's\n",
-                 abi::system_error("cannot keep mounts private").what());
+    remark(fmt::format("--netns: {}, so /sys and /dev are the machine's",
+                       abi::system_error("cannot keep mounts private").what()));
     return nullptr;
   }
   try {
     mount_own_sysfs();
   } catch (const abi::Error& error) {
-    std::fprintf(stderr, "urnic: --netns: %s, so /sys/class/net lists the machine's interfaces\n",
-                 error.what());
+    remark(
+        fmt::format("--netns: {}, so /sys/class/net lists the machine's interfaces", error.what()));
   }
   std::unique_ptr<Child> server;
   try {
     server = mount_daemon_files(socket, kDaemonFiles);
   } catch (const abi::Error& error) {
-    std::fprintf(stderr, "urnic: --netns: %s, so static and Go programs will not see the devices\n",
-                 error.what());
+    remark(fmt::format("--netns: {}, so static and Go programs will not see the devices",
+                       error.what()));
     return nullptr;
   }
   for (const char* top : {"/sys", "/dev"}) {

@@ -19,7 +19,9 @@
 #include "cli/launch/network_namespace.h"
 #include "cli/launch/private_directory.h"
 #include "cli/launch/process.h"
+#include "cli/launch/run_log.h"
 #include "cli/launch/run_plan.h"
+#include "cli/launch/run_report.h"
 #include "cli/launch/user_namespace.h"
 #include "steering/language.h"
 
@@ -43,8 +45,8 @@ void detach_daemon(const abi::Fd& ready) {
   ::unsetenv("NOTIFY_SOCKET");
   abi::checked(::fcntl(ready.get(), F_SETFD, 0), "cannot pass a descriptor to urnicd");
   // Standard input and output belong to the command.
+  ::dup2(run_log_file() ? run_log_file().get() : STDERR_FILENO, STDOUT_FILENO);
   ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  ::dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
 /// Returns 0 once the daemon is ready, or else the signal that interrupted the wait.
@@ -92,8 +94,8 @@ bool came_from_keyboard(const signalfd_siginfo& signal) {
 }
 
 void report_daemon_end(int wait_status, const char* when) {
-  std::fprintf(stderr, "urnic: urnicd %s %s; --verbose shows its full log\n",
-               describe_end(wait_status).c_str(), when);
+  complain(
+      fmt::format("urnicd {} {}; --verbose shows its full log", describe_end(wait_status), when));
 }
 
 std::optional<std::string> loss_rule(const RunOptions& options) {
@@ -123,7 +125,7 @@ class RunCapture {
       warn_of_missed(copying_.get());
       return true;
     } catch (const abi::Error& error) {
-      std::fprintf(stderr, "urnic: %s\n", error.what());
+      complain(error.what());
       return false;
     }
   }
@@ -134,9 +136,10 @@ class RunCapture {
   std::future<CaptureStream::Totals> copying_;
 };
 
-/// Forwards signals until the command ends, then stops the daemon. Returns the command's status.
+/// Forwards signals until the command ends, has `conclude` turn its status into the run's, and then
+/// stops the daemon.
 int supervise(Child& command, Child& daemon, const SignalQueue& signals,
-              std::optional<RunCapture>& capture) {
+              const std::function<int(int)>& conclude) {
   bool daemon_alive = true;
   while (true) {
     const std::optional<int> command_status = command.status();
@@ -145,11 +148,11 @@ int supervise(Child& command, Child& daemon, const SignalQueue& signals,
       report_daemon_end(*daemon.status(), "while the command was running");
     }
     if (command_status) {
-      const bool captured = !capture || capture->finish();
+      const int status = conclude(shell_status(*command_status));
       const int daemon_status = daemon.stop(kStopTimeout);
       if (daemon_alive && daemon_status != 0) report_daemon_end(daemon_status, "as the run ended");
-      return *command_status == 0 && !captured ? kLauncherFailedStatus
-                                               : shell_status(*command_status);
+      const bool is_log_cut_short = run_log_file() && daemon_status != 0;
+      return status == 0 && is_log_cut_short ? kLauncherFailedStatus : status;
     }
     const signalfd_siginfo signal = signals.take();
     if (signal.ssi_signo != SIGCHLD && !came_from_keyboard(signal)) {
@@ -161,6 +164,7 @@ int supervise(Child& command, Child& daemon, const SignalQueue& signals,
 }  // namespace
 
 int run_with_private_daemon(const RunOptions& options, const Command& command) {
+  const RunReport report(options);
   const fs::path urnicd = find_daemon();
   const fs::path shim = find_shim();
   std::optional<RuleFile> flows;
@@ -184,9 +188,15 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   abi::checked(::pipe2(pipe.data(), O_CLOEXEC), "cannot create a pipe");
   const abi::Fd ready_reader(pipe[0]);
   abi::Fd ready_writer(pipe[1]);
-  Child daemon({urnicd, "--config", config, "--socket", socket, "--ready-fd",
-                std::to_string(ready_writer.get())},
-               signals, [&] { detach_daemon(ready_writer); });
+  Command daemon_command{urnicd,
+                         "--config",
+                         config,
+                         "--socket",
+                         socket,
+                         "--ready-fd",
+                         std::to_string(ready_writer.get())};
+  if (options.log) daemon_command.emplace_back("--log-fd=1");
+  Child daemon(daemon_command, signals, [&] { detach_daemon(ready_writer); });
   ready_writer = {};
   if (const int signal = await_ready(daemon, ready_reader, signals)) return 128 + signal;
   for (const Node& node : nodes) {
@@ -205,7 +215,10 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   }
   Child child(command, signals);
   if (capture) capture->start();
-  return supervise(child, daemon, signals, capture);
+  return supervise(child, daemon, signals, [&](int status) {
+    const bool captured = !capture || capture->finish();
+    return report.finish(socket, status == 0 && !captured ? kLauncherFailedStatus : status);
+  });
 }
 
 }  // namespace urnic::cli

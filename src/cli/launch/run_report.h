@@ -1,0 +1,25 @@
+// What `urnic run` writes and checks once its command has ended.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/commands.h"
+#include "cli/launch/output_file.h"
+
+namespace urnic::cli {
+
+class RunReport {
+ public:
+  /// Opens the files of --stats and --log, or throws.
+  explicit RunReport(const RunOptions& options);
+
+  /// Returns the run's status, given the command's. The daemon must not have been stopped yet.
+  [[nodiscard]] int finish(const std::string& socket, int status) const;
+
+ private:
+  const RunOptions& options_;
+  std::optional<ResultFile> stats_;
+};
+
+}  // namespace urnic::cli
