@@ -11,6 +11,8 @@ Figures = dict[str, float]
 NUMBER = r"([\d.]+)"
 # perftest counts the completions of one second.
 ONE_SECOND = "-D 1 -f 0"
+# Debian 13's ucx_perftest expects to be under mpirun unless its input is a terminal.
+ON_A_TERMINAL = ["sh", "-c", 'exec "$@" </dev/ptmx', "sh"]
 
 
 def run_pair(port: int, server: Command, client: Command, server_env: Environment,
@@ -71,7 +73,7 @@ def ucx_over_tcp(lab: Lab, test: str, size: int, iterations: int) -> Figures:
     env = {**os.environ, "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
     # Both ends spin, so they would be far slower if the scheduler let them share a core.
     cpus = sorted(os.sched_getaffinity(0))[:2]
-    server, client = (["taskset", "-c", cpu, "ucx_perftest", "-p", port]
+    server, client = ([*ON_A_TERMINAL, "taskset", "-c", cpu, "ucx_perftest", "-p", port]
                       for cpu in (cpus[0], cpus[-1]))
     count = lab.iterations(iterations)
     report = run_pair(port, server, [*client, "127.0.0.1", "-t", test, "-s", size, "-n", count,

@@ -94,7 +94,7 @@ def test_libfabric_alone_is_shown_an_interface_for_each_address(ends):
 @pytest.mark.parametrize("transports", ["rc_verbs,ud_verbs,self", "ud_verbs,self"])
 def test_open_mpi_over_ucx(ends, carried, allreduce, scratch, transports):
     report = ends[0].run(*MPIRUN, "-n", 2, "-x", f"UCX_TLS={transports}", allreduce, 2,
-                         env={"TMPDIR": scratch})
+                         env={"HOME": scratch, "TMPDIR": scratch})
     check_allreduce(report, ranks=2, rounds=2)
     assert_quiet(report)
     assert carried() >= 2 * SUMS_IN_A_ROUND * 8 // 4096
@@ -188,7 +188,7 @@ def test_allreduce_across_four_hosts(urnic, host, cluster, allreduce, scratch, p
                   "--mca", "plm_rsh_agent", remote_shell, "--mca", "plm_rsh_no_tree_spawn", 1,
                   "--bind-to", "none", "-x", "UCX_TLS=rc_verbs,ud_verbs,self",
                   urnic.cli, "exec", "--", allreduce, rounds],
-                 env={"TMPDIR": scratch})
+                 env={"HOME": scratch, "TMPDIR": scratch})
     check_allreduce(report, ranks=4, rounds=rounds)
 
     rules = run([*host.as_admin, "nft", "list ruleset"]).stdout

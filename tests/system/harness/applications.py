@@ -12,16 +12,17 @@ SUMS_IN_A_ROUND = 1 + 13 + 1021 + 100003
 
 def compile_program(name, folder, *options, compiler="cc"):
     output = folder / name
+    # Open MPI 5's mpicc does not start without a home.
     run([compiler, "-O1", "-Wall", "-Wextra", "-Werror", "-o", output, PROGRAMS / f"{name}.c",
-         *options])
+         *options], env={"HOME": folder})
     return output
 
 
-def meet(server, server_command, client, client_command, port):
+def meet(server, server_command, client, client_command, port, **options):
     """Runs two programs that meet on a TCP port, and returns the client once both have ended."""
-    with Process([*server.launcher, *server_command]) as serving:
+    with Process([*server.launcher, *server_command], **options) as serving:
         serving.wait_until(lambda: server.is_listening(port), "it listened")
-        report = client.run(*client_command, status=None)
+        report = client.run(*client_command, status=None, **options)
         assert report.status == 0 and serving.wait() == 0, f"{report}\n{serving}"
     assert_quiet(serving, report)
     return report
@@ -37,7 +38,10 @@ def ucx_perftest(server, client, transport, test, iterations=200):
             return [*words, "-x", transport, "-d", f"{end.device}:1"]
         return ["env", f"UCX_TLS={transport}", f"UCX_NET_DEVICES={end.device}:1", *words]
 
-    report = meet(server, command(server), client, [*command(client), server.address], port)
+    # Debian 13's is built with MPI, and expects to be under mpirun unless it reads a terminal.
+    with open("/dev/ptmx") as terminal:
+        report = meet(server, command(server), client, [*command(client), server.address], port,
+                      stdin=terminal)
     assert re.search(rf"Final:\s+{iterations}\s", report.stdout), repr(report)
     assert not re.search("UCX +(WARN|ERROR)", report.stdout + report.stderr), repr(report)
 
