@@ -47,8 +47,10 @@ std::vector<steering::Rule> operator_rules_in(const steering::FlowTable& table) 
 std::map<std::string, SocketFile> open_sockets(const Config& config) {
   std::map<std::string, SocketFile> sockets;
   sockets.try_emplace(config.socket, config.socket, config.access);
-  for (const auto& [device, path] : config.own_sockets)
+  for (const dataplane::DeviceSettings& device : config.dataplane.devices) {
+    const std::string& path = config.socket_of(device.name);
     sockets.try_emplace(path, path, config.access);
+  }
   return sockets;
 }
 

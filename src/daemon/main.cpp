@@ -22,6 +22,7 @@ struct Options {
   std::optional<std::string> interface;
   std::optional<std::string> socket;
   std::optional<std::string> log_level;
+  std::vector<std::string> assignments;
   int log_fd = -1;
   int ready_fd = -1;
   bool check = false;
@@ -42,6 +43,9 @@ void declare_options(CLI::App& app, Options& options) {
                  "Serve one device with this interface's MAC, MTU and addresses")
       ->type_name("NAME")
       ->excludes(config);
+  app.add_option("--set", options.assignments, "Set a configuration key, such as device.mtu=1500")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
   app.add_option("--socket", options.socket,
                  fmt::format("Listen here (default: the file's, or {})", abi::kDefaultSocketPath))
       ->type_name("PATH");
@@ -54,7 +58,7 @@ void declare_options(CLI::App& app, Options& options) {
       ->type_name("FD")
       ->check(complaint_about_descriptor);
   auto* check =
-      app.add_flag("--check", options.check, "Check and print the configuration, then exit");
+      app.add_flag("--check", options.check, "Check the configuration, print every key, then exit");
   app.add_option("--ready-fd", options.ready_fd,
                  "Once clients can connect, write a newline to this descriptor and close it")
       ->type_name("FD")
@@ -68,44 +72,17 @@ void declare_options(CLI::App& app, Options& options) {
 }
 
 ctrl::Config make_config(const Options& options) {
-  ctrl::Config config = options.config_file ? ctrl::load_config(*options.config_file)
-                                            : ctrl::config_for_interface(*options.interface);
-  config.socket = options.socket.value_or(config.socket);
-  config.log_level = options.log_level.value_or(config.log_level);
-  abi::socket_address(config.socket);
-  return config;
+  ctrl::Overrides overrides{.assignments = options.assignments};
+  overrides.add_option("--socket", "socket", options.socket);
+  overrides.add_option("--log-level", "log_level", options.log_level);
+  return options.config_file
+             ? ctrl::load_config(*options.config_file, overrides)
+             : ctrl::config_for_interface(*options.interface, ctrl::read_host_interface, overrides);
 }
 
 void print_config(const ctrl::Config& config) {
-  fmt::print("socket {}\n", config.socket);
-  if (!config.dataplane.telemetry.empty()) fmt::print("telemetry {}\n", config.dataplane.telemetry);
-  for (const dataplane::DeviceSettings& device : config.dataplane.devices) {
-    fmt::print("{}: {} mac {} mtu {}{} part_id {}\n", device.name, device.describe_link(),
-               device.mac == wire::MacAddress{} ? "the driver's" : device.mac.to_string(),
-               device.mtu == 0 ? "the driver's" : std::to_string(device.mtu),
-               device.vlan ? fmt::format(" vlan {}", *device.vlan) : "", device.part_id);
-    for (const dataplane::Address& address : device.addresses) {
-      fmt::print("    {}/{}{}\n", address.ip.to_string(), address.prefix_length,
-                 address.shared_with_kernel ? " shared with the kernel" : "");
-    }
-    for (const dataplane::Route& route : device.routes) {
-      fmt::print("    route {}/{} {}\n", route.network.ip.to_string(), route.network.prefix_length,
-                 route.gateway ? "via " + route.gateway->to_string() : "on the link");
-    }
-    for (const dataplane::StaticNeighbour& neighbour : device.neighbours) {
-      fmt::print("    neighbour {} {}\n", neighbour.address.to_string(), neighbour.mac.to_string());
-    }
-    if (!device.tap.empty()) fmt::print("    tap {}\n", device.tap);
-    if (const std::string& socket = config.socket_of(device.name); socket != config.socket) {
-      fmt::print("    socket {}\n", socket);
-    }
-    if (device.administrator)
-      fmt::print("    administrator {}\n", device.administrator->to_string());
-    if (const auto flows = config.flows.find(device.name);
-        flows != config.flows.end() && !flows->second.rules().empty()) {
-      fmt::print("    {} flow rules\n", flows->second.rules().size());
-    }
-  }
+  fmt::print("{}", ctrl::list_config(config));
+  if (std::fflush(stdout) != 0) throw abi::system_error("cannot write the output");
 }
 
 /// Every client and completion channel costs descriptors, and the usual soft limit is 1,024.
@@ -123,10 +100,13 @@ void report_ready(const abi::Fd& ready) {
 }
 
 void reload(ctrl::Daemon& daemon, const Options& options) {
-  if (!options.config_file) return spdlog::warn("SIGHUP: there is no --config to read again");
+  if (!options.config_file && options.assignments.empty()) {
+    return spdlog::warn("SIGHUP: there is no --config to read again");
+  }
   try {
-    daemon.reload_rules(ctrl::load_config(*options.config_file));
-    spdlog::info("reloaded the rules of {}; other changes need a restart", *options.config_file);
+    daemon.reload_rules(make_config(options));
+    spdlog::info("reloaded the rules of {}; other changes need a restart",
+                 options.config_file.value_or("--set"));
   } catch (const abi::Error& error) {
     spdlog::error("keeping the old rules: {}", error.what());
   }

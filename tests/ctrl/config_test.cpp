@@ -4,9 +4,7 @@
 #include <gmock/gmock.h>
 #include <infiniband/verbs.h>
 
-#include <filesystem>
-#include <fstream>
-#include <sstream>
+#include "config_support.h"
 
 namespace urnic::ctrl {
 namespace {
@@ -14,24 +12,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::StartsWith;
-
-dataplane::Address shared(std::string_view ip, uint8_t prefix_length) {
-  return {*wire::IpAddress::parse(ip), prefix_length, true};
-}
-
-HostInterface fake_interface(const std::string& name) {
-  HostInterface host{.mac = {{2, 0, 0, 0, 0, 9}}, .mtu = 1500};
-  host.addresses = {shared("192.0.2.9", 24), shared("fe80::ff:fe00:9", 64)};
-  if (name == "jumbo") host.mtu = 65535;
-  if (name == "tiny") host.mtu = 500;
-  if (name == "missing") throw abi::Error(ENODEV, "interface 'missing' does not exist");
-  for (int i = 1; name == "crowded" && i <= 31; ++i) {
-    host.addresses.push_back(shared(fmt::format("198.51.100.{}", i), 24));
-  }
-  return host;
-}
-
-Config parse(std::string_view text) { return parse_config(text, "a.toml", fake_interface); }
 
 dataplane::DeviceSettings device_with(const std::string& keys) {
   return parse("[[device]]\n" + keys).dataplane.devices.at(0);
@@ -44,15 +24,6 @@ std::vector<std::string> addresses_of(const dataplane::DeviceSettings& device) {
                                 address.shared_with_kernel ? " shared" : ""));
   }
   return texts;
-}
-
-std::string error_from(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const abi::Error& error) {
-    return error.what();
-  }
-  return "no error";
 }
 
 TEST(Config, BareDevicesGetDefaultsAndDistinctIdentities) {
@@ -177,8 +148,8 @@ TEST(Config, ErrorsNameTheLineTheKeyAndWhatWasExpected) {
       {"", "a.toml: no device is defined"},
       {"\nsocket = /tmp/s", "a.toml:2: not valid TOML"},
       {"version = 2\nnew_key = 1", "a.toml:1: version: expected 1, found 2"},
-      {"\nsockett = 'x'", "a.toml:2: sockett: unknown key; expected one of version, socket"},
-      {"socket = 5", "a.toml:1: socket: expected a path in quotes, found 5"},
+      {"\nsockett = 'x'", "a.toml:2: sockett: unknown key; the nearest is socket"},
+      {"socket = 5", "a.toml:1: socket: expected a path of up to 107 bytes in quotes, found 5"},
       {"socket = '" + std::string(200, 'x') + "'", "a.toml:1: socket: socket path"},
       {"log_level = 'loud'", "a.toml:1: log_level: expected one of \"trace\", \"debug\""},
       {"dataplane = 1", "a.toml:1: dataplane: expected a table, found 1"},
@@ -271,6 +242,60 @@ TEST(Config, RejectsBadDeviceValues) {
   }
 }
 
+TEST(Config, ErrorsEndWithTheNearestRightKeyOrValue) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"[[device]]\nMTU = 1500", "a.toml:2: device.MTU: unknown key; the nearest is device.mtu"},
+      {"[[device]]\nneighbors = []", "the nearest is device.neighbours"},
+      {"[[devices]]", "a.toml:1: devices: unknown key; the nearest is device"},
+      {"[congestion]", "the nearest is device.congestion"},
+      {"mtu = 1500", "the nearest is device.mtu, which goes under [[device]]"},
+      {"[[device]]\nlcores = 2", "the nearest is dataplane.lcores, which goes under [dataplane]"},
+      {"[[device]]\nlog_level = 'off'",
+       "the nearest is log_level, which goes above the first table"},
+      {"'dataplane.lcores' = 2",
+       "a.toml:1: \"dataplane.lcores\": unknown key; the nearest is "
+       "dataplane.lcores, which goes under [dataplane]"},
+      {"[[device]]\nroutes = [{too = '::/0'}]", "unknown key \"too\"; the nearest is to"},
+      {"log_level = 'warning'", "found \"warning\"; the nearest is \"warn\""},
+      {"[[device]]\nmtu = 15000",
+       "a.toml:2: device.mtu: expected an integer from 576 to 9216, "
+       "found 15000; the nearest is 9216"},
+      {"[[device]]\ninterface = 'eth0'\nmtu = 15000", "the nearest is 1500"},
+      {"[[device]]\nmtu = 1500.0", "found 1500.0; the nearest is 1500"},
+      {"[[device]]\nmtu = '1500'", "found \"1500\"; remove the quotes"},
+      {"[[device]]\ncongestion.line_rate = nan", "found nan"},
+      {"[[device]]\nbroadcast.mtu = 1500", "the nearest is 1024"},
+      {"[[device]]\nbroadcast.rate = inf", "the nearest is 1200"},
+  };
+  for (const auto& row : cases) {
+    EXPECT_THAT(error_from([&] { parse(row.first); }), testing::EndsWith(row.second));
+  }
+}
+
+TEST(Config, AKeyWithAnyNumberOfPartsIsRefused) {
+  const auto repeated = [](std::string_view part) {
+    std::string key;
+    for (int count = 0; count < 200'000; ++count) key += part;
+    return key + "a";
+  };
+  const std::string plain = repeated("a.");
+  for (const std::string& line :
+       {plain + " = 1", "[" + plain + "]", "[[" + plain + "]]", "a = {" + plain + " = 1}",
+        repeated("'='.") + " = 1", repeated(R"("\",#".)") + " = 1",
+        "a = ['''x'''', {" + plain + " = 1}]", R"(a = ["""\"""#""", {)" + plain + " = 1}]"}) {
+    EXPECT_THAT(error_from([&] { parse("# it's\n" + line); }),
+                StartsWith("a.toml:2: a key has more than 16 dotted parts"))
+        << line.substr(0, 40);
+  }
+}
+
+TEST(Config, DotsInCommentsAndStringsAreNotPartsOfAKey) {
+  const std::string dots(40, '.');
+  for (const char* quote : {"'", "\"", "'''", R"(""")"}) {
+    EXPECT_EQ(parse(fmt::format("#{0}\nsocket = {1}{0}{1}\n[[device]]", dots, quote)).socket, dots);
+  }
+}
+
 TEST(Config, TwoDevicesCannotShareAnIdentity) {
   for (const std::string line : {"name = 'a'", "interface = 'eth0'", "mac = '02:00:00:00:00:01'",
                                  "addresses = ['192.0.2.1/24']"}) {
@@ -286,24 +311,6 @@ TEST(Config, UnreadableFilesAreNamed) {
               HasSubstr("/nonexistent.toml: No such file"));
   EXPECT_THAT(error_from([] { load_config("/"); }), HasSubstr("Is a directory"));
   EXPECT_THAT(error_from([] { load_config("/dev/zero"); }), HasSubstr("over the limit"));
-}
-
-TEST(Config, TheExamplesLoad) {
-  int count = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(URNIC_EXAMPLE_CONFIGS)) {
-    if (entry.path().extension() != ".toml") continue;
-    std::ostringstream text;
-    text << std::ifstream(entry.path()).rdbuf();
-    // The service's account exists only where the package is installed.
-    std::string example = text.str();
-    constexpr std::string_view kAccount = R"(= "urnic")";
-    for (size_t at = 0; (at = example.find(kAccount)) != std::string::npos;) {
-      example.replace(at, kAccount.size(), "= 0");
-    }
-    EXPECT_EQ(error_from([&] { parse(example); }), "no error") << entry.path();
-    ++count;
-  }
-  EXPECT_GE(count, 2);
 }
 
 TEST(HostInterface, RefusesInterfacesThatCannotCarryRoce) {

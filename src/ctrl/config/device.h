@@ -1,17 +1,27 @@
-// One [[device]] table of the configuration.
+// One [[device]] table: the types of the keys that depend on others, and the checks across keys and
+// across devices.
 #pragma once
 
-#include "ctrl/config/config.h"
-#include "ctrl/config/value.h"
+#include "ctrl/config/keys.h"
 
 namespace urnic::ctrl {
 
-/// Checks it against the `earlier` devices too.
-dataplane::DeviceSettings read_device(const Value& table,
-                                      std::span<const dataplane::DeviceSettings> earlier,
-                                      const InterfaceLookup& lookup);
+/// The name of a device that is given none.
+std::string default_device_name(size_t position);
 
-/// Gives the device the interface's MAC and MTU, and its addresses if it follows those.
-void take_from_interface(dataplane::DeviceSettings& device, const HostInterface& host);
+/// Adds the device to the draft's configuration.
+void read_device(const Keys& keys, const Value& table, Draft& draft);
+
+// Each link gives the device its own MAC and MTU, or limits them.
+Type kernel_link(Draft& draft);
+Type dpdk_link(dataplane::DeviceSettings& device);
+Type overlay_link(Draft& draft);
+
+Type underlay_name(Draft& draft);
+Type remote_endpoints(Draft& draft);
+Type ethernet_mtu(Draft& draft);
+Type minimum_rate(transport::CongestionSettings& congestion);
+Type rule_file(Draft& draft);
+Type rule_list(Draft& draft);
 
 }  // namespace urnic::ctrl

@@ -13,6 +13,11 @@ using dataplane::Route;
 
 constexpr size_t kMaxRoutes = 1024;
 constexpr size_t kMaxStaticNeighbours = 4096;
+constexpr const char* kMacValues = "a unicast MAC address such as 02:00:00:00:00:01";
+constexpr const char* kPeerValues = "a unicast address such as 192.0.2.1";
+constexpr std::string_view kRouteExample = R"({ to = "10.0.0.0/8", via = "192.0.2.7" })";
+constexpr std::string_view kNeighbourExample =
+    R"({ address = "192.0.2.2", mac = "02:00:00:00:00:02" })";
 
 bool is_unicast(const wire::IpAddress& ip) {
   return !ip.is_multicast() && !ip.is_unspecified() &&
@@ -50,7 +55,7 @@ wire::IpAddress read_gateway(const Value& value, const DeviceSettings& device) {
 }
 
 Route read_route(const Value& table, const DeviceSettings& device) {
-  table.check_table({"to", "via"});
+  table.check_table(fmt::format("a route such as {}", kRouteExample), {"to", "via"});
   Route route{.network = read_prefixed(table.needed("to"))};
   if (const auto via = table["via"]) {
     route.gateway = read_gateway(*via, device);
@@ -61,33 +66,94 @@ Route read_route(const Value& table, const DeviceSettings& device) {
   return route;
 }
 
-}  // namespace
-
 wire::MacAddress read_mac(const Value& value) {
-  constexpr std::string_view kWhat = "a unicast MAC address such as 02:00:00:00:00:01";
-  const auto mac = wire::MacAddress::parse(value.text(kWhat));
-  if (!mac || mac->is_group() || *mac == wire::MacAddress{}) value.expected(kWhat);
+  const auto mac = wire::MacAddress::parse(value.text(kMacValues));
+  if (!mac || mac->is_group() || *mac == wire::MacAddress{}) value.expected(kMacValues);
   return *mac;
 }
 
-std::vector<Address> read_addresses(const Value& value) {
-  std::vector<Address> addresses;
-  for (const Value& item :
-       value.list("a list such as [\"192.0.2.1/24\"]", dataplane::kMaxAddresses)) {
+std::string show_prefixed(const Address& address) {
+  return fmt::format("\"{}/{}\"", address.ip.to_string(), address.prefix_length);
+}
+
+}  // namespace
+
+Type mac_address(wire::MacAddress& variable) {
+  const auto show = [&variable] {
+    return variable == wire::MacAddress{} ? std::nullopt : Shown(toml_string(variable.to_string()));
+  };
+  return {.values = kMacValues,
+          .read = [&variable](const Value& value) { variable = read_mac(value); },
+          .show = show};
+}
+
+Type own_addresses(std::optional<std::vector<Address>>& variable, DeviceSettings& device) {
+  const auto read_item = [&device](const Value& item) {
     const Address address = read_prefixed(item);
     if (!is_unicast(address.ip)) item.expected("a unicast address");
-    if (has_address(addresses, address.ip)) {
+    if (has_address(device.addresses, address.ip)) {
       item.fail(fmt::format("{} is listed twice; remove one", address.ip.to_string()));
     }
-    addresses.push_back(address);
-  }
-  return addresses;
+    return address;
+  };
+  Type type =
+      list(device.addresses, dataplane::kMaxAddresses,
+           R"(addresses such as ["192.0.2.1/24", "2001:db8::1/64"])", read_item, show_prefixed);
+  // On an interface, an empty list differs from none, and the device gets more than was written.
+  type.show = [&variable] {
+    return variable ? Shown(show_list(*variable, show_prefixed).value_or("[]")) : std::nullopt;
+  };
+  return type.then([&](const Value&) { variable = device.addresses; });
+}
+
+Type peer_address(std::optional<wire::IpAddress>& variable, const DeviceSettings& device) {
+  return {.values = kPeerValues,
+          .read = [&](const Value& value) { variable = read_peer_address(value, device); },
+          .show = [&] { return variable ? Shown(show_ip(*variable)) : std::nullopt; }};
+}
+
+Type gateway_list(std::vector<wire::IpAddress>& variable, const DeviceSettings& device) {
+  const auto read_item = [&](const Value& item) {
+    const wire::IpAddress gateway = read_gateway(item, device);
+    if (!variable.empty() && variable.front().is_ipv4() == gateway.is_ipv4()) {
+      item.fail("there can be one default gateway for each IP version; use `routes` for more");
+    }
+    return gateway;
+  };
+  return list(variable, 2, R"(addresses such as ["192.0.2.254"])", read_item, show_ip);
+}
+
+Type route_list(std::vector<Route>& variable, const DeviceSettings& device) {
+  const auto read_item = [&device](const Value& item) { return read_route(item, device); };
+  const auto show_item = [](const Route& route) {
+    return fmt::format("{{ to = {}{} }}", show_prefixed(route.network),
+                       route.gateway ? ", via = " + show_ip(*route.gateway) : "");
+  };
+  return list(variable, kMaxRoutes, fmt::format("routes such as [{}]", kRouteExample), read_item,
+              show_item);
+}
+
+Type neighbour_list(DeviceSettings& device) {
+  using dataplane::StaticNeighbour;
+  const auto read_item = [&device](const Value& table) {
+    table.check_table(fmt::format("a neighbour such as {}", kNeighbourExample), {"address", "mac"});
+    const wire::IpAddress address = read_peer_address(table.needed("address"), device);
+    if (std::ranges::count(device.neighbours, address, &StaticNeighbour::address) != 0) {
+      table.fail(fmt::format("{} is listed twice; remove one", address.to_string()));
+    }
+    return StaticNeighbour{address, read_mac(table.needed("mac"))};
+  };
+  const auto show_item = [](const StaticNeighbour& neighbour) {
+    return fmt::format(R"({{ address = {}, mac = "{}" }})", show_ip(neighbour.address),
+                       neighbour.mac.to_string());
+  };
+  return list(device.neighbours, kMaxStaticNeighbours,
+              fmt::format("neighbours such as [{}]", kNeighbourExample), read_item, show_item);
 }
 
 wire::IpAddress read_peer_address(const Value& value, const DeviceSettings& device) {
-  constexpr std::string_view kWhat = "a unicast address such as 192.0.2.1";
-  const auto ip = wire::IpAddress::parse(value.text(kWhat));
-  if (!ip || !is_unicast(*ip)) value.expected(kWhat);
+  const auto ip = wire::IpAddress::parse(value.text(kPeerValues));
+  if (!ip || !is_unicast(*ip)) value.expected(kPeerValues);
   // Every device has a link-local address, listed or not.
   const auto same_family = [&](const Address& own) { return own.ip.is_ipv4() == ip->is_ipv4(); };
   if (!ip->is_link_local() && std::ranges::none_of(device.addresses, same_family)) {
@@ -97,42 +163,6 @@ wire::IpAddress read_peer_address(const Value& value, const DeviceSettings& devi
   return *ip;
 }
 
-std::vector<Route> read_routes(const Value& table, const DeviceSettings& device) {
-  std::vector<Route> routes;
-  if (const auto list = table["routes"]) {
-    for (const Value& item :
-         list->list(R"(a list such as [{to = "10.0.0.0/8", via = "192.0.2.254"}])", kMaxRoutes)) {
-      routes.push_back(read_route(item, device));
-    }
-  }
-  if (const auto list = table["gateways"]) {
-    std::optional<bool> earlier_is_ipv4;
-    for (const Value& item : list->list(R"(a list such as ["192.0.2.254"])", 2)) {
-      const wire::IpAddress gateway = read_gateway(item, device);
-      if (std::exchange(earlier_is_ipv4, gateway.is_ipv4()) == gateway.is_ipv4()) {
-        item.fail("there can be one default gateway for each IP version; use `routes` for more");
-      }
-      routes.push_back(
-          {{gateway.is_ipv4() ? wire::IpAddress::from_ipv4({}) : wire::IpAddress{}, 0}, gateway});
-    }
-  }
-  return routes;
-}
-
-std::vector<dataplane::StaticNeighbour> read_neighbours(const Value& value,
-                                                        const DeviceSettings& device) {
-  std::vector<dataplane::StaticNeighbour> neighbours;
-  for (const Value& table :
-       value.list(R"(a list such as [{address = "192.0.2.2", mac = "02:00:00:00:00:02"}])",
-                  kMaxStaticNeighbours)) {
-    table.check_table({"address", "mac"});
-    const wire::IpAddress address = read_peer_address(table.needed("address"), device);
-    if (std::ranges::count(neighbours, address, &dataplane::StaticNeighbour::address) != 0) {
-      table.fail(fmt::format("{} is listed twice; remove one", address.to_string()));
-    }
-    neighbours.push_back({address, read_mac(table.needed("mac"))});
-  }
-  return neighbours;
-}
+std::string show_ip(const wire::IpAddress& ip) { return toml_string(ip.to_string()); }
 
 }  // namespace urnic::ctrl

@@ -1,19 +1,25 @@
-// The keys of a [[device]] that hold addresses.
+// The types of the keys that hold addresses. Those that take the `device` check an address against
+// the device's own.
 #pragma once
 
-#include "ctrl/config/value.h"
+#include "ctrl/config/key.h"
 #include "dataplane/settings.h"
 
 namespace urnic::ctrl {
 
-wire::MacAddress read_mac(const Value& value);
-std::vector<dataplane::Address> read_addresses(const Value& value);
+/// The variable is zero while the key is not set.
+Type mac_address(wire::MacAddress& variable);
+/// Also gives the addresses to the device.
+Type own_addresses(std::optional<std::vector<dataplane::Address>>& variable,
+                   dataplane::DeviceSettings& device);
+Type peer_address(std::optional<wire::IpAddress>& variable,
+                  const dataplane::DeviceSettings& device);
+Type gateway_list(std::vector<wire::IpAddress>& variable, const dataplane::DeviceSettings& device);
+Type route_list(std::vector<dataplane::Route>& variable, const dataplane::DeviceSettings& device);
+Type neighbour_list(dataplane::DeviceSettings& device);
+
 /// An address that `device` has one of the same family to reach.
 wire::IpAddress read_peer_address(const Value& value, const dataplane::DeviceSettings& device);
-/// From `routes` and `gateways`.
-std::vector<dataplane::Route> read_routes(const Value& table,
-                                          const dataplane::DeviceSettings& device);
-std::vector<dataplane::StaticNeighbour> read_neighbours(const Value& value,
-                                                        const dataplane::DeviceSettings& device);
+std::string show_ip(const wire::IpAddress& ip);
 
 }  // namespace urnic::ctrl
