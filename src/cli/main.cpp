@@ -6,6 +6,7 @@
 
 #include "abi/socket.h"
 #include "cli/capture.h"
+#include "cli/cdi.h"
 #include "cli/commands.h"
 #include "cli/faults.h"
 #include "cli/flow.h"
@@ -37,6 +38,7 @@ class CommandLine {
     add_query_options(app_);
     add_run();
     add_exec();
+    add_cdi();
     add_device();
     add_inspection_commands(
         [this](auto... words) -> CLI::App& { return add_query(app_, words...); }, query_);
@@ -105,6 +107,24 @@ class CommandLine {
   void add_exec() {
     add_socket_option(add_launcher("exec", "Run a command against a daemon that is already up",
                                    [this] { exec_with_shim(query_.socket, command_); }));
+  }
+
+  void add_cdi() {
+    CLI::App& cdi =
+        *app_.add_subcommand("cdi", "Let container engines hand out a daemon's devices");
+    add_socket_option(cdi);
+    cdi.add_option("--name", cdi_.name, "The CDI device is urnic/rdma=NAME (default: all)")
+        ->type_name("NAME");
+    cdi.add_option("--spec-dir", cdi_.spec_dir, "Where to write the spec (default: /etc/cdi)")
+        ->type_name("PATH");
+    cdi.footer(
+        "It writes a spec of the Container Device Interface, and prints the CDI device's name.\n"
+        "To use it: podman run --device urnic/rdma=all IMAGE ibv_devinfo");
+    cdi.callback([this] {
+      if (!command_.empty()) throw CLI::ExtrasError(command_);
+      refuse_option("--json", "cdi");
+      write_cdi_spec(query_.socket, cdi_);
+    });
   }
 
   void add_device() {
@@ -261,6 +281,7 @@ class CommandLine {
   CLI::App app_{"Runs programs on urnic, a RoCEv2 NIC in user space, and inspects it.", "urnic"};
   QueryOptions query_{.socket = abi::socket_path_from_environment()};
   RunOptions run_;
+  CdiOptions cdi_;
   FlowOptions flow_;
   std::string device_;
   MulticastOptions multicast_;

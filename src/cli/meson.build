@@ -8,6 +8,7 @@ libdir_from_bindir = run_command('realpath', '--canonicalize-missing', '--no-sym
 urnic = executable('urnic',
   'capture.cpp',
   'capture_file.cpp',
+  'cdi.cpp',
   'control_client.cpp',
   'device.cpp',
   'faults.cpp',
