@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from harness import gtest
-from harness.guest import guest
+from harness.guest import build_guest, guest
 
 ORACLE = Path(__file__).with_name("oracle")
 # The folder's other programs are about urnic's daemon, or about what rxe lacks.
@@ -25,6 +25,13 @@ def read_differences():
     return [entry for entries in kinds.values() for entry in entries]
 
 
+def differences_on(linux, differences):
+    """On a kernel that no entry names, those for particular kernels may hold or not."""
+    if any(entry.get("linux") == linux for entry in differences):
+        return [entry for entry in differences if entry.get("linux", linux) == linux]
+    return [{**entry, "is_optional": "linux" in entry} for entry in differences]
+
+
 def surprises(differences, failures):
     """The failures that no entry lists, and the listed ones that did not happen."""
     messages = [(name, " ".join(text.split())) for name in failures for text in failures[name]]
@@ -34,13 +41,13 @@ def surprises(differences, failures):
             found = {(name, text) for name, text in messages
                      if fnmatchcase(name, pattern) and re.search(entry["fails_with"], text)}
             listed |= found
-            if not found:
+            if not found and not entry.get("is_optional"):
                 missing.append(f"{pattern} did not fail with {entry['fails_with']}")
     return [f"{name}: {text}" for name, text in sorted(set(messages) - listed)] + missing
 
 
 def test_rxe_differs_only_as_listed(build_dir, host, scratch):
-    differences = read_differences()
+    differences = differences_on(build_guest(), read_differences())
     left_out = [pattern for entry in differences if "not_run" in entry
                 for pattern in entry["tests"]]
     # Copies, because the guest may not be able to read the checkout.
@@ -65,6 +72,18 @@ def test_rxe_differs_only_as_listed(build_dir, host, scratch):
     failures = gtest.run_tests(machine, tests)
     print(f"{len(failures)} tests ran, and {sum(map(bool, failures.values()))} differ")
     assert not (found := surprises(differences, failures)), "\n".join(found)
+
+
+def test_an_entry_holds_for_the_kernel_that_it_names():
+    differences = [{"tests": ["A.Old"], "fails_with": "wrong", "linux": "6.1"},
+                   {"tests": ["A.New"], "fails_with": "wrong", "linux": "6.12"},
+                   {"tests": ["A.Always"], "fails_with": "wrong"}]
+    failures = {"A.Old": ["wrong"], "A.New": [], "A.Always": []}
+    always = "A.Always did not fail with wrong"
+    assert surprises(differences_on("6.1", differences), failures) == [always]
+    assert surprises(differences_on("6.8", differences), failures) == [always]
+    assert surprises(differences_on("6.12", differences), failures) == [
+        "A.Old: wrong", "A.New did not fail with wrong", always]
 
 
 def test_a_crash_hides_no_other_result(scratch):

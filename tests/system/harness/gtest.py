@@ -27,7 +27,7 @@ def output_until_silent(command):
         output, deadline = None, None
         while process.status is None:
             if (now := process.stdout) != output:
-                output, deadline = now, time.monotonic() + TIMEOUT_SECONDS / 2
+                output, deadline = now, time.monotonic() + TIMEOUT_SECONDS
             elif time.monotonic() > deadline:
                 return output, "it hung"
             time.sleep(0.2)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,19 @@ RXE_PEER = ["env", *(f"{name}={value}" for name, value in os.environ.items()
             Path(__file__).parents[1] / "rxe-peer"]
 
 
+def build_guest():
+    """Gives the series of the guest's kernel, such as "6.1"."""
+    if (build := run([*RXE_PEER, "build"], status=None, timeout=600)).status != 0:
+        pytest.skip(f"cannot build the rxe guest: {build.stderr.strip()}")
+    return re.search(r"^\d+\.\d+", build.stdout, re.MULTILINE)[0]
+
+
 @contextlib.contextmanager
 def guest(host, *options):
     """Boots 192.0.2.2 on the host's tap0, and gives its rxe0."""
     if not os.access("/dev/net/tun", os.R_OK | os.W_OK):
         pytest.skip("the rxe guest needs access to /dev/net/tun")
-    if (build := run([*RXE_PEER, "build"], status=None, timeout=600)).status != 0:
-        pytest.skip(f"cannot build the rxe guest: {build.stderr.strip()}")
+    build_guest()
 
     name = f"urnic-test-{os.getpid()}"
     in_guest = [*RXE_PEER, "exec", name]
