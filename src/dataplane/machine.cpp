@@ -14,6 +14,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Ends a list of things to check.
+std::string driver_check() {
+  if (built_in_drivers().empty()) return "that its librte-net package is installed";
+  return fmt::format(
+      "that its driver is among this urnicd's ({}); the Debian package and a build from source "
+      "can use any DPDK driver",
+      built_in_drivers());
+}
+
 std::string advice_for_pci(const std::string& address) {
   const fs::path device = fs::path("/sys/bus/pci/devices") / address;
   std::error_code ignored;
@@ -24,8 +33,9 @@ std::string advice_for_pci(const std::string& address) {
   // Mellanox NICs stay with their kernel driver.
   if (driver == "vfio-pci" || driver.find("uio") != std::string::npos ||
       driver.starts_with("mlx")) {
-    return "; check that its librte-net package is installed, that huge pages are free, that "
-           "`ulimit -l` covers them, and that this user may open the device";
+    return "; check that huge pages are free, that `ulimit -l` covers them, that this user may "
+           "open the device, and " +
+           driver_check();
   }
   return fmt::format("; it is bound to {}, so run `dpdk-devbind.py --bind=vfio-pci {}`",
                      driver.empty() ? "no driver" : driver, address);
@@ -69,13 +79,13 @@ std::optional<std::string> pci_address_in(const std::string& device_arguments) {
                      address.function);
 }
 
+[[gnu::weak]] std::string_view built_in_drivers() { return {}; }
+
 std::string advice_for_device(const std::string& device_arguments, int code) {
   if (const auto address = pci_address_in(device_arguments)) return advice_for_pci(*address);
   if (code != ENODEV && code != EPERM) return "";
-  return fmt::format(
-      "; check the driver's name and arguments, that its librte-net package is "
-      "installed{}",
-      ::geteuid() == 0 ? "" : ", and whether it needs root");
+  return fmt::format("; check the driver's name and arguments, {}and {}",
+                     ::geteuid() == 0 ? "" : "whether it needs root, ", driver_check());
 }
 
 }  // namespace urnic::dataplane

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace urnic::dataplane {
 
@@ -19,6 +20,10 @@ std::string advice_for_locking(size_t bytes);
 
 /// The whole address, such as 0000:03:00.0, if these are the arguments of a PCI device.
 std::optional<std::string> pci_address_in(const std::string& device_arguments);
+
+/// The names of the DPDK drivers that are linked into this program, which then loads no others.
+/// It is empty unless the link replaces this function, as the tarball's does.
+std::string_view built_in_drivers();
 
 /// "; what to do", or nothing, for a device that failed to open with that errno.
 std::string advice_for_device(const std::string& device_arguments, int code);
