@@ -19,20 +19,24 @@ meson.add_install_script('install-once', files('../config/urnicd.toml'), config_
 # These are made from the programs' own help, so a cross build has none.
 if not meson.is_cross_build()
   manual = files('../docs/configuration.md')
+  man_tools = files('help_text.py', 'roff.py')
+  man_commands = {}
   foreach page, source : {'urnic.1': urnic, 'urnicd.8': urnicd, 'urnicd.toml.5': manual}
+    command = [python, files('man_page.py'), page, source, manual, meson.project_version()]
+    man_commands += {page: command}
     custom_target(
       output: page,
-      command: [python, files('man_page.py'), page, source, manual, meson.project_version(),
-                config_file, prefix / docdir],
-      depend_files: ['help_text.py', 'roff.py'],
+      command: [command, config_file, prefix / docdir],
+      depend_files: man_tools,
       capture: true,
       install: true,
       install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
     )
   endforeach
 
+  completions = []
   foreach name, program : {'urnic': urnic, 'urnicd': urnicd}
-    custom_target(name + '-completion',
+    completions += custom_target(name + '-completion',
       output: name + '.bash',
       command: [python, files('completion.py'), program, files('completion.bash')],
       depend_files: 'help_text.py',
@@ -41,4 +45,6 @@ if not meson.is_cross_build()
       install_dir: datadir / 'bash-completion/completions',
     )
   endforeach
+
+  subdir('tarball')
 endif

@@ -2,6 +2,12 @@ version_script = meson.current_source_dir() / 'liburnic.map'
 
 soversion = '0'
 
+shim_deps = [layer_headers, abi, threads, cpp.find_library('dl')]
+# The C++ runtime is private, so that a program may bring any other. For the same reason libibverbs
+# is not linked.
+shim_link_args = ['-Wl,--version-script=' + version_script, '-static-libstdc++',
+                  '-Wl,--exclude-libs,ALL', '-Wl,--gc-sections', '-Wl,-z,nodelete']
+
 shim = shared_library('urnic',
   'bare/bare_memory.cpp',
   'bare/kernel_access.cpp',
@@ -86,12 +92,9 @@ shim = shared_library('urnic',
   'verbs/srq.cpp',
   'verbs/stock_library.cpp',
   'verbs/unsupported.cpp',
-  dependencies: [layer_headers, abi, threads, cpp.find_library('dl')],
+  dependencies: shim_deps,
   cpp_args: ['-fno-semantic-interposition', '-DURNIC_SONAME="liburnic.so.@0@"'.format(soversion)],
-  # The C++ runtime is private, so that a program may bring any other. For the same reason
-  # libibverbs is not linked.
-  link_args: ['-Wl,--version-script=' + version_script, '-static-libstdc++',
-              '-Wl,--exclude-libs,ALL', '-Wl,--gc-sections', '-Wl,-z,nodelete'],
+  link_args: shim_link_args,
   link_depends: version_script,
   soversion: soversion,
   install: true,
