@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("harness")
 from harness.hosts import new_host  # noqa: E402
 from harness.nic import Urnic  # noqa: E402
 from harness.process import CHECKOUT, run  # noqa: E402
+from harness.tarball import build_tarball, unpack_tarball  # noqa: E402
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -53,6 +54,18 @@ def urnic(build_dir, workspace):
     root = workspace / "root"
     run(["meson", "install", "-C", build_dir, "--no-rebuild", "--destdir", root])
     return Urnic(next(root.rglob("bin/urnic")).parents[1])
+
+
+@pytest.fixture(scope="session")
+def tarball(build_dir, workspace):
+    """The path of urnic-VERSION-ARCH.tar.gz, linked from the build's objects."""
+    return build_tarball(build_dir, workspace / "tarball")
+
+
+@pytest.fixture(scope="session")
+def unpacked(tarball, workspace):
+    """The tarball's folder, under a path with a space."""
+    return Urnic(unpack_tarball(tarball, workspace / "my tools"))
 
 
 @pytest.fixture

@@ -70,16 +70,16 @@ conda_open_mpi = functools.partial(conda_forge, "rdma-core", "ucx", "libfabric",
 conda_mpich = functools.partial(conda_forge, "rdma-core", "mpich")
 
 
-def unpack_debian_13(package: str, root: Path) -> None:
-    """Unpacks the package and all that it depends on, leaving the system's apt as it is."""
+def unpack_debian_13(root: Path, *packages: str) -> None:
+    """Unpacks the packages and all that they depend on, leaving the system's apt as it is."""
     download(UNPACK_PACKAGES, "trixie", download("dpkg", "--print-architecture").strip(), root,
-             package)
+             *packages)
 
 
 def debian_13_perftest() -> Path:
     """A folder for PATH, whose programs run with Debian 13's C library and rdma-core."""
     def install(root: Path) -> None:
-        unpack_debian_13("perftest", root)
+        unpack_debian_13(root, "perftest")
         loader = next(root.glob("usr/lib/*/ld-linux*.so.?"))
         (root / "launchers").mkdir()
         (root / "launchers").chmod(0o755)
