@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.hosts import new_host  # noqa: E402
 from harness.nic import Urnic  # noqa: E402
+from harness.podman import machine_with_images  # noqa: E402
 from harness.process import CHECKOUT, run  # noqa: E402
 from harness.tarball import build_tarball, unpack_tarball  # noqa: E402
 
@@ -66,6 +67,13 @@ def tarball(build_dir, workspace):
 def unpacked(tarball, workspace):
     """The tarball's folder, under a path with a space."""
     return Urnic(unpack_tarball(tarball, workspace / "my tools"))
+
+
+@pytest.fixture(scope="session")
+def podman(tarball, workspace):
+    """A machine with podman, and the images debian:13-slim and urnic."""
+    with machine_with_images(tarball, workspace / "podman") as machine:
+        yield machine
 
 
 @pytest.fixture
