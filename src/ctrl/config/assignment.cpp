@@ -1,5 +1,8 @@
 #include "ctrl/config/assignment.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "ctrl/config/device.h"
 #include "ctrl/config/shell_value.h"
 #include "ctrl/config/spelling.h"
