@@ -17,7 +17,7 @@ from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
 from pyverbs.device import Context
 from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsError
-route = GlobalRoute(dgid=GID(ipaddress.ip_address(sys.argv[2]).exploded),
+route = GlobalRoute(dgid=GID(ipaddress.ip_address(sys.argv[2]).packed.hex(":", 2)),
                     sgid_index=int(sys.argv[1]))
 pd = PD(Context(name="urnic0"))
 try:
