@@ -1,4 +1,4 @@
-"""Debian 12's perftest and Debian 13's, which choose their features by the device's part id."""
+"""The system's perftest and Debian 13's, which choose their features by the device's part id."""
 
 import dataclasses
 import re
@@ -15,7 +15,7 @@ README_EXAMPLE = re.search(r"^urnic run -- sh -c 'ib_write_bw .*$",
                            (CHECKOUT / "README.md").read_text(), re.M)[0]
 
 
-@pytest.fixture(scope="module", params=["debian-12", "debian-13"])
+@pytest.fixture(scope="module", params=["system", "debian-13"])
 def path(request):
     newer = f"{debian_13_perftest()}:" if request.param == "debian-13" else ""
     return newer + ENVIRONMENT["PATH"]
@@ -69,7 +69,9 @@ def test_data_goes_inline_as_on_a_connectx(urnic, ends, count_inline, command, l
 
 def test_a_connectx_5s_part_id(urnic, host, configured, path):
     end = configured(host, "127.0.0.1", '[[device]]\naddresses = ["127.0.9.1/24"]\npart_id = 4119')
-    is_release_25 = path != ENVIRONMENT["PATH"]
+    version = run(["env", f"PATH={path}", "ib_write_lat", "--version"], status=None).stdout
+    # Release 25.01 calls itself 6.24.
+    is_release_25 = tuple(map(int, re.findall(r"\d+", version))) >= (6, 24)
     port = next(PORTS)
     command = ["env", f"PATH={path}", "ib_write_lat", "-p", port,
                *(["--use_old_post_send"] if is_release_25 else [])]
