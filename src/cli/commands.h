@@ -18,10 +18,11 @@ inline constexpr int kCheckFailedStatus = 66;
 
 struct RunOptions {
   unsigned nodes = 2;
-  unsigned lcores = 1;
-  std::string dma = "mapped";        ///< as in the configuration
-  std::optional<std::string> flows;  ///< a rule file for every device
-  std::optional<std::string> loss;   ///< as a rule's `chance`
+  std::optional<unsigned> lcores;
+  std::optional<std::string> dma;
+  std::vector<std::string> assignments;  ///< what follows each --set
+  std::optional<std::string> flows;      ///< a rule file for every device
+  std::optional<std::string> loss;       ///< as a rule's `chance`
   uint32_t seed = 0;
   std::optional<std::string> capture;
   std::optional<std::string> stats;

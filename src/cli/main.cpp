@@ -76,6 +76,10 @@ class CommandLine {
     });
     run.add_option("--nodes", run_.nodes, "How many devices to make (default: 2)")
         ->check(CLI::Range(size_t{1}, dataplane::kMaxDevices));
+    run.add_option("--set", run_.assignments,
+                   "Set a configuration key, such as device.mtu=1500 or device.urnic1.mtu=1500")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
     run.add_option("--lcores", run_.lcores, "How many polling threads to use (default: 1)")
         ->check(CLI::Range(1U, dataplane::kMaxLcores));
     run.add_option("--dma", run_.dma, "How to reach registered memory (default: mapped)")

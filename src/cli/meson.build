@@ -42,7 +42,7 @@ urnic = executable('urnic',
   'top.cpp',
   cpp_args: '-DURNIC_LIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: [
-    layer_headers, abi, ctrl_rules, dataplane_headers, wire, fmt, threads,
+    layer_headers, abi, ctrl_config, fmt, threads,
     dependency('CLI11'), dependency('fuse3'), dependency('libpcap'), dependency('nlohmann_json'),
   ],
   install: true,

@@ -2,25 +2,19 @@
 // only a namespace of their own lets an ordinary user make one.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "cli/launch/process.h"
-#include "wire/address.h"
+#include "dataplane/settings.h"
 
 namespace urnic::cli {
 
-/// One device of a run.
-struct Node {
-  std::string name;
-  wire::MacAddress mac;
-  unsigned mtu;
-  std::string ipv4;  ///< in a /24
-  std::string ipv6;  ///< in a /64
-};
+/// Throws abi::Error unless an interface can be made with the name of each device's `netdev`.
+void check_interface_names(const std::vector<dataplane::DeviceSettings>& devices);
 
 /// Moves this process, which must have one thread, into a new network namespace, where it is
-/// root. That gets loopback and an interface like each node, and no route out.
-void enter_private_network(const std::vector<Node>& nodes, const SignalQueue& signals);
+/// root. That gets loopback and an interface like each device, and no route out.
+void enter_private_network(const std::vector<dataplane::DeviceSettings>& devices,
+                           const SignalQueue& signals);
 
 }  // namespace urnic::cli

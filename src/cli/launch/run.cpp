@@ -1,6 +1,6 @@
 // `urnic run`: a daemon that lives exactly as long as one command.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include <array>
@@ -71,11 +71,13 @@ int await_ready(Child& daemon, const abi::Fd& ready, const SignalQueue& signals)
   }
 }
 
-void export_devices(const std::vector<Node>& nodes) {
+void export_devices(const std::vector<dataplane::DeviceSettings>& devices) {
   const auto name = [](size_t node) { return fmt::format("URNIC{}_ADDR", node); };
-  for (size_t node = 0; node < nodes.size(); ++node) set_variable(name(node), nodes[node].ipv4);
+  for (size_t node = 0; node < devices.size(); ++node) {
+    set_variable(name(node), main_address(devices[node]).to_string());
+  }
   // An enclosing run may have more devices, which the command cannot reach.
-  for (size_t node = nodes.size(); std::getenv(name(node).c_str()) != nullptr; ++node) {
+  for (size_t node = devices.size(); std::getenv(name(node).c_str()) != nullptr; ++node) {
     ::unsetenv(name(node).c_str());
   }
 }
@@ -173,10 +175,9 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   if (options.capture == "-") {
     throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");
   }
-  const SignalQueue signals;
   const RunPlan plan(options);
-  const std::vector<Node>& nodes = plan.nodes();
-  if (options.netns) enter_private_network(nodes, signals);
+  const SignalQueue signals;
+  if (options.netns) enter_private_network(plan.devices(), signals);
   // The socket goes with this, even if the daemon is killed.
   const bool admits_others = can_change_user();
   const PrivateDirectory directory(admits_others);
@@ -199,9 +200,10 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   Child daemon(daemon_command, signals, [&] { detach_daemon(ready_writer); });
   ready_writer = {};
   if (const int signal = await_ready(daemon, ready_reader, signals)) return 128 + signal;
-  for (const Node& node : nodes) {
-    if (flows) flows->load(socket, node.name);
-    if (loss) ask_daemon(socket, {{"command", "flow.add"}, {"device", node.name}, {"rule", *loss}});
+  for (const dataplane::DeviceSettings& device : plan.devices()) {
+    if (flows) flows->load(socket, device.name);
+    if (!loss) continue;
+    ask_daemon(socket, {{"command", "flow.add"}, {"device", device.name}, {"rule", *loss}});
   }
   const std::unique_ptr<Child> file_server = options.netns ? enter_private_mounts(socket) : nullptr;
   std::optional<RunCapture> capture;
@@ -209,7 +211,7 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
 
   load_shim(preloadable(shim, directory), socket);
   if (admits_others) set_variable(abi::kSocketKeyVariable, directory.share(socket).filename());
-  export_devices(nodes);
+  export_devices(plan.devices());
   if (options.no_explain || std::getenv(abi::kExplainVariable) == nullptr) {
     set_variable(abi::kExplainVariable, options.no_explain ? "0" : "1");
   }

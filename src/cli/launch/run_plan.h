@@ -7,24 +7,31 @@
 
 #include "cli/commands.h"
 #include "cli/launch/loopback_subnet.h"
-#include "cli/launch/network_namespace.h"
+#include "ctrl/config/config.h"
 
 namespace urnic::cli {
 
 class RunPlan {
  public:
-  /// Keeps other runs from using the devices' addresses for as long as it lives.
+  /// Applies --set to the run's defaults, and throws abi::Error unless the result suits a run.
+  /// Other runs cannot use the default addresses for as long as the plan lives.
   explicit RunPlan(const RunOptions& options);
 
-  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+  /// Each has an address. With --netns, each has a `netdev` to make.
+  [[nodiscard]] const std::vector<dataplane::DeviceSettings>& devices() const {
+    return config_.dataplane.devices;
+  }
 
-  /// If the socket `admits_others`, its directory must keep out those who lack the key.
+  /// Puts the devices' rule files beside `path`. If the socket `admits_others`, its directory must
+  /// keep out those who lack the key.
   void write_config(const std::filesystem::path& path, bool admits_others) const;
 
  private:
-  RunOptions options_;
   std::optional<LoopbackSubnet> loopback_;  ///< a private network namespace needs none
-  std::vector<Node> nodes_;
+  ctrl::Config config_;
 };
+
+/// The address by which the command knows a device: its first of IPv4, or else its first.
+const wire::IpAddress& main_address(const dataplane::DeviceSettings& device);
 
 }  // namespace urnic::cli
