@@ -31,7 +31,10 @@ _PROGRAM() {
 
     local expected
     if [[ $option ]]; then
+        [[ $option == --set ]] && compopt -o nospace 2>/dev/null
         expected=${grammar["$path $option"]}
+    elif [[ ${COMP_WORDS[COMP_CWORD]} == = || ${COMP_WORDS[COMP_CWORD - 1]} == = ]]; then
+        return 0 # This is the value in --set KEY=VALUE.
     elif [[ $2 == -* ]]; then
         expected=${grammar["$path options"]}
     else

@@ -38,7 +38,7 @@ if not meson.is_cross_build()
   foreach name, program : {'urnic': urnic, 'urnicd': urnicd}
     completions += custom_target(name + '-completion',
       output: name + '.bash',
-      command: [python, files('completion.py'), program, files('completion.bash')],
+      command: [python, files('completion.py'), program, files('completion.bash'), manual],
       depend_files: 'help_text.py',
       capture: true,
       install: true,

@@ -94,7 +94,7 @@ def test_every_key_of_the_example_files_is_in_the_man_page(urnic):
     assert len(examples) == len(list(CHECKOUT.glob("config/*.toml")))
     for example in examples:
         for key in re.findall(r"^(\w+) =", example.read_text(), re.MULTILINE):
-            assert re.search(rf"^ +(\w+, )*{key}\b", page, re.MULTILINE), key
+            assert re.search(rf"^ +(\[device\.)?{key}\b", page, re.MULTILINE), key
 
 
 def test_values_complete(urnic, scratch):
@@ -103,6 +103,9 @@ def test_values_complete(urnic, scratch):
     assert complete(urnic, "urnicd", "--config", "l", cwd=scratch) == {"lab.toml"}
     assert complete(urnic, "urnic", "flow", "load", "lab0", "", cwd=scratch) == {"lab.toml"}
     assert complete(urnic, "urnic", "run", "--nodes", "") == set()
+    assert complete(urnic, "urnic", "run", "--set", "device.m") == {"device.mac=", "device.mtu="}
+    assert complete(urnic, "urnicd", "--set", "log_l") == {"log_level="}
+    assert complete(urnic, "urnicd", "--set", "log_level", "=", "") == set()
     assert complete(urnic, "urnic", "run", "--nodes", "2", "--", "ibv_devin") == {"ibv_devinfo"}
     with urnic.serving([], scratch / "nic.sock", "--config", scratch / "lab.toml"):
         assert complete(urnic, "urnic", "--socket", scratch / "nic.sock", "stats", "") == {"lab0"}
