@@ -1,5 +1,5 @@
-// Rules as text and as ibv_flow_attr, and the configuration file. Whatever is accepted must print
-// in a form that parses back to the same rule.
+// Rules as text and as ibv_flow_attr, and the configuration file with --set. Whatever is accepted
+// must print in a form that parses back to the same rule or settings.
 #include <infiniband/verbs.h>
 
 #include "abi/commands.h"
@@ -7,6 +7,7 @@
 #include "fuzzer.h"
 #include "steering/language.h"
 #include "steering/verbs_rule.h"
+#include "support/settings_text.h"
 
 namespace urnic::fuzz {
 namespace {
@@ -58,18 +59,29 @@ ctrl::HostInterface pretend_interface(const std::string& name) {
           .addresses = {{address("192.0.2.1"), 24, true}, {address("2001:db8::1"), 64, true}}};
 }
 
+/// The text is a file, and then any arguments of --set, with an '@' before each.
 void read_configuration(std::string_view text) {
   // This key would open any file, and an escape could spell it.
   for (const char* word : {"flow_file", "\\u", "\\U", "\\x"}) {
     if (text.find(word) != std::string_view::npos) return;
   }
-  try {
-    const ctrl::Config config = ctrl::parse_config(text, "fuzz.toml", pretend_interface);
-    for (const auto& [device, flows] : config.flows) check_rules(flows.rules());
-  } catch (const abi::Error& error) {
-    require(std::string_view(error.what()).starts_with("fuzz.toml"),
-            std::string("this error names its file: ") + error.what());
+  ctrl::Overrides overrides;
+  for (size_t at = 0; (at = text.rfind('@')) != std::string_view::npos; text = text.substr(0, at)) {
+    overrides.assignments.emplace(overrides.assignments.begin(), text.substr(at + 1));
   }
+  ctrl::Config config;
+  try {
+    config = ctrl::parse_config(text, "fuzz.toml", pretend_interface, overrides);
+  } catch (const abi::Error& error) {
+    const std::string message = error.what();
+    return require(message.starts_with("fuzz.toml") || message.starts_with("--set "),
+                   "this error names its file or its --set: " + message);
+  }
+  for (const auto& [device, flows] : config.flows) check_rules(flows.rules());
+  const std::string listing = ctrl::list_config(config);
+  require(test::settings_text(ctrl::parse_config(listing, "listing.toml", pretend_interface)) ==
+              test::settings_text(config),
+          "this loads to the settings that it lists: " + listing);
 }
 
 }  // namespace
