@@ -1,6 +1,7 @@
 #include "wire/crc32.h"
 
 #include <endian.h>
+#include <sys/auxv.h>
 #include <zlib.h>
 
 #include <array>
@@ -94,6 +95,10 @@ std::vector<CrcMethod> crc_methods() {
   if (__builtin_cpu_supports("pclmul") && __builtin_cpu_supports("sse4.1")) {
     methods.push_back({"sse4", fold_crc32_128});
   }
+#elif defined(__aarch64__)
+  const uint64_t features = ::getauxval(AT_HWCAP);
+  if ((features & HWCAP_PMULL) != 0) methods.push_back({"pmull", fold_crc32_128});
+  if ((features & HWCAP_CRC32) != 0) methods.push_back({"crc32", crc32_by_instructions});
 #endif
   methods.push_back({"portable", portable_crc32});
   return methods;

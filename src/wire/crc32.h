@@ -1,5 +1,5 @@
 // CRC-32 as Ethernet and zlib have it, by the widest carry-less multiply that the processor has.
-// Elsewhere it is zlib's.
+// Without one, it is by AArch64's CRC32 instructions, or else by portable code.
 #pragma once
 
 #include <string_view>

@@ -6,7 +6,11 @@
 // folded onto later ones until one is left. What remains after the whole blocks is padded with
 // zeros, and the final multiplication divides those out again.
 
+#ifdef __x86_64__
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
 
 #include <cstring>
 
@@ -66,13 +70,37 @@ constexpr Endings kEndings = [] {
   return endings;
 }();
 
+// A lane is 128 bits of a vector. times() multiplies its lower word.
+#ifdef __x86_64__
+using Lane = __m128i;
+Lane times(Lane value, uint64_t by) {
+  return _mm_clmulepi64_si128(value, _mm_cvtsi64_si128(static_cast<int64_t>(by)), 0x00);
+}
+Lane upper_word(Lane value) { return _mm_srli_si128(value, 8); }
+/// Not with the widest vectors, where every load of a cleared byte would cross a cache line.
+constexpr bool kClears = kVectorsInBlock > 1;
+#else
+using Lane = int64x2_t;
+Lane times(Lane value, uint64_t by) { return vreinterpretq_s64_p128(vmull_p64(value[0], by)); }
+Lane upper_word(Lane value) { return Lane{value[1], 0}; }
+/// Clearing pays only where a multiply costs several loads.
+constexpr bool kClears = false;
+#endif
+
 // sum_of_products() multiplies each word by its factor, and adds the two products in each 128 bits.
-#if URNIC_VECTOR_BITS == 512
+#ifdef __aarch64__
+using Vector = Lane;
+Vector sum_of_products(Vector a, Vector b) {
+  const poly128_t upper = vmull_high_p64(vreinterpretq_p64_s64(a), vreinterpretq_p64_s64(b));
+  return times(a, b[0]) ^ vreinterpretq_s64_p128(upper);
+}
+Lane sum_of_lanes(Vector v) { return v; }
+#elif URNIC_VECTOR_BITS == 512
 using Vector = __m512i;
 Vector sum_of_products(Vector a, Vector b) {
   return _mm512_clmulepi64_epi128(a, b, 0x00) ^ _mm512_clmulepi64_epi128(a, b, 0x11);
 }
-__m128i sum_of_lanes(Vector v) {
+Lane sum_of_lanes(Vector v) {
   return __m128i{v[0], v[1]} ^ __m128i { v[2], v[3] } ^ __m128i { v[4], v[5] } ^
          __m128i { v[6], v[7] };
 }
@@ -81,15 +109,13 @@ using Vector = __m256i;
 Vector sum_of_products(Vector a, Vector b) {
   return _mm256_clmulepi64_epi128(a, b, 0x00) ^ _mm256_clmulepi64_epi128(a, b, 0x11);
 }
-__m128i sum_of_lanes(Vector v) {
-  return _mm256_castsi256_si128(v) ^ _mm256_extracti128_si256(v, 1);
-}
+Lane sum_of_lanes(Vector v) { return _mm256_castsi256_si128(v) ^ _mm256_extracti128_si256(v, 1); }
 #else
 using Vector = __m128i;
 Vector sum_of_products(Vector a, Vector b) {
   return _mm_clmulepi64_si128(a, b, 0x00) ^ _mm_clmulepi64_si128(a, b, 0x11);
 }
-__m128i sum_of_lanes(Vector v) { return v; }
+Lane sum_of_lanes(Vector v) { return v; }
 #endif
 
 #define URNIC_EACH(index, count) \
@@ -238,14 +264,11 @@ uint32_t remainder_of(Vector sum) {
   constexpr uint64_t kToUpperWord = factor(64);
   constexpr uint64_t kQuotientFactor = 0x1f7011641;  // x^64 / P, for Barrett's reduction
   constexpr uint64_t kWholePolynomial = uint64_t{kPolynomial} << 1 | 1;
-  const auto times = [](__m128i value, uint64_t by) {
-    return _mm_clmulepi64_si128(value, _mm_cvtsi64_si128(static_cast<int64_t>(by)), 0x00);
-  };
-  const __m128i low_32 = _mm_cvtsi32_si128(-1);
-  const __m128i bits_96 = sum_of_lanes(sum);
-  const __m128i bits_64 = _mm_srli_si128(bits_96 ^ times(bits_96, kToUpperWord), 8);
-  const __m128i quotient = times(bits_64 & low_32, kQuotientFactor) & low_32;
-  return _mm_extract_epi32(bits_64 ^ times(quotient, kWholePolynomial), 1);
+  const Lane low_32{UINT32_MAX};
+  const Lane bits_96 = sum_of_lanes(sum);
+  const Lane bits_64 = upper_word(bits_96 ^ times(bits_96, kToUpperWord));
+  const Lane quotient = times(bits_64 & low_32, kQuotientFactor) & low_32;
+  return (bits_64 ^ times(quotient, kWholePolynomial))[0] >> 32;
 }
 
 template <bool kCopies>
@@ -256,8 +279,7 @@ uint32_t fold(uint32_t crc, Reader<kCopies> reader, const CrcMask& mask, const u
   sum.parts[0] ^= Vector{~crc};
   if (is_short) return ~remainder_of(share_of(sum, reader.left));
 
-  // Not with the widest vectors, where every such load would cross a cache line.
-  if (kVectorsInBlock > 1 && reader.left >= (kClearedBlocks + kBearingBlocks) * kCrcBlockBytes) {
+  if (kClears && reader.left >= (kClearedBlocks + kBearingBlocks) * kCrcBlockBytes) {
     sum = folded_by_clearing(sum, reader, next);
   }
   if (reader.left >= (2 * kWays - 1) * kCrcBlockBytes) {

@@ -22,5 +22,6 @@ using CrcKernel = uint32_t(uint32_t crc, const uint8_t* source, size_t length, c
 
 // By the width of the vectors, in bits.
 CrcKernel fold_crc32_128, fold_crc32_256, fold_crc32_512;
+CrcKernel crc32_by_instructions;
 
 }  // namespace urnic::wire

@@ -8,6 +8,15 @@ if host_machine.cpu_family() == 'x86_64'
       dependencies: layer_headers,
     )
   endforeach
+elif host_machine.cpu_family() == 'aarch64'
+  crc_kernels += static_library('crc32_128', 'crc32_folding.cpp',
+    cpp_args: ['-march=armv8-a+crypto', '-DURNIC_VECTOR_BITS=128', '-DURNIC_KERNEL=fold_crc32_128'],
+    dependencies: layer_headers,
+  )
+  crc_kernels += static_library('crc32_instructions', 'crc32_instructions.cpp',
+    cpp_args: '-march=armv8-a+crc',
+    dependencies: layer_headers,
+  )
 endif
 
 wire = declare_dependency(
