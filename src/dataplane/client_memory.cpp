@@ -105,6 +105,10 @@ class ProgramMemory final : public transport::AddressSpace {
 
   size_t copy(Direction direction, std::span<const iovec> local,
               std::span<const iovec> program) override {
+    // A system call is no barrier, so this orders earlier accesses before the first range. Linux
+    // orders the ranges themselves: after each, it drops its reference to the pages with an atomic
+    // operation that is a full barrier. Both pair with the barrier of a program that polls.
+    if (direction == Direction::kToProgram) std::atomic_thread_fence(std::memory_order_release);
     const abi::Fd& file = routes_->file;
     if (!routes_->uses_pid.load(std::memory_order_relaxed)) {
       return copy_through(file, direction, local, program);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <climits>
 #include <cstring>
 
@@ -17,20 +18,45 @@ void copy_directly(Direction direction, uint8_t* memory, uint8_t* local, size_t 
   std::memcpy(local, memory, length);
 }
 
+/// The size of the largest aligned word at the start of a range that is not empty.
+uint32_t first_word_bytes(uint64_t address, uint64_t length) {
+  return 1U << std::countr_zero(address | std::bit_floor(length) | kTailBytes);
+}
+
+/// Release: a program that sees the word also sees the words before it.
+template <typename Word>
+void store_word(uint8_t* destination, const uint8_t* source) {
+  Word word = 0;
+  std::memcpy(&word, source, sizeof(word));
+  std::atomic_ref(*reinterpret_cast<Word*>(destination)).store(word, std::memory_order_release);
+}
+
+void store_words(uint8_t* destination, const uint8_t* source, size_t length) {
+  for (size_t done = 0, size = 0; done < length; done += size) {
+    size = first_word_bytes(reinterpret_cast<uintptr_t>(destination + done), length - done);
+    switch (size) {
+      case sizeof(uint8_t): store_word<uint8_t>(destination + done, source + done); break;
+      case sizeof(uint16_t): store_word<uint16_t>(destination + done, source + done); break;
+      case sizeof(uint32_t): store_word<uint32_t>(destination + done, source + done); break;
+      default: store_word<uint64_t>(destination + done, source + done);
+    }
+  }
+}
+
 }  // namespace
 
 /// memcpy() may store a byte twice, and the second store could undo the answer of a program that
 /// saw the first, so what a program may poll on is stored once.
 void store_in_order(uint8_t* destination, const uint8_t* source, size_t length) {
+  // Orders every earlier access to a program's memory before these stores. It pairs with the
+  // acquiring load, or the barrier, of a program that polls on them.
   std::atomic_thread_fence(std::memory_order_release);
-  if (length == kTailBytes) {
+  if (kCopiesLandInOrder && length == kTailBytes) {
     std::memcpy(destination, source, kTailBytes);
   } else if (length > kTailBytes) {
     std::memcpy(destination, source, length);
   } else {
-    for (size_t i = 0; i < length; ++i) {
-      std::atomic_ref(destination[i]).store(source[i], std::memory_order_release);
-    }
+    store_words(destination, source, length);
   }
 }
 
@@ -93,21 +119,24 @@ void DmaQueue::write(const Extent& destination, const uint8_t* source, const Ori
     return;
   }
   for (uint32_t done = 0; done < destination.length;) {
-    const uint32_t end = done < body ? body : destination.length;
-    const ExtentMap::Piece piece =
-        destination.map->first_piece(*destination.space, destination.address + done, end - done);
-    write_piece(piece, source + done, origin);
+    const uint64_t address = destination.address + done;
+    // Within a range the kernel has no barrier, so each word of the tail is a range of its own.
+    const bool starts_range = !kCopiesLandInOrder && done >= body;
+    const uint32_t rest = (done < body ? body : destination.length) - done;
+    const ExtentMap::Piece piece = destination.map->first_piece(
+        *destination.space, address, starts_range ? first_word_bytes(address, rest) : rest);
+    write_piece(piece, source + done, origin, starts_range);
     done += piece.length;
   }
 }
 
 void DmaQueue::write_piece(const ExtentMap::Piece& piece, const uint8_t* source,
-                           const Origin& origin) {
+                           const Origin& origin, bool starts_range) {
   count(piece, Direction::kToProgram);
   if (piece.is_direct() && is_settled()) {
     return store_in_order(piece.memory(), source, piece.length);
   }
-  enqueue({piece, const_cast<uint8_t*>(source), Direction::kToProgram, origin});
+  enqueue({piece, const_cast<uint8_t*>(source), Direction::kToProgram, origin, starts_range});
 }
 
 void DmaQueue::enqueue(const Copy& copy) {
@@ -182,7 +211,7 @@ size_t DmaQueue::flush_run(size_t first) {
     if (piece.space != space || copy.direction != direction) break;
     local_.push_back({copy.local, piece.length});
     // The kernel pins pages range by range, so adjacent ranges are much cheaper as one.
-    if (end != first && piece.source == previous_end) {
+    if (end != first && piece.source == previous_end && !copy.starts_range) {
       program_.back().iov_len += piece.length;
     } else {
       program_.push_back({reinterpret_cast<void*>(piece.source), piece.length});

@@ -19,7 +19,8 @@ namespace urnic::transport {
 
 class QueuePair;
 
-/// Copies into memory that a program shares, so that the bytes land after every earlier store.
+/// Copies into memory that a program shares, so that the bytes land after every earlier store. Of
+/// eight bytes or fewer, the last lands after the others, or with them.
 void store_in_order(uint8_t* destination, const uint8_t* source, size_t length);
 
 /// Checked bytes of a region. They may lie in several of its extents. It is valid only until the
@@ -108,9 +109,11 @@ class DmaQueue {
     uint8_t* local;
     Direction direction;
     Origin origin;
+    bool starts_range = false;  ///< it must not be merged with the copy before it
   };
 
-  void write_piece(const ExtentMap::Piece& piece, const uint8_t* source, const Origin& origin);
+  void write_piece(const ExtentMap::Piece& piece, const uint8_t* source, const Origin& origin,
+                   bool starts_range);
   void enqueue(const Copy& copy);
   void count(const ExtentMap::Piece& piece, Direction direction);
   void make_copies();

@@ -270,6 +270,9 @@ Fault Responder::execute_atomic(const RocePacket& packet) {
   const std::scoped_lock lock(one_at_a_time);
   uint64_t original = 0;
   if (!extent->copy_word(Direction::kFromProgram, original)) return Fault::kTargetMemory;
+  // An atomic may take a lock, so the READs behind it must not load earlier. This pairs with the
+  // release by which the lock was given up, in a program or in store_in_order().
+  std::atomic_thread_fence(std::memory_order_acquire);
   const bool adds = packet.info->operation == Operation::kFetchAdd;
   uint64_t result = eth.swap_or_add.get() + (adds ? original : 0);
   if ((adds || original == eth.compare.get()) &&
@@ -294,7 +297,8 @@ Fault Responder::execute_atomic_write(const RocePacket& packet) {
   if (!extent) return Fault::kRemoteKey;
   Engine& engine = qp_.engine();
   engine.dma().write(*extent, packet.payload.data(),
-                     engine.origin(qp_, Origin::Role::kTargetData, packet.psn().value()));
+                     engine.origin(qp_, Origin::Role::kTargetData, packet.psn().value()),
+                     /*ends_message=*/true);
   qp_.count(Counter::kRxAtomicRequests);
   qp_.replies().add(reply_to(packet, msn_ + 1));
   return Fault::kNone;

@@ -18,6 +18,7 @@ struct HalfMapped : testing::Test, AddressSpace {
     if (broken) return 0;
     size_t total = 0;
     for (const iovec& range : program) {
+      range_lengths.push_back(range.iov_len);
       uint8_t* at = &memory.at(reinterpret_cast<uintptr_t>(range.iov_base));
       for (const uint8_t* end = at + range.iov_len; at != end; local = local.subspan(1)) {
         const auto [base, length] = local.front();
@@ -44,6 +45,7 @@ struct HalfMapped : testing::Test, AddressSpace {
   std::array<uint8_t, 64> memory{};
   ExtentMap map{0, 64, abi::CopyReason::kPartialPage};
   bool broken = false;
+  std::vector<size_t> range_lengths;
   Counters counters;
   DmaQueue queue{counters};
 };
@@ -85,6 +87,29 @@ TEST_F(HalfMapped, AMappedWriteAfterAFailedOneIsSkipped) {
   queue.flush();
   EXPECT_EQ(queue.failures().size(), 1);
   EXPECT_EQ(memory, decltype(memory){});
+}
+
+TEST_F(HalfMapped, TheLastWordsAreRangesOfTheirOwnWhereCopiesMayLandOutOfOrder) {
+  write(0, "0123456789abcdef");
+  write(16, "ghijklmnopq");
+  queue.flush();
+  EXPECT_EQ(text_at(0, 27), "0123456789abcdefghijklmnopq");
+  // The second message's body joins the first one's tail. Its own tail starts at byte 19.
+  const std::vector<size_t> apart{8, 8 + 3, 1, 4, 2, 1};
+  EXPECT_EQ(range_lengths, kCopiesLandInOrder ? std::vector<size_t>{27} : apart);
+}
+
+TEST(StoreInOrder, WritesJustItsBytesAtEveryLengthAndAlignment) {
+  constexpr std::string_view kText = "0123456789";
+  for (size_t offset = 0; offset < 8; ++offset) {
+    for (size_t length = 0; length <= kText.size(); ++length) {
+      std::string memory(32, '.');
+      const std::string expected = std::string(memory).replace(offset, length, kText, 0, length);
+      store_in_order(reinterpret_cast<uint8_t*>(&memory[offset]),
+                     reinterpret_cast<const uint8_t*>(kText.data()), length);
+      EXPECT_EQ(memory, expected);
+    }
+  }
 }
 
 TEST_F(HalfMapped, ShorteningFindsTheMappedStart) {
