@@ -14,13 +14,14 @@ constexpr size_t kFirstSegmentBytes = size_t{4} << 20;
 constexpr size_t kLaterSegmentBytes = size_t{64} << 20;
 /// Pieces of this size and more are whole pages, which go back to the system when they are freed.
 constexpr size_t kLargeBytes = size_t{64} << 10;
-constexpr size_t kPageBytes = 4096;
 
 constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
 /// Eight sizes to each doubling, so that a freed piece is likely to fit a later request.
-constexpr size_t size_class(size_t bytes) {
-  return round_up(bytes, std::max<size_t>(std::bit_floor(bytes) / 8, 2 * abi::kBlockBytes));
+size_t size_class(size_t bytes) {
+  const size_t size =
+      round_up(bytes, std::max<size_t>(std::bit_floor(bytes) / 8, 2 * abi::kBlockBytes));
+  return size >= kLargeBytes ? round_up(size, ::getpagesize()) : size;
 }
 
 }  // namespace
@@ -73,7 +74,7 @@ Arena::Block Arena::allocate(size_t bytes) {
     return piece;
   };
   const size_t offset = unused_.placement.offset;
-  if (size >= kLargeBytes) take(round_up(offset, kPageBytes) - offset);
+  if (size >= kLargeBytes) take(round_up(offset, ::getpagesize()) - offset);
   if (size > unused_.size) {
     unused_ =
         add_segment(std::max(size, segments_.empty() ? kFirstSegmentBytes : kLaterSegmentBytes));
@@ -82,8 +83,7 @@ Arena::Block Arena::allocate(size_t bytes) {
 }
 
 void Arena::release(const Piece& piece) {
-  const bool whole_pages = piece.size >= kLargeBytes && ::getpagesize() == kPageBytes;
-  if (!whole_pages || ::madvise(piece.memory, piece.size, MADV_REMOVE) != 0) {
+  if (piece.size < kLargeBytes || ::madvise(piece.memory, piece.size, MADV_REMOVE) != 0) {
     std::memset(piece.memory, 0, piece.size);
   }
   const std::scoped_lock lock(mutex_);
