@@ -1,6 +1,7 @@
 #include "provider/libc/call_sites.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
@@ -75,7 +76,8 @@ TEST(CallSites, TheAllocatorsOwnCallsReachTheReplacements) {
     expect_free_to_be_seen();
 
     ::mallopt(M_MMAP_MAX, 0);
-    void* volatile block = std::malloc(64 << 20);
+    // QEMU's emulation of a process leaves the heap little room to grow.
+    void* volatile block = std::malloc(4 << 20);
     EXPECT_GT(last_break_change, 0);
     std::free(block);
     EXPECT_LT(last_break_change, 0);
@@ -123,11 +125,40 @@ TEST(CallSites, AnEntryIsRedirectedUnlessItAlreadyLeadsElsewhere) {
     EXPECT_FALSE(is_diverted(reinterpret_cast<uintptr_t>(libc_symbol(name)))) << name;
 }
 
+/// The kernel's flags for the mapping that holds the address.
+std::string flags_of_mapping(uintptr_t address) {
+  std::ifstream maps("/proc/self/smaps");
+  bool is_inside = false;
+  for (std::string line; std::getline(maps, line);) {
+    char* rest = nullptr;
+    const uintptr_t start = std::strtoul(line.c_str(), &rest, 16);
+    if (*rest == '-') is_inside = start <= address && address < std::strtoul(rest + 1, nullptr, 16);
+    if (is_inside && line.starts_with("VmFlags:")) return line;
+  }
+  return "";
+}
+
+TEST(CallSites, TheCodeKeepsItsBranchProtection) {
+  run_in_child([] {
+    const std::string before = flags_of_mapping(libc_code().start);
+    ASSERT_TRUE(redirect_to_watchers());
+    const std::string after = flags_of_mapping(libc_code().start);
+    ASSERT_NE(after, "");
+    EXPECT_EQ(after.find(" bt") != std::string::npos, before.find(" bt") != std::string::npos);
+  });
+}
+
 struct Branch {
   auto operator<=>(const Branch&) const = default;
   uintptr_t address;
   uintptr_t target;
 };
+
+#ifdef __aarch64__
+constexpr const char* kObjdump = "aarch64-linux-gnu-objdump";
+#else
+constexpr const char* kObjdump = "objdump";
+#endif
 
 /// Every instruction of the C library that objdump shows with one of the targets: conditional and
 /// short jumps too.
@@ -135,7 +166,10 @@ std::set<Branch> branches_by_objdump(const std::set<uintptr_t>& targets) {
   Dl_info library{};
   ::dladdr(libc_symbol("munmap"), &library);
   const auto base = reinterpret_cast<uintptr_t>(library.dli_fbase);
-  const std::string command = std::string("objdump -d --no-show-raw-insn ") + library.dli_fname;
+  // Under QEMU the library's name leads to a file in the sysroot, which only a descriptor finds.
+  const int file = ::open(library.dli_fname, O_RDONLY);
+  const std::string command =
+      std::string(kObjdump) + " -d --no-show-raw-insn /dev/fd/" + std::to_string(file);
   const std::unique_ptr<FILE, int (*)(FILE*)> listing(::popen(command.c_str(), "r"), ::pclose);
   std::set<Branch> branches;
   for (std::array<char, 512> line{}; std::fgets(line.data(), line.size(), listing.get());) {
@@ -147,6 +181,7 @@ std::set<Branch> branches_by_objdump(const std::set<uintptr_t>& targets) {
                         base + std::strtoul(operand, nullptr, 16)};
     if (targets.contains(branch.target)) branches.insert(branch);
   }
+  ::close(file);
   return branches;
 }
 

@@ -21,15 +21,18 @@ constexpr size_t kMaxCallSites = 512;
 class CodeWriter {
  public:
   explicit CodeWriter(Range code)
-      : code_(code), is_writable_(protect(PROT_READ | PROT_WRITE | PROT_EXEC)) {
-    // Under MemoryDenyWriteExecute, the kernel still writes to code as it would for a debugger.
+      : code_(code),
+        protection_(protection_of_code(code.start)),
+        is_writable_(protect(protection_ | PROT_WRITE)) {
+    // Under MemoryDenyWriteExecute, the kernel still writes to code as it would for a debugger,
+    // and then flushes the instruction cache itself.
     if (!is_writable_)
       memory_ = bare_call(SYS_openat, AT_FDCWD, "/proc/thread-self/mem", O_WRONLY | O_CLOEXEC);
   }
   CodeWriter(const CodeWriter&) = delete;
   CodeWriter& operator=(const CodeWriter&) = delete;
   ~CodeWriter() {
-    if (is_writable_) protect(PROT_READ | PROT_EXEC);
+    if (is_writable_) protect(protection_);
     if (memory_ >= 0) bare_call(SYS_close, memory_);
   }
 
@@ -49,6 +52,7 @@ class CodeWriter {
   }
 
   Range code_;
+  int protection_;
   bool is_writable_;
   long memory_ = -1;
 };

@@ -95,17 +95,35 @@ void hook_dlvsym() { URNIC_JUMP_TO_RESULT_OF(urnic_dlvsym_target); }
 
 #else
 
-extern "C" void* hook_dlsym(void* handle, const char* name) __asm__("dlsym");
-[[gnu::optimize("O2", "optimize-sibling-calls")]] URNIC_BEFORE_SANITIZERS void* hook_dlsym(
-    void* handle, const char* name) {
-  return urnic_dlsym_target(handle, name)(handle, name);
-}
+// GCC has no naked functions for AArch64. `hint 34` is the landing pad `bti c`, and a jump through
+// x16 may land on such a pad.
+// clang-format off
+#define URNIC_JUMP_TO_RESULT_OF(name, chooser) \
+  __asm__(".pushsection .text\n"               \
+          ".balign 4\n"                        \
+          ".globl " #name "\n"                 \
+          ".type " #name ", %function\n"       \
+          #name ":\n"                          \
+          ".cfi_startproc\n"                   \
+          "hint 34\n"                          \
+          "stp x0, x1, [sp, -32]!\n"           \
+          ".cfi_adjust_cfa_offset 32\n"        \
+          "stp x2, x30, [sp, 16]\n"            \
+          ".cfi_offset x30, -8\n"              \
+          "bl " #chooser "\n"                  \
+          "mov x16, x0\n"                      \
+          "ldp x2, x30, [sp, 16]\n"            \
+          ".cfi_restore x30\n"                 \
+          "ldp x0, x1, [sp], 32\n"             \
+          ".cfi_adjust_cfa_offset -32\n"       \
+          "br x16\n"                           \
+          ".cfi_endproc\n"                     \
+          ".size " #name ", . - " #name "\n"   \
+          ".popsection\n")
+// clang-format on
 
-extern "C" void* hook_dlvsym(void* handle, const char* name, const char* version) __asm__("dlvsym");
-[[gnu::optimize("O2", "optimize-sibling-calls")]] URNIC_BEFORE_SANITIZERS void* hook_dlvsym(
-    void* handle, const char* name, const char* version) {
-  return urnic_dlvsym_target(handle, name)(handle, name, version);
-}
+URNIC_JUMP_TO_RESULT_OF(dlsym, urnic_dlsym_target);
+URNIC_JUMP_TO_RESULT_OF(dlvsym, urnic_dlvsym_target);
 
 #endif
 

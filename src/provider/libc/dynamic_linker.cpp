@@ -4,7 +4,10 @@
 #include "provider/libc/dynamic_linker.h"
 
 #include <link.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -99,6 +102,34 @@ Range code_of_object_at(uintptr_t base) {
   return search.code;
 }
 
+#ifdef __aarch64__
+/// The note of an object's properties, as far as the first. They are sorted by type.
+struct PropertyNote {
+  ElfW(Nhdr) header;
+  std::array<char, 4> owner;
+  uint32_t type;
+  uint32_t size;
+  uint32_t features;
+};
+
+bool has_landing_pads(uintptr_t address) {
+  const auto examine = [](dl_phdr_info* object, size_t, void* argument) {
+    const uintptr_t offset = *static_cast<uintptr_t*>(argument) - object->dlpi_addr;
+    bool holds_address = false;
+    bool is_marked = false;
+    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+      if (segment.p_type == PT_LOAD) holds_address |= offset - segment.p_vaddr < segment.p_memsz;
+      if (segment.p_type != PT_GNU_PROPERTY || segment.p_memsz < sizeof(PropertyNote)) continue;
+      const auto* note = reinterpret_cast<const PropertyNote*>(object->dlpi_addr + segment.p_vaddr);
+      is_marked = note->type == GNU_PROPERTY_AARCH64_FEATURE_1_AND &&
+                  (note->features & GNU_PROPERTY_AARCH64_FEATURE_1_BTI) != 0;
+    }
+    return holds_address && is_marked ? 1 : 0;
+  };
+  return ::dl_iterate_phdr(examine, &address) != 0;
+}
+#endif
+
 }  // namespace
 
 void* libc_symbol(const char* name) {
@@ -117,6 +148,14 @@ Range libc_code() {
 }
 
 Range linker_code() { return code_of_object_at(_r_debug.r_ldbase); }
+
+int protection_of_code([[maybe_unused]] uintptr_t address) {
+#ifdef __aarch64__
+  if ((::getauxval(AT_HWCAP2) & HWCAP2_BTI) != 0 && has_landing_pads(address))
+    return PROT_READ | PROT_EXEC | PROT_BTI;
+#endif
+  return PROT_READ | PROT_EXEC;
+}
 
 URNIC_BEFORE_SANITIZERS const char* after_prefix(const char* text, const char* prefix) {
   for (; *prefix != '\0'; ++text, ++prefix) {

@@ -26,6 +26,10 @@ void* linker_symbol(const char* name);
 Range libc_code();
 Range linker_code();
 
+/// The protection with which code at that address is loaded. On AArch64 it includes PROT_BTI, which
+/// mprotect() would otherwise take away, if the object has landing pads.
+int protection_of_code(uintptr_t address);
+
 /// What follows `prefix` in `text`, or null if the text starts otherwise. It is safe before
 /// sanitizers have started.
 const char* after_prefix(const char* text, const char* prefix);

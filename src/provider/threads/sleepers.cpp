@@ -32,6 +32,7 @@ struct BlockedCall {
   long number;
   std::array<uint64_t, 6> arguments;
   uint64_t stack_pointer;
+  uint64_t instruction;
 };
 
 std::string_view read_thread_file(const ProcFile& threads, uint32_t thread, std::string_view name,
@@ -44,15 +45,15 @@ std::string_view read_thread_file(const ProcFile& threads, uint32_t thread, std:
 
 /// The text is "running", or starts with -1, for a thread that is in no such call.
 std::optional<BlockedCall> parse_blocked_call(std::string_view text) {
-  std::array<uint64_t, 8> words{};
+  std::array<uint64_t, 9> words{};
   for (uint64_t& word : words) {
     const std::optional<uint64_t> number = take_proc_number(text);
     if (!number) return std::nullopt;
     word = *number;
   }
-  const auto [number, first, second, third, fourth, fifth, sixth, stack_pointer] = words;
+  const auto [number, first, second, third, fourth, fifth, sixth, stack, instruction] = words;
   return BlockedCall{
-      static_cast<long>(number), {first, second, third, fourth, fifth, sixth}, stack_pointer};
+      static_cast<long>(number), {first, second, third, fourth, fifth, sixth}, stack, instruction};
 }
 
 /// Whether the thread is in the call that the record describes, and not in one that it made after
@@ -62,6 +63,9 @@ bool is_call_of(const BlockedCall& call, const WaitRecord& record) {
   if (kind == WaitKind::kFutex &&
       call.arguments[0] == reinterpret_cast<uintptr_t>(&PauseGate::closer))
     return true;
+  // On AArch64 a call pushes no return address, so a stale record can outlast it whole.
+  const bool is_in_libc = trusted_callees.overlaps({call.instruction, call.instruction + 1});
+  if (!is_in_libc && record.callee != reinterpret_cast<void*>(plain_syscall)) return false;
   const auto is_recorded = [&](uint64_t address) {
     return std::ranges::any_of(record.memory, [&](Range range) {
       return address == range.start || (address > range.start && address < range.end);
