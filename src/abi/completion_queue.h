@@ -60,7 +60,7 @@ class CompletionRing {
   }
   [[nodiscard]] Completion& entry(uint32_t index) const { return entries()[index & (depth_ - 1)]; }
 
-  /// Acquires the entry, and the data that it announces.
+  /// Acquires the entry, and the data that it announces. It pairs with release().
   [[nodiscard]] bool is_ready(uint32_t index) const {
     return std::atomic_ref(entry(index).owner).load(std::memory_order_acquire) == owner_at(index);
   }
@@ -69,7 +69,8 @@ class CompletionRing {
     std::memcpy(&entry(index), &completion, offsetof(Completion, followers));
     entry(index).followers = followers;
   }
-  /// Releases the entry, and every write made before it.
+  /// Releases the entry and every write before it, and ends the reads of the work that it
+  /// completes.
   void release(uint32_t index) const {
     std::atomic_ref(entry(index).owner).store(owner_at(index), std::memory_order_release);
   }

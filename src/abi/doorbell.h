@@ -22,6 +22,7 @@ class DoorbellPage {
 
   /// True if the daemon is asleep and it falls to this caller to wake it.
   [[nodiscard]] bool ring(uint32_t slot) {
+    // Each of these releases the post, and the bits below it, to the exchange in take_bits().
     leaves_[slot / kFanOut].fetch_or(bit(slot));
     branches_[slot / kFanOut / kFanOut].fetch_or(bit(slot / kFanOut));
     root_.fetch_or(bit(slot / kFanOut / kFanOut));
@@ -42,6 +43,7 @@ class DoorbellPage {
 
   /// False if a doorbell has rung, so that the daemon must stay awake.
   [[nodiscard]] bool announce_sleep() {
+    // Sequentially consistent with ring().
     asleep_.store(1);
     return root_.load() == 0;
   }
@@ -55,7 +57,8 @@ class DoorbellPage {
   /// the kernel then marks it.
   std::atomic<uint32_t>& lifeline() { return lifeline_; }
   [[nodiscard]] bool is_lifeline_cut() const {
-    return (lifeline_.load(std::memory_order_relaxed) & FUTEX_OWNER_DIED) != 0;
+    // Acquire: the queues are read after the mark, which the kernel or ~Lifeline() releases.
+    return (lifeline_.load(std::memory_order_acquire) & FUTEX_OWNER_DIED) != 0;
   }
 
  private:

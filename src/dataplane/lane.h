@@ -81,6 +81,8 @@ class Lane {
   const Mempool& pool_;
   Lcore& first_;
   Lcore& own_;
+  // An enqueue releases the element and its frame, and a dequeue acquires them. A ring's counts are
+  // read with no order: they only decide whether to try, or to sleep behind the fence in Lcore.
   Ring parcels_;
   Ring built_;
   Ring casualties_;

@@ -63,6 +63,7 @@ void Lcore::wake_on(int fd) {
   abi::checked(::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event), "cannot watch a descriptor");
 }
 
+/// The mutex orders all that the two threads do. The flag only asks the lcore to let go of it.
 void Lcore::pause() {
   pause_wanted_ = true;
   running_.lock();
@@ -117,6 +118,7 @@ void Lcore::set_crowded(bool crowded) {
 
 void Lcore::sleep(Time now) {
   asleep_.store(true, std::memory_order_relaxed);
+  // Orders the flag before the looks at the rings, and pairs with the fence in wake().
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const Time deadline = work_.next_deadline(now);
   bool quiet = true;

@@ -14,6 +14,7 @@ size_t Recorder::after(size_t position, size_t captured) {
 Recorder::Note* Recorder::add(wire::Bytes frame, const Note& note) {
   const size_t captured = std::min<size_t>(frame.size(), setup_.snap_length);
   const size_t end = after(added_, captured);
+  // Acquire: pairs with the release in take(), after the reader has finished with those bytes.
   if (end - taken_.load(std::memory_order_acquire) > kBytes) return nullptr;
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   auto* record = new (&bytes_[std::exchange(added_, end) % kBytes])
@@ -26,6 +27,7 @@ Recorder::Note* Recorder::add(wire::Bytes frame, const Note& note) {
 bool Recorder::take(const std::function<void(const Record&, wire::Bytes)>& visit) {
   constexpr size_t kBytesAtOnce = size_t{256} << 10;
   const size_t start = taken_.load(std::memory_order_relaxed);
+  // Acquire: pairs with publish(), which follows the writes of the records.
   const size_t end = published_.load(std::memory_order_acquire);
   size_t position = start;
   while (position != end && position - start < kBytesAtOnce) {

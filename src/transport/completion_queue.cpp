@@ -51,6 +51,7 @@ void CompletionQueue::notify_from(uint32_t first) {
   const bool solicited_only = wanted == abi::Arming::kSolicited;
   if (candidates <= (solicited_only ? pushed_ - solicited_end_ : 0)) return;
   notified_end_ = solicited_only ? solicited_end_ : pushed_ - candidates + 1;
+  // The program arms again only after it has read the event, and the pipe orders this before that.
   arming.store(abi::Arming::kOff);
   setup_.channel.raise({});
 }

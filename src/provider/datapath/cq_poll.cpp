@@ -30,7 +30,8 @@ const Completion* take(Cq& cq) {
   return &completion;
 }
 
-/// Lets the daemon write over the entries that were taken.
+/// Lets the daemon write over the entries that were taken. The release orders the reads of them
+/// before that, and pairs with the load in count_unpolled().
 void release(Cq& cq) { cq.ring.record().polled.store(cq.polled, std::memory_order_release); }
 
 /// Ends a poll that found nothing. Returns 0 if there is now something, or else an errno.

@@ -9,8 +9,9 @@ namespace {
 
 /// Makes `count` entries visible, and says whether the daemon asks to be told.
 bool announce(abi::QueueRecord& record, uint32_t count) {
-  // The daemon sets the flag and then reads the count, with a fence between. Being sequentially
-  // consistent here means that at least one side sees the other's write.
+  // The store releases the entries and their data to the daemon's load of the count. The daemon
+  // sets the flag and then reads the count, with a fence between. Being sequentially consistent
+  // here means that at least one side sees the other's write.
   record.posted.store(count);
   return record.wants_doorbell.load() != 0;
 }
@@ -74,6 +75,7 @@ void SendQueue::reset() {
 }
 
 void SendQueue::flush(size_t room, std::vector<abi::Completion>& flushed) {
+  // Acquire: pairs with announce() in another thread, since this holds no lock.
   const uint32_t posted = ring_.record().posted.load(std::memory_order_acquire);
   for (uint32_t index = credits.freed(); index != posted && room != 0; ++index, --room) {
     const uint8_t* entry = ring_.block(starts_[index & (ring_.depth() - 1)]);
@@ -98,6 +100,7 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t
     return refuse(EPERM, kInheritedQueue);
   }
   std::unique_lock guard(lock);
+  // Acquire: pairs with the daemon's release of `taken`, after it has copied those entries.
   const uint32_t freed =
       shared_ ? ring_.record().taken.load(std::memory_order_acquire) : credits.freed();
   int error = 0;

@@ -33,7 +33,8 @@ class QueueLock {
 /// cookie in a completion is the address of this.
 class Credits {
  public:
-  /// Called under the completion queue's lock.
+  /// Called under the completion queue's lock. The release pairs with freed() in a thread that
+  /// posts, and passes on that the daemon has finished reading those entries.
   void free_through(uint16_t index) {
     const uint32_t before = freed_.load(std::memory_order_relaxed);
     freed_.store(before + static_cast<uint16_t>(index + 1 - before), std::memory_order_release);

@@ -56,6 +56,7 @@ class WatchedAddresses {
   }
 
   void change(Range range, int by) {
+    // Release: a thread that sees a new count in may_overlap() also sees the odd version.
     const auto count = [&](std::atomic<int>& counter) {
       counter.store(counter.load(std::memory_order_relaxed) + by, std::memory_order_release);
     };

@@ -49,6 +49,7 @@ WaitKind wait_kind_of(long system_call) {
   }
 }
 
+/// A thread that /proc then shows asleep sees this when it wakes, through the scheduler's locks.
 void PauseGate::close() { closer = bare_call(SYS_getpid); }
 
 void PauseGate::open() {
@@ -57,7 +58,6 @@ void PauseGate::open() {
 }
 
 void PauseGate::wait_until_open() {
-  // The system calls order memory. An acquiring load would hide a program's races from TSan.
   const auto process = static_cast<uint32_t>(bare_call(SYS_getpid));
   while (closer.load(std::memory_order_relaxed) == process)
     bare_call(SYS_futex, &closer, FUTEX_WAIT_PRIVATE, process, nullptr);

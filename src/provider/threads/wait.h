@@ -74,6 +74,9 @@ struct PauseGate {
   static void open();
   static void pass() {
     if (closer.load(std::memory_order_relaxed) != 0) wait_until_open();
+    // Orders the thread's accesses after the moves of a pause, and pairs with the store in open().
+    // An acquiring load would hide a program's races from TSan, which ignores a fence.
+    std::atomic_thread_fence(std::memory_order_acquire);
   }
   static void wait_until_open();
 
