@@ -107,8 +107,8 @@ def test_a_mistake_gets_one_message_before_anything_starts(urnic_run, scratch, w
 def test_check_prints_a_file_that_holds_what_was_set(urnic, scratch):
     (scratch / "a.toml").write_text("[[device]]\nmtu = 9000\n")
     check = [urnic.daemon, "--check", "--config"]
-    listing = run([*check, scratch / "a.toml", "--set", "device.mtu=1500", "--set", "access.mode=640",
-                   "--socket", "/run/it's"]).stdout
+    listing = run([*check, scratch / "a.toml", "--set", "device.mtu=1500",
+                   "--set", "access.mode=640", "--socket", "/run/it's"]).stdout
     settings = tomllib.loads(listing)
     assert (settings["device"][0]["mtu"], settings["access"]["mode"]) == (1500, "0640")
     assert settings["socket"] == "/run/it's"
