@@ -91,12 +91,16 @@ TEST(ConfigListing, NamesEveryKeyWhetherItIsSetOrNot) {
 }
 
 RC_GTEST_PROP(ConfigListing, LoadsToTheSameSettings, ()) {
-  const auto assignments = *rc::gen::container<std::vector<std::string>>(
-      *rc::gen::inRange(1, 20), rc::gen::elementOf(kEveryKey));
-  std::optional<Config> config;
-  // Some keys need others.
-  RC_PRE(error_from([&] { config = parse(kThreeDevices, assignments); }) == "no error");
-  RC_ASSERT(settings_after_listing(*config) == test::settings_text(*config));
+  Config config = parse(kThreeDevices);
+  std::vector<std::string> assignments;
+  for (int left = *rc::gen::inRange(1, 20); left > 0; --left) {
+    assignments.push_back(*rc::gen::elementOf(kEveryKey));
+    // Some keys need others, which may not have been drawn.
+    if (error_from([&] { config = parse(kThreeDevices, assignments); }) != "no error") {
+      assignments.pop_back();
+    }
+  }
+  RC_ASSERT(settings_after_listing(config) == test::settings_text(config));
 }
 
 TEST(ConfigListing, OfEachExampleLoadsToTheSameSettings) {
