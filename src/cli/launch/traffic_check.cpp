@@ -17,12 +17,15 @@ constexpr std::string_view kFallbackHint =
     "Middleware may have chosen TCP or shared memory: for Open MPI try `--mca pml ucx` with "
     "UCX_TLS=rc,ud,self, and for libfabric FI_PROVIDER=verbs";
 
-transport::Counters counters_in(const Json& device) {
-  transport::Counters counters;
-  for (size_t i = 0; i < counters.values.size(); ++i) {
-    counters.values[i] = device.at("counters").at(std::string(transport::kCounterNames[i]));
+transport::Counters sum_over_devices(const Json& stats) {
+  transport::Counters sums;
+  for (const Json& device : stats) {
+    for (size_t i = 0; i < sums.values.size(); ++i) {
+      sums.values[i] +=
+          device.at("counters").at(std::string(transport::kCounterNames[i])).get<uint64_t>();
+    }
   }
-  return counters;
+  return sums;
 }
 
 /// Such as "drop_unknown_qp 8, out_of_buffer 1".
@@ -72,16 +75,8 @@ std::string explain_idle_devices(const Json& history, bool sent_mads, bool has_n
 }  // namespace
 
 std::optional<std::string> explain_missing_traffic(const std::string& socket, bool has_netns) {
-  const Json devices = ask_daemon(socket, {{"command", "device.list"}});
-  const Json stats = ask_daemon(socket, {{"command", "stats"}});
-  transport::Counters all;
-  for (size_t index = 0; index < stats.size(); ++index) {
-    const transport::Counters own = counters_in(stats.at(index));
-    const bool has_sent_out = devices.at(index).at("port") != "switch" &&
-                              own[Counter::kTxQpPackets] != 0 && own[Counter::kTxPackets] != 0;
-    if (own[Counter::kRxQpPackets] != 0 || has_sent_out) return std::nullopt;
-    std::ranges::transform(all.values, own.values, all.values.begin(), std::plus());
-  }
+  const transport::Counters all = sum_over_devices(ask_daemon(socket, {{"command", "stats"}}));
+  if (all[Counter::kRxQpPackets] != 0) return std::nullopt;
   if (all[Counter::kTxQpPackets] != 0) {
     return fmt::format(
         "QPs sent packets, but all were dropped (tx_qp_packets {}, {}). Check the addresses, QP "

@@ -7,8 +7,8 @@
 
 namespace urnic::cli {
 
-/// Nothing if a program's QP has accepted a RoCE packet, or has sent one out of the daemon, where
-/// its fate is unknown. Otherwise the reason, with the likely way out.
+/// Nothing if a program's QP has accepted a RoCE packet. Otherwise the reason, and the likely way
+/// out.
 std::optional<std::string> explain_missing_traffic(const std::string& socket, bool has_netns);
 
 }  // namespace urnic::cli
