@@ -37,20 +37,27 @@ inline constexpr uint32_t kMaxMessageBytes = 1U << 31;
 
 // The shim checks sizes before it allocates a queue, and the daemon before it believes in one.
 
-inline void check_range(const char* name, int64_t value, int64_t lowest, int64_t highest) {
+template <typename Refusal = Error>
+void check_range(const char* name, int64_t value, int64_t lowest, int64_t highest) {
   if (value >= lowest && value <= highest) return;
-  throw Error(EINVAL, std::string(name) + " is " + std::to_string(value) + ", and must be from " +
-                          std::to_string(lowest) + " to " + std::to_string(highest));
+  throw Refusal(EINVAL, std::string(name) + " is " + std::to_string(value) + ", and must be from " +
+                            std::to_string(lowest) + " to " + std::to_string(highest));
 }
 
-inline void check_cq_size(int64_t entries) { check_range("cqe", entries, 1, kMaxCompletions); }
+/// For the size of a queue. Middleware finds the highest by asking for too much.
+inline void check_limit(const char* name, int64_t value, int64_t lowest, int64_t highest) {
+  if (value > highest) check_range<MinorError>(name, value, lowest, highest);
+  check_range(name, value, lowest, highest);
+}
+
+inline void check_cq_size(int64_t entries) { check_limit("cqe", entries, 1, kMaxCompletions); }
 
 inline void check_qp_cap(const ibv_qp_cap& cap) {
-  check_range("max_send_wr", cap.max_send_wr, 0, kMaxWorkRequests);
-  check_range("max_recv_wr", cap.max_recv_wr, 0, kMaxWorkRequests);
-  check_range("max_send_sge", cap.max_send_sge, 0, kMaxSge);
-  check_range("max_recv_sge", cap.max_recv_sge, 0, kMaxSge);
-  check_range("max_inline_data", cap.max_inline_data, 0, kMaxInlineBytes);
+  check_limit("max_send_wr", cap.max_send_wr, 0, kMaxWorkRequests);
+  check_limit("max_recv_wr", cap.max_recv_wr, 0, kMaxWorkRequests);
+  check_limit("max_send_sge", cap.max_send_sge, 0, kMaxSge);
+  check_limit("max_recv_sge", cap.max_recv_sge, 0, kMaxSge);
+  check_limit("max_inline_data", cap.max_inline_data, 0, kMaxInlineBytes);
 }
 
 }  // namespace urnic::abi

@@ -15,6 +15,7 @@
 #include <string_view>
 
 #include "abi/device_numbers.h"
+#include "abi/explanation.h"
 #include "abi/fingerprint.h"
 #include "abi/work_queue.h"
 
@@ -172,26 +173,37 @@ struct Open {
   static constexpr Op kOp = Op::kOpen;
   struct Reply {
     uint32_t maps_pages;  ///< whether the daemon maps shared extents
+    uint32_t serves_one_run;
   };
   DeviceName device;
   MemoryProbe probe;
-  uint32_t wants_silence;  ///< the program has turned explanations off
+  Verbosity verbosity;
 };
+
+using ExplanationLine = std::array<char, 1024>;
 
 /// The next explanation that the context has not been given.
 struct Explain {
   static constexpr Op kOp = Op::kExplain;
   struct Reply {
-    std::array<char, 1024> line;  ///< empty if there is none
+    ExplanationLine line;  ///< empty if there is none
+    Weight weight;
+    Ruling ruling;
   };
+  Verbosity verbosity;
 };
 
-/// Tells of a verb that the shim has refused by itself. It needs no open device.
+/// Tells of a refused verb, and asks whether to print its line. It needs no open device.
 struct NoteRefusal {
   static constexpr Op kOp = Op::kNoteRefusal;
-  using Reply = Done;
+  struct Reply {
+    Ruling ruling;
+  };
   DeviceName device;  ///< empty if it is not known
-  std::array<char, 512> line;
+  ExplanationLine line;
+  Verbosity verbosity;
+  Weight weight;
+  uint8_t is_known;  ///< the daemon's journal has it already
 };
 
 struct QueryDevice {

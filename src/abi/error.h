@@ -17,6 +17,13 @@ class Error : public std::runtime_error {
   int code_;
 };
 
+/// A refusal that working programs draw and carry on from, as when they probe for a limit. Its
+/// explanation is withheld unless they fail.
+class MinorError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// "`what`: the text of `code`".
 inline Error system_error(const std::string& what, int code = errno) {
   return {code, what + ": " + std::generic_category().message(code)};

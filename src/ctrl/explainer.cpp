@@ -37,11 +37,19 @@ bool names_as_peer(const transport::QpSketch& one, const transport::QpSketch& ot
          one.peer_address == other.address;
 }
 
+/// Whether a request went unanswered only because the other end had closed the connection first.
+bool met_closed_peer(const transport::Incident& incident, const Surroundings& around) {
+  if (incident.fault != transport::Fault::kRetriesExhausted || around.peer_incident) return false;
+  if (!around.own_port.is_up || !around.peer_port || !around.peer_port->is_up) return false;
+  return around.peer_was_destroyed || (around.peer && around.peer->state == IBV_QPS_ERR &&
+                                       names_as_peer(*around.peer, incident.qp));
+}
+
 }  // namespace
 
 Explainer::Explainer(dataplane::Dataplane& dataplane, const Config& config)
     : dataplane_(dataplane),
-      journal_(config.logs_only_unseen),
+      journal_(config.logged_explanations),
       wake_(abi::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")) {
   for (const auto& device : dataplane_.devices()) {
     sockets_[device.get()] = config.socket_of(device->settings().name);
@@ -57,6 +65,7 @@ Explainer::~Explainer() {
   ::eventfd_write(wake_.get(), 1);
   thread_.join();
   watch_incidents({});
+  journal_.log_counts();
 }
 
 void Explainer::watch_incidents(const std::function<void()>& alert) {
@@ -136,6 +145,11 @@ void Explainer::look_around(Case& item) const {
     around.peer_is_foreign = sockets_.at(device.get()) != sockets_.at(item.device);
     if (const transport::QueuePair* peer = device->engine().qps().find(value_of(qp.peer_number))) {
       around.peer = peer->sketch();
+    } else {
+      around.peer_was_destroyed =
+          std::ranges::any_of(device->engine().departed(), [&](const transport::QpSketch& gone) {
+            return gone.number == qp.peer_number && names_as_peer(gone, qp);
+          });
     }
     break;
   }
@@ -178,7 +192,8 @@ void Explainer::file(const Case& item) {
                 .audience = incident.qp.audience,
                 .qp = incident.qp.number,
                 .text = explain(incident, item.around, Reader::kOperator),
-                .own_text = may_know_all ? "" : explain(incident, item.around, Reader::kOwner)});
+                .own_text = may_know_all ? "" : explain(incident, item.around, Reader::kOwner),
+                .is_minor = met_closed_peer(incident, item.around)});
 }
 
 }  // namespace urnic::ctrl

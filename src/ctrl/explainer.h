@@ -21,6 +21,8 @@ class Explainer {
   ~Explainer();
 
   Journal& journal() { return journal_; }
+  /// Whether it explains no more than that many devices.
+  [[nodiscard]] bool is_only_for(size_t devices) const { return sockets_.size() <= devices; }
   /// Returns once the journal has every incident so far. Not for the loop's thread.
   void collect();
   /// For a context that has closed, and will ask no more.

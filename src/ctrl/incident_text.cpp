@@ -226,6 +226,7 @@ class PeerView {
     if (!around_.own_port.is_up) return port_problem(around_.own_port);
     if (!around_.peer_port) return suitor_hint("");
     if (!around_.peer_port->is_up) return port_problem(*around_.peer_port);
+    if (around_.peer_was_destroyed) return "that QP has been destroyed, or its program has ended";
     if (!around_.peer) {
       return fmt::format(
           "{} has no {}{}", around_.peer_port->device, qp_name(qp_.peer_number),

@@ -24,6 +24,7 @@ struct Surroundings {
   /// The device of this daemon that has the peer's address.
   std::optional<Port> peer_port;
   std::optional<transport::QpSketch> peer;
+  bool peer_was_destroyed = false;                   ///< after it had been connected to this QP
   std::optional<transport::Incident> peer_incident;  ///< what stopped the peer
   /// A QP that names the failed one as its peer, though it is not the one that was named in turn.
   std::optional<Suitor> suitor;

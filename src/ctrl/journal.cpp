@@ -10,21 +10,39 @@ namespace {
 /// How long a program has to poll the completion or read the event, and so print the line itself.
 constexpr std::chrono::seconds kGraceToAsk{2};
 
+/// A refusal can quote a program, and it goes to the operator's terminal.
+void make_printable(std::string& text) {
+  std::ranges::replace_if(text, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
+}
+
+/// Such as "process 12: ", if the process is known.
+std::string process_prefix(const transport::Audience& audience) {
+  return audience.pid != 0 ? fmt::format("process {}: ", audience.pid) : "";
+}
+
+bool withholds(const transport::Audience& audience, bool is_minor) {
+  return is_minor && audience.verbosity != abi::Verbosity::kEverything;
+}
+
 }  // namespace
 
 void Journal::add(Entry entry) {
-  // A refusal can quote a program, and it goes to the operator's terminal.
-  std::ranges::replace_if(
-      entry.text, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
+  make_printable(entry.text);
   const std::scoped_lock lock(mutex_);
   entry.id = ++last_id_;
   entry.time = std::chrono::system_clock::now();
   entry.due = Clock::now() + kGraceToAsk;
-  // Nothing tells a program of a drop, so it would not ask.
-  const bool is_wanted = entry.kind == Kind::kDrop && !entry.audience.wants_silence;
-  if (!logs_only_unseen_ || is_wanted) log(entry);
-  entry.is_shown = logs_only_unseen_ && (is_wanted || entry.audience.wants_silence);
-  if (entries_.size() == kCapacity) entries_.pop_front();
+  // Nothing tells a program of a drop, so it would not ask. It does ask about each refusal.
+  const bool is_for_log = logged_ == LoggedExplanations::kOnly ? entry.kind != Kind::kRefusal
+                                                               : entry.kind == Kind::kDrop;
+  const bool is_unwanted = entry.audience.verbosity == abi::Verbosity::kNothing;
+  if (is_shown_twice() || (is_for_log && !is_unwanted)) log(entry);
+  entry.is_shown = !is_shown_twice() && (is_for_log || is_unwanted);
+  if (entries_.size() == kCapacity) {
+    const Entry& oldest = entries_.front();
+    if (!is_shown_twice() && oldest.kind == Kind::kError && !oldest.is_shown) log(oldest);
+    entries_.pop_front();
+  }
   entries_.push_back(std::move(entry));
 }
 
@@ -38,7 +56,7 @@ Journal::Reader Journal::new_reader(std::string device) {
   return {++last_context_, std::move(device), last_id_};
 }
 
-std::string Journal::next_for(Reader& reader) {
+Journal::Line Journal::next_for(Reader& reader) {
   const std::scoped_lock lock(mutex_);
   for (auto next = std::ranges::upper_bound(entries_, reader.last_id, {}, &Entry::id);
        next != entries_.end(); ++next) {
@@ -46,15 +64,45 @@ std::string Journal::next_for(Reader& reader) {
     const bool is_theirs = next->kind == Kind::kDevice ? next->device == reader.device
                                                        : next->audience.context == reader.context;
     if (!is_theirs || next->is_shown) continue;
-    next->is_shown = logs_only_unseen_;
-    return next->device + ": " + (next->own_text.empty() ? next->text : next->own_text);
+    next->is_shown = !is_shown_twice();
+    return {next->device + ": " + (next->own_text.empty() ? next->text : next->own_text),
+            next->is_minor ? abi::Weight::kMinor : abi::Weight::kOrdinary};
   }
   return {};
 }
 
+abi::Ruling Journal::rule_on(Line line, const transport::Audience& audience) {
+  using enum abi::Ruling;
+  if (!serves_one_run()) return kNone;
+  if (audience.verbosity == abi::Verbosity::kNothing) return kWithhold;
+  make_printable(line.text);
+  const std::scoped_lock lock(mutex_);
+  if (withholds(audience, line.weight == abi::Weight::kMinor)) {
+    withheld_.add(line.text);
+    return kWithhold;
+  }
+  if (line.weight == abi::Weight::kRecalled) {
+    withheld_.remove(line.text);
+    line.text = abi::recalled(line.text);
+  }
+  if (logged_ == LoggedExplanations::kOnly) {
+    spdlog::warn("{}{}", process_prefix(audience), line.text);
+    return kWithhold;
+  }
+  const bool prints =
+      audience.verbosity == abi::Verbosity::kEverything ||
+      (audience.verbosity == abi::Verbosity::kEachCauseOnce && tally_.add(line.text));
+  return prints ? kPrint : kWithhold;
+}
+
+std::deque<std::string> Journal::withheld() const {
+  const std::scoped_lock lock(mutex_);
+  return withheld_.lines();
+}
+
 std::optional<Journal::Clock::time_point> Journal::log_overdue(Clock::time_point now,
                                                                uint64_t closed) {
-  if (!logs_only_unseen_) return std::nullopt;
+  if (is_shown_twice()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   std::optional<Clock::time_point> next;
   for (Entry& entry : entries_) {
@@ -69,14 +117,25 @@ std::optional<Journal::Clock::time_point> Journal::log_overdue(Clock::time_point
   return next;
 }
 
+void Journal::log_counts() const {
+  const std::scoped_lock lock(mutex_);
+  for (const std::string& line : tally_.counts()) spdlog::warn("{}", line);
+}
+
 void Journal::log(const Entry& entry) {
-  if (!limit_.admit()) return;
+  const std::string device = entry.names_device ? entry.device + ": " : "";
+  if (withholds(entry.audience, entry.is_minor)) {
+    withheld_.add(device + entry.text);
+    return;
+  }
+  const bool counts_repeats = logged_ == LoggedExplanations::kOnce &&
+                              entry.audience.verbosity != abi::Verbosity::kEverything;
+  if (counts_repeats && !tally_.add(device + entry.text)) return;
+  if (!serves_one_run() && !limit_.admit()) return;
   if (const uint64_t withheld = limit_.take_withheld()) {
     spdlog::warn("{} explanations came too fast to log; `urnic events` has the newest", withheld);
   }
-  spdlog::warn("{}{}{}", entry.names_device ? entry.device + ": " : "",
-               entry.audience.pid != 0 ? fmt::format("process {}: ", entry.audience.pid) : "",
-               entry.text);
+  spdlog::warn("{}{}{}", device, process_prefix(entry.audience), entry.text);
 }
 
 }  // namespace urnic::ctrl

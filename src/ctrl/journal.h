@@ -8,7 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "abi/causes.h"
 #include "abi/explanation.h"
+#include "ctrl/config/logged_explanations.h"
+#include "ctrl/line_limit.h"
 #include "transport/incident.h"
 
 namespace urnic::ctrl {
@@ -34,12 +37,18 @@ class Journal {
     transport::Audience audience;
     std::optional<wire::Qpn> qp;
     std::string text;
-    std::string own_text;  ///< for the audience, if it may not know all of `text`
+    std::string own_text;   ///< for the audience, if it may not know all of `text`
+    bool is_minor = false;  ///< working programs cause it too, so it is withheld unless they fail
     // The journal fills in the rest.
     uint64_t id = 0;
     std::chrono::system_clock::time_point time;
     Clock::time_point due;  ///< when it is logged, unless a program has taken it
     bool is_shown = false;
+  };
+
+  struct Line {
+    std::string text;
+    abi::Weight weight = abi::Weight::kOrdinary;
   };
 
   /// A device context's place in the journal.
@@ -49,29 +58,40 @@ class Journal {
     uint64_t last_id = 0;
   };
 
-  /// With `logs_only_unseen`, the log and the programs share a terminal, so each line goes to one.
-  explicit Journal(bool logs_only_unseen) : logs_only_unseen_(logs_only_unseen) {}
+  explicit Journal(LoggedExplanations logged) : logged_(logged) {}
+
+  [[nodiscard]] bool serves_one_run() const { return logged_ >= LoggedExplanations::kOnce; }
 
   void add(Entry entry);
   [[nodiscard]] std::vector<Entry> after(uint64_t id) const;
 
   Reader new_reader(std::string device);
   /// The next line for that context's standard error, or an empty one.
-  std::string next_for(Reader& reader);
+  Line next_for(Reader& reader);
+  /// For a line that a program has to print. It counts the line, or logs it in the program's place.
+  abi::Ruling rule_on(Line line, const transport::Audience& audience);
+  /// The last minor lines of the run that no program has recalled.
+  [[nodiscard]] std::deque<std::string> withheld() const;
 
   /// Logs the lines that have waited in vain for their program to ask, and all those of the context
   /// `closed`. Returns when the next will have.
   std::optional<Clock::time_point> log_overdue(Clock::time_point now, uint64_t closed = 0);
+  /// For the end of the run.
+  void log_counts() const;
 
  private:
+  [[nodiscard]] bool is_shown_twice() const { return logged_ == LoggedExplanations::kAll; }
+  /// Puts the entry in the log, or among the withheld lines.
   void log(const Entry& entry);
 
-  const bool logs_only_unseen_;
+  const LoggedExplanations logged_;
   mutable std::mutex mutex_;
   std::deque<Entry> entries_;
   uint64_t last_id_ = 0;
   uint64_t last_context_ = 0;
-  abi::LineLimit limit_{64, std::chrono::milliseconds(200)};
+  abi::CauseTally tally_;
+  abi::WithheldLines withheld_;
+  LineLimit limit_{64, std::chrono::milliseconds(200)};
 };
 
 }  // namespace urnic::ctrl

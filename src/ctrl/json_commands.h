@@ -32,6 +32,7 @@ Json start_capture(const Request& request);
 
 // json_faults.cpp
 Json list_events(const Request& request);
+Json list_withheld(const Request& request);
 Json fault_port(const Request& request);
 Json fault_qp(const Request& request);
 Json fault_completion(const Request& request);

@@ -1,4 +1,5 @@
-// The commands that read the explanations, and that order a device to fail: events and fault.*.
+// The commands that read the explanations, and that order a device to fail: events, withheld and
+// fault.*.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -71,6 +72,14 @@ Json list_events(const Request& request) {
     }
   }
   return events;
+}
+
+Json list_withheld(const Request& request) {
+  if (request.adapters.empty()) return Json::array();
+  Explainer& explainer = request.adapters.front()->explainer();
+  // The journal serves every socket, and the operators of one may not read of the others' devices.
+  if (!explainer.is_only_for(request.adapters.size())) return Json::array();
+  return explainer.journal().withheld();
 }
 
 Json fault_port(const Request& request) {

@@ -38,6 +38,7 @@ constexpr Command kCommands[] = {
     {"mr.list", list_regions},
     {"connection.list", list_connections},
     {"events", list_events},
+    {"withheld", list_withheld},
     {"fault.port", fault_port},
     {"fault.qp", fault_qp},
     {"fault.completion", fault_completion},

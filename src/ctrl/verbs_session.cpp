@@ -138,6 +138,8 @@ class Session {
     if (!abi::receive_all(socket_, body_, fds_.received)) return false;
     try {
       dispatch(header.op);
+    } catch (const abi::MinorError& error) {
+      refuse(header.op, error.code(), error.what(), /*is_minor=*/true);
     } catch (const abi::Error& error) {
       refuse(header.op, error.code(), error.what());
     } catch (const steering::RuleError& error) {
@@ -182,24 +184,27 @@ class Session {
     send_reply(socket_, 0, abi::bytes_of(result), fds);
   }
 
-  void refuse(abi::Op op, int error, std::string_view reason) {
+  void refuse(abi::Op op, int error, std::string_view reason, bool is_minor = false) {
     const std::string_view verb = verb_of(op);
     // One thread may deregister a region while another unmaps its memory.
     const bool is_routine =
         abi::is_routine(error) || (op == abi::Op::kSetExtents && error == ENOENT);
-    if (!verb.empty() && !is_routine) note_refusal(adapter_, abi::line_for(verb, reason));
+    if (!verb.empty() && !is_routine) {
+      note_refusal(adapter_, abi::line_for(verb, reason), is_minor || abi::is_minor(verb, error));
+    }
     dataplane::MappedPages::unmap_released();
-    send_refusal(socket_, error, reason);
+    send_refusal(socket_, error, std::string(is_minor ? 1 : 0, abi::kMinorMark).append(reason));
   }
 
-  void note_refusal(const Adapter* adapter, std::string line) const {
+  void note_refusal(const Adapter* adapter, std::string line, bool is_minor) const {
     if (services_.adapters.empty()) return;
     const Adapter& any = adapter != nullptr ? *adapter : *services_.adapters.front();
     any.explainer().journal().add({.kind = Journal::Kind::kRefusal,
                                    .device = any.name(),
                                    .names_device = adapter != nullptr,
                                    .audience = {.pid = client_.process.pid},
-                                   .text = std::move(line)});
+                                   .text = std::move(line),
+                                   .is_minor = is_minor});
   }
 
   Context& context() {
@@ -285,7 +290,7 @@ class Session {
     adapter_ = &adapter;
     reader_ = adapter.explainer().journal().new_reader(adapter.name());
     const transport::Audience audience{reader_.context, client_.process.pid, client_.is_operator,
-                                       command.wants_silence != 0};
+                                       command.verbosity};
     // The file stands in for the one that the program could not pass.
     if (challenge_ && fds_.received.size() == 1) fds_.received.push_back(challenge_->take_file());
     loop_.call([&] {
@@ -293,7 +298,8 @@ class Session {
     });
     lifeline_.emplace(context_->page().lifeline());
     spdlog::debug("{}: opened by process {}", name, client_.process.pid);
-    return {services_.dma == dataplane::DmaMode::kMapped ? 1U : 0U};
+    return {services_.dma == dataplane::DmaMode::kMapped ? 1U : 0U,
+            adapter.explainer().journal().serves_one_run() ? 1U : 0U};
   }
 
   abi::Created execute(const abi::RegisterRegion& command) {
@@ -343,19 +349,29 @@ class Session {
     return {};
   }
 
-  abi::Explain::Reply execute(const abi::Explain& /*command*/) {
+  abi::Explain::Reply execute(const abi::Explain& command) {
     Explainer& explainer = context().adapter().explainer();
     explainer.collect();
-    abi::Explain::Reply result{};
-    explainer.journal().next_for(reader_).copy(result.line.data(), result.line.size());
+    const Journal::Line line = explainer.journal().next_for(reader_);
+    if (line.text.empty()) return {};
+    abi::Explain::Reply result{
+        .weight = line.weight,
+        .ruling = explainer.journal().rule_on(
+            line, {.pid = client_.process.pid, .verbosity = command.verbosity})};
+    line.text.copy(result.line.data(), result.line.size());
     return result;
   }
 
-  abi::Done execute(const abi::NoteRefusal& command) {
-    const std::string_view device = abi::text_in(command.device);
-    note_refusal(device.empty() ? nullptr : &find_adapter(services_.adapters, device),
-                 std::string(abi::text_in(command.line)));
-    return {};
+  abi::NoteRefusal::Reply execute(const abi::NoteRefusal& command) {
+    if (services_.adapters.empty()) return {};
+    const std::string line(abi::text_in(command.line));
+    if (command.is_known == 0) {
+      const std::string_view device = abi::text_in(command.device);
+      note_refusal(device.empty() ? nullptr : &find_adapter(services_.adapters, device), line,
+                   command.weight == abi::Weight::kMinor);
+    }
+    return {services_.adapters.front()->explainer().journal().rule_on(
+        {line, command.weight}, {.pid = client_.process.pid, .verbosity = command.verbosity})};
   }
 
   abi::Done execute(const abi::ModifyQp& command) {

@@ -188,6 +188,11 @@ uint64_t Engine::take_incidents(std::vector<Incident>& taken) {
   return std::exchange(lost_incidents_, 0);
 }
 
+void Engine::note_departure(const QpSketch& qp) {
+  if (qp.state < IBV_QPS_RTR || qp.peer_number == wire::Qpn{}) return;
+  tables_->departed.at(tables_->departures++ % tables_->departed.size()) = qp;
+}
+
 void Engine::finish_copies(std::span<TxBatch::Frame> frames) {
   dma_.flush();
   for (const FailedCopy& origin : dma_.failures()) {

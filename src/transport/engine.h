@@ -10,6 +10,7 @@
 // numbers and keys, which may change only while all of them are between bursts.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <list>
@@ -114,6 +115,10 @@ class Engine {
   /// Moves this engine's incidents to `taken`, and returns how many more it had no room for.
   uint64_t take_incidents(std::vector<Incident>& taken);
 
+  /// For a queue pair that is being destroyed. The device remembers the last few that had a peer.
+  void note_departure(const QpSketch& qp);
+  [[nodiscard]] std::span<const QpSketch> departed() const { return tables_->departed; }
+
   /// The status that the device's next successful completion is to have instead.
   struct alignas(uint64_t) ForcedStatus {
     ibv_wc_status status;  ///< IBV_WC_SUCCESS to force none
@@ -168,6 +173,8 @@ class Engine {
     /// Any engine may take it, while the others run.
     std::atomic<ForcedStatus> forced_status;
     Holds holds;
+    std::array<QpSketch, 256> departed{};
+    size_t departures = 0;
   };
 
   void transmit_final_replies(TxBatch& batch);

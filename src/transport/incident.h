@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "abi/explanation.h"
 #include "transport/fault.h"
 #include "transport/region_bytes.h"
 #include "transport/timeouts.h"
@@ -18,7 +19,7 @@ struct Audience {
   uint64_t context = 0;
   int32_t pid = 0;
   bool is_operator = false;
-  bool wants_silence = false;
+  abi::Verbosity verbosity = abi::Verbosity::kUnset;
 };
 
 /// Which check a key failed.

@@ -31,6 +31,7 @@ QueuePair::QueuePair(Engine& engine, Setup setup)
 }
 
 QueuePair::~QueuePair() {
+  engine_->note_departure(sketch());
   replies_.hand_to_engine();
   requester_.stop();
   waiter_.leave();

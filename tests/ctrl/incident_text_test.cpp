@@ -3,8 +3,6 @@
 
 #include <gmock/gmock.h>
 
-#include "abi/explanation.h"
-
 namespace urnic::ctrl {
 namespace {
 
@@ -73,15 +71,6 @@ TEST_F(TwoPrograms, ADistantPeersNakGivesTheRequest) {
   mine.evidence = {
       .operation = wire::Operation::kRead, .key = {.key = 0x55}, .address = 0x900, .actual = 64};
   EXPECT_THAT(explain(mine, {}, Reader::kOwner), HasSubstr("rkey 0x55 covers 64 bytes at 0x900"));
-}
-
-TEST(LineLimit, PassesABurstAndThenOneForEachInterval) {
-  using namespace std::chrono_literals;
-  abi::LineLimit limit(3, 1s);
-  const abi::LineLimit::Clock::time_point start(1h);
-  for (const bool passes : {true, true, true, false, false}) EXPECT_EQ(limit.admit(start), passes);
-  EXPECT_EQ(limit.take_withheld(), 2);
-  for (const bool passes : {true, false}) EXPECT_EQ(limit.admit(start + 1s), passes);
 }
 
 }  // namespace

@@ -53,7 +53,8 @@ inline std::string settings_text(const ctrl::Config& config) {
       "socket {} log_level {} only_unseen {}\n"
       "owner {} group {} mode {:o} operators {} user {}\n"
       "poll {} dma {} lcores {} cpus {} huge_pages {} telemetry '{}'\n",
-      config.socket, config.log_level, config.logs_only_unseen, optional_text(access.owner),
+      config.socket, config.log_level,
+      config.logged_explanations == ctrl::LoggedExplanations::kUnseen, optional_text(access.owner),
       optional_text(access.group), access.mode, optional_text(access.operators),
       access.run_as ? fmt::format("{}:{}", access.run_as->uid, access.run_as->gid) : "-",
       static_cast<int>(poll), dma == dataplane::DmaMode::kCopy ? "copy" : "mapped", lcores, cpus,

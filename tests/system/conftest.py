@@ -10,6 +10,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.applications import compile_program  # noqa: E402
 from harness.hosts import new_host  # noqa: E402
 from harness.nic import Urnic  # noqa: E402
 from harness.podman import machine_with_images  # noqa: E402
@@ -74,6 +75,11 @@ def podman(tarball, workspace):
     """A machine with podman, and the images debian:13-slim and urnic."""
     with machine_with_images(tarball, workspace / "podman") as machine:
         yield machine
+
+
+@pytest.fixture(scope="session")
+def steps(workspace):
+    return compile_program("steps", workspace, "-libverbs", "-pthread")
 
 
 @pytest.fixture

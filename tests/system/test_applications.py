@@ -44,7 +44,7 @@ def ends(request, urnic):
         launcher += ["env", f"URNIC_SOCKET={socket}", f"LD_PRELOAD={preload}", "URNIC_EXPLAIN=1"]
         yield [Endpoint(launcher, f"urnic{node}", address, Host(pid).is_listening)
                for node, address in enumerate(addresses)]
-        assert session.wait() == 0, repr(session)
+        assert session.wait() == 0 and "urnicd " not in session.stderr, repr(session)
 
 
 @pytest.fixture
@@ -83,8 +83,9 @@ def test_fi_pingpong(ends, carried, provider, kind, largest):
 
 
 def test_libfabric_alone_is_shown_an_interface_for_each_address(ends):
-    listing = ends[0].run("fi_info", "-p", "verbs", "-t", "FI_EP_MSG", "-v").stdout
-    sources = re.findall(r"src_addr: fi_sockaddr_in://([\d.]+)", listing)
+    listing = ends[0].run("fi_info", "-p", "verbs", "-t", "FI_EP_MSG", "-v")
+    assert_quiet(listing)
+    sources = re.findall(r"src_addr: fi_sockaddr_in://([\d.]+)", listing.stdout)
     assert set(sources) == {end.address for end in ends}
     with_shim, without = (ends[0].run("env", *options, PYTHON, "-c", COUNT_INTERFACES).stdout
                           for options in ([], ["-u", "LD_PRELOAD"]))
@@ -106,8 +107,9 @@ def test_qperf(ends):
     tests = ["rc_bw", "rc_rdma_read_lat", "ver_rc_fetch_add"]
     with Process([*server.launcher, "qperf", "-lp", port]) as serving:
         serving.wait_until(lambda: server.is_listening(port), "it listened")
-        report = client.run("qperf", server.address, "-lp", port, "-cm1", "-t", 1, *tests).stdout
-    assert re.findall(r"^(\w+):\n +\w+ += +[\d.]*[1-9]", report, re.M) == tests, report
+        report = client.run("qperf", server.address, "-lp", port, "-cm1", "-t", 1, *tests)
+    assert_quiet(serving, report)
+    assert re.findall(r"^(\w+):\n +\w+ += +[\d.]*[1-9]", report.stdout, re.M) == tests, repr(report)
 
 
 @pytest.mark.parametrize("verb", ["write", "read", "send"])
@@ -121,6 +123,7 @@ def test_fio(ends, carried, verb):
                             f"--hostname={server.address}", f"--bindname={client.address}",
                             "--output-format=json")
         assert serving.wait() == 0, repr(serving)
+    assert_quiet(serving, report)
     result = json.loads(report.stdout)["jobs"][0]
     assert (result["error"], result["write"]["io_bytes"]) == (0, 4 << 20)
     assert carried() >= (4 << 20) // 4096
@@ -136,6 +139,7 @@ def test_tcp_program_under_librspreload(urnic, ends, carried, tcp_stream, order)
         serving.first_line()
         report = client.run(*program, "client", *arguments)
         assert serving.wait() == 0, repr(serving)
+    assert_quiet(serving, report)
     assert report.stdout == f"{STREAM_BYTES} bytes were right\n"
     assert carried() >= STREAM_BYTES // 4096
 

@@ -127,7 +127,7 @@ def test_ucx_leaves_tcp_out_beside_roce(urnic, two_nodes, on_first_node):
     (conda_mpich, "-genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER verbs -hosts"),
 ], ids=["open-mpi", "mpich", "mpich-over-libfabric"])
 def test_mpi_between_two_hosts(urnic, two_nodes, on_first_node, scratch, environment, options):
-    """Explanations are allowed: ranks race to connect to each other, and to end."""
+    """Ranks race to end, and a daemon cannot tell a distant peer that has ended from a lost one."""
     prefix = environment()
 
     def mpirun(name, *arguments, least_bytes):
@@ -137,6 +137,7 @@ def test_mpi_between_two_hosts(urnic, two_nodes, on_first_node, scratch, environ
         report = on_first_node(prefix / "bin/mpirun", options,
                                ",".join(node.address for node in two_nodes), "-n", 2,
                                urnic.cli, "exec", "--", program, *arguments)
+        assert not re.search("urnic: (?!.*retries exhausted)", report.stderr), repr(report)
         for node, packets in zip(two_nodes, before):
             assert urnic.counters(node)["rx_roce_packets"] - packets >= least_bytes // 1024
         return report

@@ -20,3 +20,7 @@ def test_rdma_core_suite_gives_the_expected_results(urnic, scratch, dma):
                   timeout=900)
     # rdma-core 44 has the fewest.
     assert int(re.search(r"^(\d+) tests:", process.stdout, re.M)[1]) >= 170
+    # The suite makes mistakes on purpose, and also tries what the device lacks.
+    explanations = re.findall("^urnic: .*", process.stderr, re.M)
+    assert len(explanations) == len(set(explanations)), process.stderr
+    assert not re.search("^urnic: .*not supported", process.stderr, re.M), process.stderr

@@ -81,9 +81,9 @@ TEST_F(RefusedVerb, GivesTheInlineAndScatterLimits) {
 }
 
 TEST_F(RefusedVerb, IsQuietForAProbeAndForAnOrdinaryFlush) {
-  const std::string before = urnic("events");
+  ::setenv("URNIC_EXPLAIN", "1", 1);
   ibv_gid_entry entry{};
-  EXPECT_NE(ibv_query_gid_ex(local.context.get(), kPort, 20, &entry, 0), 0);
+  EXPECT_NE(ibv_query_gid_ex(local.context.get(), kPort, 2000, &entry, 0), 0);
   ibv_ece ece{};
   EXPECT_EQ(ibv_query_ece(here.qp.get(), &ece), EOPNOTSUPP);
   connect_both();
@@ -91,7 +91,8 @@ TEST_F(RefusedVerb, IsQuietForAProbeAndForAnOrdinaryFlush) {
   move_to(here.qp.get(), IBV_QPS_ERR);
   EXPECT_EQ(next_completion(here.cq.get()).status, IBV_WC_WR_FLUSH_ERR);
   EXPECT_EQ(printed(), "");
-  EXPECT_EQ(urnic("events"), before);
+  EXPECT_THAT(urnic("events"), HasSubstr("query_gid_ex: the GID index is 2000"));
+  ::setenv("URNIC_EXPLAIN", "all", 1);
 }
 
 using BadAccess = Explained;

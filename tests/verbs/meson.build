@@ -83,7 +83,7 @@ explanation_test = executable('explanation_test',
   override_options: ['optimization=0'],
 )
 
-# In parts, because one process may print only so many explanations at once.
+# Each part has its number of lcores. Many tests share a cause, so they ask for every line.
 foreach name, part : {
   'explained_verbs': ['1', 'RefusedVerb.*:Unreliable.*'],
   'explained_access': ['1', 'BadAccess.*'],
@@ -92,7 +92,7 @@ foreach name, part : {
 }
   test(name, urnic,
     args: ['run', '--lcores', part[0], '--', explanation_test, '--gtest_filter=' + part[1]],
-    env: {'URNIC_CLI': urnic.full_path(), 'URNIC_EXPLAIN': '1'},
+    env: {'URNIC_CLI': urnic.full_path(), 'URNIC_EXPLAIN': 'all'},
     depends: [urnicd, shim],
     timeout: 120,
   )

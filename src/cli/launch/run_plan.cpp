@@ -16,7 +16,7 @@ using dataplane::DeviceSettings;
 /// With no `loopback`, the addresses are for a private namespace, where nothing else has them.
 std::vector<std::string> run_defaults(unsigned nodes,
                                       const std::optional<LoopbackSubnet>& loopback) {
-  std::vector<std::string> defaults{"log_level=warn", "log_explanations=unseen"};
+  std::vector<std::string> defaults{"log_level=warn", "log_explanations=once"};
   for (unsigned node = 0; node < nodes; ++node) {
     defaults.push_back(fmt::format(
         "device+={{addresses=[{}/24, {}/64]}}",
@@ -33,6 +33,7 @@ ctrl::Overrides run_overrides(const RunOptions& options) {
   }
   overrides.add_option("--dma", "dataplane.dma", options.dma);
   if (options.verbose) overrides.options.push_back({"--verbose", "log_level", "debug"});
+  if (options.log) overrides.options.push_back({"--log", "log_explanations", "only"});
 
   const auto refuse = [&](std::initializer_list<const char*> keys, const std::string& reason) {
     for (const char* key : keys) overrides.refusals[key] = reason;

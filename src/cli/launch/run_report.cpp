@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "abi/causes.h"
 #include "cli/control_client.h"
 #include "cli/launch/run_log.h"
 #include "cli/launch/traffic_check.h"
@@ -38,6 +39,16 @@ Json ask_for_stats(const std::string& socket) {
   }
 }
 
+/// Those of processes that did not print them, because they crashed, were killed or succeeded.
+void show_withheld_lines(const std::string& socket) {
+  try {
+    for (const Json& line : ask_daemon(socket, {{"command", "withheld"}})) {
+      remark(abi::recalled(line.get<std::string>()));
+    }
+  } catch (const abi::Error&) {  // NOLINT(bugprone-empty-catch): the daemon's end is reported.
+  }
+}
+
 }  // namespace
 
 RunReport::RunReport(const RunOptions& options) : options_(options) {
@@ -47,11 +58,13 @@ RunReport::RunReport(const RunOptions& options) : options_(options) {
 }
 
 int RunReport::finish(const std::string& socket, int status) const {
+  if (status != 0) show_withheld_lines(socket);
   try {
     if (stats_) stats_->write(ask_for_stats(socket).dump(2) + '\n');
     if (status != 0 || !options_.require_traffic) return status;
     const std::optional<std::string> reason = explain_missing_traffic(socket, options_.netns);
     if (!reason) return status;
+    show_withheld_lines(socket);
     complain(
         fmt::format("--require-traffic: the command succeeded with no RoCE traffic: {}", *reason));
     return kCheckFailedStatus;

@@ -13,6 +13,7 @@
 
 #include "abi/socket.h"
 #include "ctrl/access.h"
+#include "ctrl/config/logged_explanations.h"
 #include "ctrl/config/operator_rules.h"
 #include "ctrl/host_interface.h"
 #include "dataplane/settings.h"
@@ -36,7 +37,7 @@ struct WrittenDevice {
 struct Config {
   std::string socket = abi::kDefaultSocketPath;
   std::string log_level = "info";  ///< one of kLogLevels
-  bool logs_only_unseen = false;   ///< of the explanations: those that no program prints itself
+  LoggedExplanations logged_explanations = LoggedExplanations::kAll;
   AccessSettings access;
   dataplane::Settings dataplane;
   // Both by device name.

@@ -34,9 +34,10 @@ Keys keys_of(Draft& draft) {
      "The control socket. A relative path starts at the daemon's working directory"},
     {"log_level", choice(config.log_level, {kLogLevels.begin(), kLogLevels.end()}),
      "How much the daemon logs"},
-    {"log_explanations", choice(config.logs_only_unseen, {"all", "unseen"}),
+    {"log_explanations", choice(config.logged_explanations, {"all", "unseen", "once", "only"}),
      "`unseen` leaves out the [explanations](explanations.md) that programs print themselves or "
-     "have turned off"},
+     "have turned off. The other two are for the daemon of `urnic run`: `once` also shows each "
+     "cause once among all programs, and with `only` the log has every line and programs print none"},
 
     {"dataplane", table_type()},
     {"dataplane.poll", choice(plane.poll, {"auto", "always", "never"}),

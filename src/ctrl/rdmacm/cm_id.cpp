@@ -75,7 +75,14 @@ void CmId::require(bool condition, const char* what) const {
                                          "closed: rejected, given up or disconnected"};
   const char* state = connection_ ? kConnectionStates.at(static_cast<size_t>(connection_->state()))
                                   : kIdStates.at(static_cast<size_t>(state_));
-  throw abi::Error(EINVAL, fmt::format("an rdma_cm id cannot {} now: it is {}", what, state));
+  const std::string reason = fmt::format("an rdma_cm id cannot {} now: it is {}", what, state);
+  // The peer can end a connection at any moment, so even a correct program can come too late.
+  using ConnectionState = mad::Connection::State;
+  if (connection_ && connection_->state() > ConnectionState::kEstablished &&
+      connection_->state() != ConnectionState::kAnswered) {
+    throw abi::MinorError(EINVAL, reason);
+  }
+  throw abi::Error(EINVAL, reason);
 }
 
 void CmId::require_ip_addresses(const char* what) const {

@@ -132,7 +132,7 @@ Outcome Connection::exchange(abi::Op op, std::span<const uint8_t> command, std::
 }
 
 void Outcome::raise() const {
-  if (is_refusal) throw DaemonRefusal(op, error, std::string(reason));
+  if (is_refusal) throw DaemonRefusal(op, error, reason);
   if (!reason.empty()) throw abi::Error(error, std::string(reason));
   if (error == ECONNRESET) throw daemon_gone();
   throw abi::system_error("cannot use the control socket", error);

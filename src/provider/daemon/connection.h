@@ -15,8 +15,12 @@ namespace urnic::provider {
 
 /// An error that the daemon gave, and so already knows of.
 struct DaemonRefusal : abi::Error {
-  DaemonRefusal(abi::Op op, int code, const std::string& reason) : Error(code, reason), op(op) {}
+  DaemonRefusal(abi::Op op, int code, std::string_view reason)
+      : Error(code, std::string(reason.substr(reason.starts_with(abi::kMinorMark) ? 1 : 0))),
+        op(op),
+        is_minor(reason.starts_with(abi::kMinorMark)) {}
   abi::Op op;
+  bool is_minor;
 };
 
 /// How a command ended.

@@ -1,65 +1,38 @@
 #include "provider/daemon/explain.h"
 
-#include <sys/syscall.h>
-
+#include <algorithm>
 #include <cstdarg>
 #include <cstdio>
-#include <cstdlib>
 
-#include "abi/explanation.h"
-#include "abi/socket.h"
 #include "provider/daemon/connection.h"
 #include "provider/daemon/guards.h"
+#include "provider/daemon/process_lines.h"
 
 namespace urnic::provider {
 namespace {
 
-/// Programs walk tables with these until one fails, and the C library's calls fail all the time.
-constexpr std::string_view kQuietVerbs[] = {
-    "query_gid", "query_gid_type", "query_gid_ex", "query_pkey", "get_pkey_index", "open",
-    "close",     "read",           "write",        "ioctl",      "getifaddrs"};
+/// Programs walk tables with these until one fails.
+constexpr std::string_view kTableVerbs[] = {"query_gid", "query_gid_type", "query_gid_ex",
+                                            "query_pkey", "get_pkey_index"};
+/// The C library's calls fail all the time, and librdmacm tries ECE on every connection. Only
+/// URNIC_EXPLAIN=all shows these.
+constexpr std::string_view kRoutineVerbs[] = {"open",  "close",      "read",      "write",
+                                              "ioctl", "getifaddrs", "query_ece", "set_ece"};
 
-std::string_view explain_setting() {
-  const char* value = ::secure_getenv(abi::kExplainVariable);
-  return value != nullptr ? value : "";
+constinit std::atomic<bool> daemon_ends_with_run = false;
+
+bool is_among(std::span<const std::string_view> verbs, std::string_view verb) {
+  return std::ranges::find(verbs, verb) != verbs.end();
 }
 
-bool shows_probes() { return explain_setting() == "all"; }
-bool shows_explanations() { return explain_setting() == "1" || shows_probes(); }
-
-/// One write, so that the lines of several processes do not mix. It is no cancellation point.
-void print_line(std::string_view text, bool is_wanted = shows_explanations()) {
-  if (!is_wanted) return;
-  const std::string line = "urnic: " + std::string(text) + '\n';
-  ::syscall(SYS_write, STDERR_FILENO, line.data(), line.size());
+abi::Weight weight_for(bool is_minor) {
+  return is_minor ? abi::Weight::kMinor : abi::Weight::kOrdinary;
 }
 
-/// False if the process has had its share of lines for now.
-bool admit_line() {
-  // A flag and no mutex, which a child could inherit locked and wait on for ever.
-  static std::atomic_flag is_busy;
-  static constinit abi::LineLimit limit(32, std::chrono::seconds(1));
-  for (int tries = 0; is_busy.test_and_set(); ++tries) {
-    if (tries == 1000) return false;
-    ::sched_yield();
-  }
-  const bool admitted = limit.admit();
-  const uint64_t withheld = admitted ? 0 : limit.take_withheld();
-  static bool has_warned = false;
-  const bool warns = withheld != 0 && !std::exchange(has_warned, true);
-  is_busy.clear();
-  if (warns) print_line("explanations now come at most once a second; see `urnic events`");
-  return admitted;
-}
-
-/// For a refusal that the daemon has not seen. Not every verb has a context to tell it through.
-void publish_refusal(const ibv_device* device, const std::string& line) {
-  if (!admit_line()) return;
-  print_line(line);
-  abi::NoteRefusal note{};
-  if (device != nullptr) std::memcpy(note.device.data(), device->name, note.device.size());
-  line.copy(note.line.data(), note.line.size());
-  Connection(abi::socket_path_from_environment()).call(note);
+void explain_stopped_daemon(const std::string& line) {
+  static std::atomic_flag is_known;
+  if (is_known.test_and_set()) return;
+  follow_ruling({line, weight_for(daemon_ends_with_run)}, abi::Ruling::kNone);
 }
 
 void explain_refusal(std::string_view verb, const std::exception& error, int code) {
@@ -68,37 +41,29 @@ void explain_refusal(std::string_view verb, const std::exception& error, int cod
       refusal->op != abi::Op::kCloseFile) {
     verb = refusal->op <= abi::Op::kCmCommand ? "rdma_cm" : "umad";
   }
-  if (abi::is_routine(code)) return;
-  const bool is_probe = dynamic_cast<const Probe*>(&error) != nullptr ||
-                        std::ranges::find(kQuietVerbs, verb) != std::end(kQuietVerbs);
-  if (is_probe && !shows_probes()) return;
+  const bool is_routine_verb = is_among(kRoutineVerbs, verb);
+  if (abi::is_routine(code) || (is_routine_verb && verbosity() != abi::Verbosity::kEverything))
+    return;
   const std::string line = abi::line_for(verb, error.what());
-  if (refusal == nullptr && code == kDaemonGone) {
-    static std::atomic_flag is_known;
-    if (!is_known.test_and_set()) print_line(line);
-  } else if (refusal == nullptr && !is_probe) {
-    publish_refusal(nullptr, line);
-  } else if (admit_line()) {
-    // A set-up that keeps the daemon from the program's memory is explained unasked.
-    const bool is_set_up = refusal != nullptr && refusal->op == abi::Op::kOpen && code == EPERM;
-    print_line(line, is_set_up ? !wants_silence() : shows_explanations());
-  }
-}
+  if (refusal == nullptr && code == kDaemonGone) return explain_stopped_daemon(line);
 
-/// An explanation that cannot be given must not change what the verb does.
-template <typename Body>
-void if_possible(const Body& body) noexcept {
-  const KeptErrno kept;
-  const Uncancellable uncancellable;
-  try {
-    body();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  const bool is_minor = is_routine_verb || is_among(kTableVerbs, verb) ||
+                        abi::is_minor(verb, code) ||
+                        dynamic_cast<const abi::MinorError*>(&error) != nullptr ||
+                        (refusal != nullptr && refusal->is_minor);
+  Explanation explanation{
+      .line = line, .weight = weight_for(is_minor), .is_known = refusal != nullptr};
+  // A set-up that keeps the daemon from the program's memory is explained unasked.
+  if (refusal != nullptr && refusal->op == abi::Op::kOpen && code == EPERM &&
+      explanation.verbosity == abi::Verbosity::kUnset) {
+    explanation.verbosity = abi::Verbosity::kEachCauseOnce;
   }
+  publish_explanation(explanation);
 }
 
 }  // namespace
 
-bool wants_silence() { return explain_setting() == "0"; }
+void expect_daemon_to_stop() { daemon_ends_with_run = true; }
 
 int report(const char* verb, const std::exception& error) noexcept {
   const auto* known = dynamic_cast<const abi::Error*>(&error);
@@ -108,11 +73,11 @@ int report(const char* verb, const std::exception& error) noexcept {
 }
 
 void fetch_explanations(Connection& connection) noexcept {
-  if (!shows_explanations()) return;
+  const abi::Explain ask{verbosity()};
+  if (ask.verbosity < abi::Verbosity::kEachCauseOnce) return;
   if_possible([&] {
-    for (abi::Explain::Reply next = connection.call(abi::Explain{}); next.line[0] != '\0';
-         next = connection.call(abi::Explain{})) {
-      if (admit_line()) print_line(abi::text_in(next.line));
+    for (auto next = connection.call(ask); next.line[0] != '\0'; next = connection.call(ask)) {
+      follow_ruling({std::string(abi::text_in(next.line)), next.weight}, next.ruling);
     }
   });
 }
@@ -126,8 +91,11 @@ int PostRefuser::operator()(int error, const char* format, ...) noexcept {
   va_end(arguments);
   std::array<char, 16> number{};
   if (number_ != 0) std::snprintf(number.data(), number.size(), " %#x", number_);
-  if_possible(
-      [&] { publish_refusal(device_, std::string(verb_) + number.data() + ": " + reason.data()); });
+  if_possible([&] {
+    publish_explanation({.line = std::string(verb_) + number.data() + ": " + reason.data(),
+                         .weight = weight_for(abi::is_minor(verb_, error)),
+                         .device = device_});
+  });
   return error;
 }
 

@@ -12,14 +12,8 @@ namespace urnic::provider {
 
 class Connection;
 
-/// The refusal of a call that stock programs make on purpose, to find out what the device has.
-class Probe : public abi::Error {
- public:
-  using Error::Error;
-};
-
-/// Whether explanations have been turned off, as against not turned on.
-bool wants_silence();
+/// From now on, it is no news that the daemon has stopped: it ends with its run.
+void expect_daemon_to_stop();
 
 /// Explains the exception, sets errno for it and returns that.
 int report(const char* verb, const std::exception& error) noexcept;

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <exception>
 
 namespace urnic::provider {
 
@@ -29,6 +30,17 @@ class Uncancellable {
  private:
   int before_ = 0;
 };
+
+/// For work, such as an explanation, whose failure must not change what the verb does.
+template <typename Body>
+void if_possible(const Body& body) noexcept {
+  const KeptErrno kept;
+  const Uncancellable uncancellable;
+  try {
+    body();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
 
 /// Signals for this thread wait until it goes.
 class SignalsHeld {

@@ -1,4 +1,5 @@
 #include "provider/verbs/context.h"
+#include "provider/daemon/process_lines.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -30,12 +31,13 @@ Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
   doorbells.emplace(page_file, sizeof(abi::DoorbellPage));
 
   const MemoryOffer memory = offer_memory(connection, guard);
-  abi::Open command{.probe = memory.probe, .wants_silence = wants_silence() ? 1U : 0U};
+  abi::Open command{.probe = memory.probe, .verbosity = verbosity()};
   std::memcpy(command.device.data(), device.name, command.device.size());
   const std::array fds{page_file.get(), memory.file.get()};
   std::vector<abi::Fd> received;
   const auto reply = connection.call(command, std::span(fds).first(memory.file ? 2 : 1), &received);
   if (reply.maps_pages != 0) regions.enable_sharing();
+  if (reply.serves_one_run != 0) expect_daemon_to_stop();
   wake_fd.emplace(take_fd(received, 0));
   async_fd = install_file({this->async_file, take_fd(received, 1)});
 }

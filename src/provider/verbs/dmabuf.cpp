@@ -28,7 +28,7 @@ void check_file_region(uint64_t offset, size_t length, uint64_t iova, int fd, ui
     throw abi::Error(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
   }
   if (length > UINT64_MAX - offset) throw abi::Error(EINVAL, "the offset and the length overflow");
-  if (fd < 0) throw Probe(EBADF, "the descriptor is negative");
+  if (fd < 0) throw abi::MinorError(EBADF, "the descriptor is negative");
 
   struct stat status{};
   struct statfs filesystem{};

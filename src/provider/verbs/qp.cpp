@@ -35,10 +35,6 @@ ibv_qp* adopt(std::unique_ptr<Qp> qp, const abi::Created& created) {
 ibv_qp_cap grant(ibv_qp_cap cap, bool sends, bool receives) {
   if (!sends) cap.max_send_wr = cap.max_send_sge = cap.max_inline_data = 0;
   if (!receives) cap.max_recv_wr = cap.max_recv_sge = 0;
-  // This is how libfabric searches for the limit, which no query gives.
-  if (cap.max_inline_data > abi::kMaxInlineBytes && cap.max_send_wr == 1) {
-    throw Probe(EINVAL, "max_inline_data may be at most " + std::to_string(abi::kMaxInlineBytes));
-  }
   abi::check_qp_cap(cap);
   cap.max_send_wr = abi::granted_depth(cap.max_send_wr);
   cap.max_recv_wr = abi::granted_depth(cap.max_recv_wr);

@@ -32,8 +32,8 @@ ibv_wq* create_wq(ibv_context* verbs, ibv_wq_init_attr* attributes) {
     const uint32_t flags = attributes->comp_mask != 0 ? attributes->create_flags : 0;
     check_mask("create_flags", flags, IBV_WQ_FLAGS_CVLAN_STRIPPING, EOPNOTSUPP);
     abi::check_range("wq_type", attributes->wq_type, IBV_WQT_RQ, IBV_WQT_RQ);
-    abi::check_range("max_wr", attributes->max_wr, 1, abi::kMaxWorkRequests);
-    abi::check_range("max_sge", attributes->max_sge, 0, abi::kMaxSge);
+    abi::check_limit("max_wr", attributes->max_wr, 1, abi::kMaxWorkRequests);
+    abi::check_limit("max_sge", attributes->max_sge, 0, abi::kMaxSge);
 
     Context& context = Context::of(verbs);
     const uint32_t max_wr = abi::granted_depth(attributes->max_wr);

@@ -18,7 +18,7 @@ struct Srq : ibv_srq {
   Feeders::Place place;  ///< on the CQ of an XRC SRQ
 };
 
-void check_depth(uint32_t max_wr) { abi::check_range("max_wr", max_wr, 1, abi::kMaxWorkRequests); }
+void check_depth(uint32_t max_wr) { abi::check_limit("max_wr", max_wr, 1, abi::kMaxWorkRequests); }
 
 ibv_srq* create_srq(Context& context, ibv_srq_init_attr_ex& attributes) {
   const auto has = [&](uint32_t bits) { return (attributes.comp_mask & bits) == bits; };
@@ -36,7 +36,7 @@ ibv_srq* create_srq(Context& context, ibv_srq_init_attr_ex& attributes) {
     throw abi::Error(EINVAL, "an SRQ needs a protection domain, and for XRC a domain and a CQ too");
   }
   check_depth(attributes.attr.max_wr);
-  abi::check_range("max_sge", attributes.attr.max_sge, 0, abi::kMaxSge);
+  abi::check_limit("max_sge", attributes.attr.max_sge, 0, abi::kMaxSge);
 
   const ibv_srq_attr size{abi::granted_depth(attributes.attr.max_wr),
                           std::max(attributes.attr.max_sge, 1U)};

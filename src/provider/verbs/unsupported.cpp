@@ -7,7 +7,7 @@
 namespace {
 
 int unsupported(const char* verb) {
-  return urnic::provider::report(verb, urnic::provider::Probe(EOPNOTSUPP, "it is not supported"));
+  return urnic::provider::report(verb, urnic::abi::Error(EOPNOTSUPP, "it is not supported"));
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ struct end {
   struct ibv_cq* cq;
   struct ibv_qp* qp;
   union ibv_gid gid;
+  uint8_t timeout;
 };
 
 static void require(int condition, const char* what) {
@@ -25,6 +26,7 @@ static void require(int condition, const char* what) {
 static void open_end(struct end* end, struct ibv_device* device) {
   struct ibv_context* context = VERB(ibv_open_device)(device);
   require(context != NULL && VERB(ibv_query_gid)(context, 1, kGidIndex, &end->gid) == 0, "open");
+  end->timeout = 18;
   end->pd = VERB(ibv_alloc_pd)(context);
   end->cq = VERB(ibv_create_cq)(context, 1, NULL, NULL, 0);
   require(end->pd != NULL && end->cq != NULL, "a PD and a CQ");
@@ -49,7 +51,7 @@ static void connect_end(const struct end* own, const struct end* peer) {
                   .is_global = 1,
                   .port_num = 1},
       .port_num = 1,
-      .timeout = 18,
+      .timeout = own->timeout,
       .retry_cnt = 7};
   for (int state = IBV_QPS_INIT; state <= IBV_QPS_RTS; ++state) {
     attributes.qp_state = state;

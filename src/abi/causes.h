@@ -1,0 +1,59 @@
+// Tells explanations apart by their cause, so that each is shown once. Nothing here is thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace urnic::abi {
+
+/// The line without what differs between two failures of one cause: the QP's device, and every
+/// number and address. A number that names something, such as an opcode or a flag, stays.
+std::string cause_of(std::string_view line);
+
+/// Counts the lines of each cause.
+class CauseTally {
+ public:
+  /// A line of any further cause is always new.
+  static constexpr size_t kMaxCauses = 1024;
+
+  /// Returns whether the line is the first of its cause.
+  bool add(std::string_view line);
+  /// A line for each cause that came more than once, with its count and its first line.
+  [[nodiscard]] std::vector<std::string> counts() const;
+
+ private:
+  struct Count {
+    std::string first_line;
+    uint64_t times = 0;
+  };
+
+  std::vector<Count> counts_;
+  std::unordered_map<std::string, size_t> places_;  ///< in `counts_`, by cause
+};
+
+/// The last few causes of the lines that were withheld, to be shown if the program fails.
+class WithheldLines {
+ public:
+  static constexpr size_t kMaxCauses = 8;
+
+  /// Returns whether the line's cause was not among them.
+  bool add(std::string_view line);
+  /// Forgets the line's cause, and returns whether it was among them.
+  bool remove(std::string_view line);
+  /// The newest comes last.
+  [[nodiscard]] const std::deque<std::string>& lines() const { return lines_; }
+
+ private:
+  std::deque<std::string> lines_;
+};
+
+/// How a withheld line is shown after a failure.
+inline std::string recalled(std::string_view line) {
+  return std::string("earlier, and perhaps harmless: ").append(line);
+}
+
+}  // namespace urnic::abi
