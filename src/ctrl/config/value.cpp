@@ -138,7 +138,9 @@ std::string Value::describe() const {
   }
   if (node_->text) return node_->number ? *node_->text : fmt::format("{:?}", *node_->text);
   if (node_->integer) return fmt::format("{}", *node_->integer);
-  return fmt::format("{:#}", node_->number.value_or(0));
+  // A whole number keeps its ".0", which shows why it is no integer.
+  const std::string number = fmt::format("{}", node_->number.value_or(0));
+  return number.find_first_not_of("-0123456789") == std::string::npos ? number + ".0" : number;
 }
 
 std::string Value::number_advice(double min, double max, bool must_be_whole) const {
