@@ -138,7 +138,7 @@ def source_that_builds(tarball, folder):
         name for name in names if parent == str(CHECKOUT) and name.startswith((".git", "build"))])
     shutil.copy(tarball, folder)
     (folder / "scripts/build-tarball").write_text(
-        f"#!/bin/sh\nmkdir build-tarball && cp {tarball.name} build-tarball\n")
+        f'#!/bin/sh\ninstall -D -t "${{1:-build-tarball}}" {tarball.name}\n')
     return folder
 
 
