@@ -28,6 +28,9 @@ foreach name, program : unit_tests
   needing_no_daemon += program
 endforeach
 alias_target('unit-tests', needing_no_daemon)
+if meson.is_cross_build()
+  subdir('emulation')
+endif
 
 subdir('verbs')
 subdir('pinning')
