@@ -1,6 +1,8 @@
 #include "cli/launch/environment.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -21,15 +23,39 @@ std::string join(const std::string& first, const std::string& second) {
   return first.empty() || second.empty() ? first + second : first + ':' + second;
 }
 
+/// A link with a plain path. Nothing is left to remove it once the command has replaced this
+/// process, so each user has one link for each copy of the shim, which later commands use again.
+fs::path lasting_link_to(const fs::path& shim) {
+  const fs::path folder = fmt::format("/tmp/urnic-links-{}", ::geteuid());
+  fs::path link = folder / fmt::format("liburnic.so.{:x}", fs::hash_value(shim));
+  const auto failure = [&](const std::string& cause) {
+    return abi::Error(EACCES,
+                      fmt::format("the dynamic linker can preload {} only through a link in "
+                                  "{}: {}; or move urnic to a path without ':', ';' or '$'",
+                                  shim.string(), folder.string(), cause));
+  };
+  // Others may pass through it, because the command may change user.
+  constexpr mode_t kMode = S_IRWXU | S_IXGRP | S_IXOTH;
+  if (::mkdir(folder.c_str(), kMode) == 0) ::chmod(folder.c_str(), kMode);
+  struct stat status{};
+  if (::lstat(folder.c_str(), &status) != 0) throw failure("make /tmp writable");
+  // Whoever can change the link chooses the code that the command runs.
+  if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() ||
+      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    throw failure("remove it, since it is not a folder that only you can change");
+  }
+  // Reading the link back also accepts one that another command has just made.
+  std::error_code ignored;
+  fs::create_symlink(shim, link, ignored);
+  if (fs::read_symlink(link, ignored) != shim) throw failure("remove it, and leave room in /tmp");
+  return link;
+}
+
 /// What to put in LD_PRELOAD. A folder with spaces goes on the search path, which can hold them.
 std::string preload_entry(const fs::path& shim) {
   if (fits_in_preload(shim)) return shim;
   const std::string folder = shim.parent_path();
-  if (folder.find_first_of(":;$") != std::string::npos) {
-    throw abi::Error(EINVAL, fmt::format("the dynamic linker cannot preload {}; install urnic "
-                                         "under a path without ':', ';' or '$'",
-                                         shim.string()));
-  }
+  if (folder.find_first_of(":;$") != std::string::npos) return lasting_link_to(shim);
   set_variable("LD_LIBRARY_PATH", join(variable("LD_LIBRARY_PATH"), folder));
   return shim.filename();
 }
