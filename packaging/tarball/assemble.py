@@ -82,7 +82,8 @@ def add_licences(build: Path, libraries: dict[str, Path], folder: Path) -> None:
     used.update(libraries.values())
     for link_map in (build / HERE).glob("*.map"):
         used.update(licences.linked_files(link_map))
-    foreign = {file for file in map(Path.resolve, used)
+    resolved = {file.resolve() for file in used}
+    foreign = {file for file in resolved
                if not file.is_relative_to(CHECKOUT) and not file.is_relative_to(build)}
     licences.write_licences(foreign, folder / "share/doc/urnic/licences")
 
