@@ -3,3 +3,5 @@ executable('checked_transfers', 'checked_transfers.cpp',
   dependencies: ibverbs,
   override_options: ['optimization=1'],
 )
+
+executable('unwinding', 'unwinding.cpp', dependencies: [ibverbs, threads])
