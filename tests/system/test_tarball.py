@@ -115,8 +115,8 @@ def test_on_glibc_2_34_with_no_other_library(unpacked, host, workspace, scratch)
         # This error is an exception on its way out.
         assert "/absent" in run([*user, unpacked.daemon, "--config", "/absent"], None).stderr
         with two_devices(unpacked, host, scratch, user) as ends:
+            # The shim registers memory only if it has redirected the C library's own calls.
             run_pair(*ends, "ibv_rc_pingpong -c -g 1 -n 20 -s 1048576")
-            # The shim shares pages only if it has redirected the C library's own calls.
             assert counters(unpacked, ends[0])["dma_write_shared_bytes"] > 0
 
 
