@@ -8,7 +8,7 @@ void check_mask(const char* name, uint64_t mask, uint64_t known, int error) {
   if ((mask & ~known) == 0) return;
   char bits[24];
   std::snprintf(bits, sizeof(bits), "%#llx", static_cast<unsigned long long>(mask & ~known));
-  throw abi::Error(error, std::string(name) + " has bits that are not supported: " + bits);
+  throw abi::MinorError(error, std::string(name) + " has bits that are not supported: " + bits);
 }
 
 }  // namespace urnic::provider
