@@ -50,7 +50,7 @@ program_link_args = [
   # DT_RPATH, unlike DT_RUNPATH, comes before LD_LIBRARY_PATH and serves the libraries too.
   '-Wl,--disable-new-dtags,-rpath,$ORIGIN/../lib/urnic',
 ]
-static_libraries = ['-l:libpcap.a', '-l:libz.a']
+static_libraries = ['-l:libpcap.a', '-l:libz.a', '-l:libbsd.a', '-l:libmd.a']
 
 tarball_parts = [
   executable('urnic',
@@ -67,7 +67,7 @@ tarball_parts = [
     link_whole: [runtime, libraries],
     link_args: [program_link_args, write_map.format('urnicd'),
                 '-Wl,--push-state,--whole-archive,@0@,--pop-state'.format(','.join(dpdk_archives)),
-                static_libraries, '-l:libbsd.a', '-l:libmd.a', '-lnuma'],
+                static_libraries, '-lnuma'],
     build_by_default: false,
   ),
   shared_library('urnic',
