@@ -19,6 +19,7 @@ dataplane::DeviceSettings device_with(const std::string& keys) {
 
 std::vector<std::string> addresses_of(const dataplane::DeviceSettings& device) {
   std::vector<std::string> texts;
+  texts.reserve(device.addresses.size());
   for (const dataplane::Address& address : device.addresses) {
     texts.push_back(fmt::format("{}/{}{}", address.ip.to_string(), address.prefix_length,
                                 address.shared_with_kernel ? " shared" : ""));
