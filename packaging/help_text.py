@@ -1,11 +1,11 @@
-"""Reads a program's commands and options out of the --help that CLI11 prints for it."""
+"""Reads a program's commands and options out of its --help, as help_formatter.h lays it out."""
 
 import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-# CLI11 starts each description here, on the next line if the name is too long.
+# Each description starts here, on the next line if the name is too long.
 DESCRIPTION_COLUMN = 30
 
 

@@ -13,6 +13,7 @@
 #include "cli/inspection.h"
 #include "cli/launch/run_log.h"
 #include "cli/management.h"
+#include "ctrl/help_formatter.h"
 #include "dataplane/settings.h"
 #include "steering/language.h"
 
@@ -22,7 +23,7 @@ namespace {
 constexpr int kUsageStatus = 2;
 
 /// Help for a command that ends in another program's command line.
-class LauncherFormatter : public CLI::Formatter {
+class LauncherFormatter : public ctrl::HelpFormatter {
  public:
   std::string make_usage(const CLI::App* /*app*/, std::string name) const override {
     return "Usage: " + name + " [OPTIONS] -- COMMAND...\n";
@@ -32,6 +33,7 @@ class LauncherFormatter : public CLI::Formatter {
 class CommandLine {
  public:
   CommandLine() {
+    app_.formatter(std::make_shared<ctrl::HelpFormatter>());
     app_.set_version_flag("--version", "urnic " URNIC_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer("`urnic SUBCOMMAND --help` describes each one.");

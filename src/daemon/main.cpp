@@ -10,6 +10,7 @@
 #include "abi/fd.h"
 #include "ctrl/config/config.h"
 #include "ctrl/daemon.h"
+#include "ctrl/help_formatter.h"
 #include "daemon/log.h"
 
 namespace urnic {
@@ -149,6 +150,7 @@ void serve(const Options& options, const ctrl::Config& config) {
 
 int run(int argc, char** argv) {
   CLI::App app("A RoCEv2 NIC in user space.", "urnicd");
+  app.formatter(std::make_shared<ctrl::HelpFormatter>());
   Options options;
   declare_options(app, options);
   try {
