@@ -24,11 +24,14 @@ mount -t tmpfs none "$folder/private"
 cd "$folder/private"
 mkdir etc work images
 cp -r --dereference /etc/hosts /etc/resolv.conf "$folder/containers" etc
-if [ "$2" = shared ]; then mount --bind /var/lib/containers/storage images; fi
+if [ "$2" = shared ]; then
+    mount --bind /var/lib/containers/storage images
+else
+    mount -t cgroup2 none /sys/fs/cgroup
+    mount -o remount,bind,ro /sys/fs/cgroup
+fi
 mount -t overlay -o lowerdir=/etc,upperdir=etc,workdir=work none /etc
 for path in /run /dev/shm /var/lib /var/cache; do mount -t tmpfs -o mode=755 none $path; done
-mount -t cgroup2 none /sys/fs/cgroup
-mount -o remount,bind,ro /sys/fs/cgroup
 echo ready
 exec catatonit -- cat
 """
