@@ -12,8 +12,6 @@ from harness.hosts import new_host
 from harness.nic import run_pair
 from harness.process import Process, run, wait_until
 
-SOCKET = "/run/nic.sock"
-
 
 @dataclasses.dataclass
 class Nic:
@@ -22,11 +20,14 @@ class Nic:
     model: str
     mtu: int
     driver: str
+    from_tarball: bool = False  # whether the tarball's daemon drives it
 
 
 # DPDK's e1000 fills only 4,096 or 8,192 bytes of a buffer, so its full frames come in chains.
 NICS = [Nic("e1000", 4200, "e1000_em"), Nic("e1000e", 9000, "e1000_em"),
-        Nic("virtio-net-pci", 4200, "virtio")]
+        Nic("virtio-net-pci", 4200, "virtio"),
+        # The guest's CPU is a Nehalem, which has x86-64-v2 and neither PCLMULQDQ nor AVX.
+        Nic("e1000", 4200, "e1000_em", from_tarball=True)]
 
 
 def pci_address(index):
@@ -50,15 +51,29 @@ def lab(urnic, workspace):
             yield host, machine, shared
 
 
+@contextlib.contextmanager
+def guest_devices(urnic, lab, indices):
+    """Runs a daemon in the guest, and gives its device on each of those NICs, by index."""
+    _, machine, shared = lab
+    config, socket = shared / f"guest{indices[0]}.toml", f"/run/nic{indices[0]}.sock"
+    config.write_text("".join(
+        f'[[device]]\nname = "urnic{index}"\ndpdk = "{pci_address(index)}"\n'
+        f'mtu = {NICS[index].mtu}\ntap = "side{index}"\naddresses = ["10.0.{index}.2/24"]\n'
+        for index in indices))
+    with Process([*machine.launcher, urnic.daemon, "--socket", socket, "--config", config]) as nic:
+        nic.wait_until(lambda: "is ready" in nic.stderr, "the daemon was ready")
+        assert "huge pages" in nic.stderr
+        launcher = [*machine.launcher, urnic.cli, "exec", "--socket", socket, "--"]
+        yield {index: dataclasses.replace(machine, launcher=launcher, device=f"urnic{index}",
+                                          address=f"10.0.{index}.2") for index in indices}
+
+
 @pytest.fixture(scope="module")
-def pairs(urnic, lab):
+def pairs(urnic, unpacked, lab):
     """For each NIC, the device on the host's end of its cable and the device on the NIC."""
     host, machine, shared = lab
     (shared / "host.toml").write_text("".join(
         f'[[device]]\ninterface = "wire{index}"\n' for index in range(len(NICS))))
-    (shared / "guest.toml").write_text("".join(
-        f'[[device]]\ndpdk = "{pci_address(index)}"\nmtu = {nic.mtu}\ntap = "side{index}"\n'
-        f'addresses = ["10.0.{index}.2/24"]\n' for index, nic in enumerate(NICS)))
     machine.run("sh", "-ec", f"""
         cd /sys/bus/pci
         for address in {" ".join(map(pci_address, range(len(NICS))))}; do
@@ -70,14 +85,13 @@ def pairs(urnic, lab):
     with contextlib.ExitStack() as daemons:
         daemons.enter_context(urnic.serving(host.as_admin, shared / "host.sock",
                                             "--config", shared / "host.toml"))
-        inside = daemons.enter_context(Process([*machine.launcher, urnic.daemon, "--socket", SOCKET,
-                                                "--config", shared / "guest.toml"]))
-        inside.wait_until(lambda: "is ready" in inside.stderr, "the daemon was ready")
-        assert "huge pages" in inside.stderr
-        launcher = [*machine.launcher, urnic.cli, "exec", "--socket", SOCKET, "--"]
+        inside = {}
+        for build in (urnic, unpacked):
+            indices = [index for index, nic in enumerate(NICS)
+                       if nic.from_tarball == (build is unpacked)]
+            inside |= daemons.enter_context(guest_devices(build, lab, indices))
         yield [(urnic.endpoint(host, shared / "host.sock", f"10.0.{index}.1", f"urnic{index}"),
-                dataclasses.replace(machine, launcher=launcher, device=f"urnic{index}",
-                                    address=f"10.0.{index}.2")) for index in range(len(NICS))]
+                inside[index]) for index in range(len(NICS))]
 
 
 def test_a_nic_that_is_not_bound_for_dpdk_names_the_fix(urnic, lab):
@@ -92,12 +106,13 @@ def test_a_nic_that_is_not_bound_for_dpdk_names_the_fix(urnic, lab):
     assert "it is bound to no driver" in attempt.stderr
 
 
-@pytest.mark.parametrize("index", range(len(NICS)), ids=[nic.model for nic in NICS])
+@pytest.mark.parametrize("index", range(len(NICS)),
+                         ids=[nic.model + "-tarball" * nic.from_tarball for nic in NICS])
 def test_a_ping_and_a_write_at_full_mtu(urnic, lab, pairs, index):
     host, nic, (outside, inside) = lab[0], NICS[index], pairs[index]
 
     def described_if_active():
-        device = urnic.ask(inside, "device")[index]
+        [device] = [one for one in urnic.ask(inside, "device") if one["name"] == inside.device]
         return device["state"] == "active" and device
 
     described = wait_until(described_if_active, "the link was up")
