@@ -57,7 +57,9 @@ std::string cause_of(std::string_view line) {
 bool CauseTally::add(std::string_view line) {
   std::string cause = cause_of(line);
   if (const auto known = places_.find(cause); known != places_.end()) {
-    ++counts_[known->second].times;
+    Count& count = counts_[known->second];
+    count.last_line = line;
+    ++count.times;
     return false;
   }
   if (counts_.size() < kMaxCauses) {
@@ -69,8 +71,8 @@ bool CauseTally::add(std::string_view line) {
 
 std::vector<std::string> CauseTally::counts() const {
   std::vector<std::string> lines;
-  for (const auto& [first_line, times] : counts_) {
-    if (times > 1) lines.push_back(std::to_string(times) + " times in all: " + first_line);
+  for (const auto& [last_line, times] : counts_) {
+    if (times > 1) lines.push_back(std::to_string(times) + " times in all: " + last_line);
   }
   return lines;
 }

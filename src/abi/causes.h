@@ -22,12 +22,12 @@ class CauseTally {
 
   /// Returns whether the line is the first of its cause.
   bool add(std::string_view line);
-  /// A line for each cause that came more than once, with its count and its first line.
+  /// A line for each cause that came more than once, with its count and its last line.
   [[nodiscard]] std::vector<std::string> counts() const;
 
  private:
   struct Count {
-    std::string first_line;
+    std::string last_line;
     uint64_t times = 0;
   };
 

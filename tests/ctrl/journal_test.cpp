@@ -59,6 +59,13 @@ TEST(Causes, AFullTallyHidesNoNewCauseAndStillCounts) {
   EXPECT_THAT(tally.counts(), testing::ElementsAre("2 times in all: opcode 7"));
 }
 
+TEST(Causes, TheCountShowsTheLineThatWasNotPrinted) {
+  abi::CauseTally tally;
+  EXPECT_TRUE(tally.add("the message has 17 bytes"));
+  EXPECT_FALSE(tally.add("the message has 99 bytes"));
+  EXPECT_THAT(tally.counts(), testing::ElementsAre("2 times in all: the message has 99 bytes"));
+}
+
 TEST(Causes, OnlyTheLastWithheldOnesAreKept) {
   abi::WithheldLines withheld;
   for (int i = 0; i < 100; ++i) EXPECT_TRUE(withheld.add("opcode " + std::to_string(i)));
