@@ -23,10 +23,19 @@ std::string join(const std::string& first, const std::string& second) {
   return first.empty() || second.empty() ? first + second : first + ':' + second;
 }
 
+/// /tmp comes last: if its cleaner removes a folder, another user can make one of the same name.
+fs::path parent_for_links() {
+  for (const std::string& folder : {std::string("/run"), variable("XDG_RUNTIME_DIR")}) {
+    const bool suits = folder.starts_with('/') && fits_in_preload(folder);
+    if (suits && ::access(folder.c_str(), W_OK) == 0) return folder;
+  }
+  return "/tmp";
+}
+
 /// A link with a plain path. Nothing is left to remove it once the command has replaced this
 /// process, so each user has one link for each copy of the shim, which later commands use again.
 fs::path lasting_link_to(const fs::path& shim) {
-  const fs::path folder = fmt::format("/tmp/urnic-links-{}", ::geteuid());
+  const fs::path folder = parent_for_links() / fmt::format("urnic-links-{}", ::geteuid());
   fs::path link = folder / fmt::format("liburnic.so.{:x}", fs::hash_value(shim));
   const auto failure = [&](const std::string& cause) {
     return abi::Error(EACCES,
@@ -38,7 +47,8 @@ fs::path lasting_link_to(const fs::path& shim) {
   constexpr mode_t kMode = S_IRWXU | S_IXGRP | S_IXOTH;
   if (::mkdir(folder.c_str(), kMode) == 0) ::chmod(folder.c_str(), kMode);
   struct stat status{};
-  if (::lstat(folder.c_str(), &status) != 0) throw failure("make /tmp writable");
+  if (::lstat(folder.c_str(), &status) != 0)
+    throw failure("set XDG_RUNTIME_DIR to a folder that you can write to");
   // Whoever can change the link chooses the code that the command runs.
   if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() ||
       (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
@@ -47,7 +57,7 @@ fs::path lasting_link_to(const fs::path& shim) {
   // Reading the link back also accepts one that another command has just made.
   std::error_code ignored;
   fs::create_symlink(shim, link, ignored);
-  if (fs::read_symlink(link, ignored) != shim) throw failure("remove it, and leave room in /tmp");
+  if (fs::read_symlink(link, ignored) != shim) throw failure("remove it, and leave room there");
   return link;
 }
 
