@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "abi/socket.h"
 #include "cli/control_client.h"
 #include "cli/launch/installation.h"
+#include "cli/whole_file.h"
 
 namespace urnic::cli {
 namespace {
@@ -56,14 +56,9 @@ void check_socket_is_alone(const fs::path& socket) {
 
 /// Engines watch the folder, so the file appears whole. Rootless engines must be able to read it.
 void publish_file(const fs::path& path, const std::string& text) {
-  const fs::path draft = path.string() + ".new";
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
-  if (!error && !(std::ofstream(draft) << text << std::flush)) {
-    error.assign(errno, std::generic_category());
-  }
-  if (!error) fs::permissions(draft, fs::perms{0644}, error);
-  if (!error) fs::rename(draft, path, error);
+  if (!error && !replace_file(path, text, 0644)) error.assign(errno, std::generic_category());
   if (error) {
     throw abi::Error(error.value(),
                      fmt::format("cannot write {}: {}; run as root, or choose another --spec-dir",

@@ -40,6 +40,7 @@ urnic = executable('urnic',
   'stats.cpp',
   'table.cpp',
   'top.cpp',
+  'whole_file.cpp',
   cpp_args: '-DURNIC_LIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: [
     layer_headers, abi, ctrl_config, fmt, threads,

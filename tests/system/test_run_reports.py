@@ -79,6 +79,12 @@ def test_a_signalled_run_leaves_whole_stats_or_none(urnic_run, scratch, ending):
     assert len(json.loads(path.read_text())) == 2 if ending == signal.SIGTERM else not path.exists()
 
 
+def test_stats_keep_their_files_mode(urnic_run, scratch):
+    script = 'umask 077; : >stats; umask 022; "$@" --stats stats -- true; stat -c %a stats'
+    assert run([*urnic_run[:-2], "sh", "-c", script, "sh", *urnic_run[-2:]],
+               cwd=scratch).stdout == "600\n"
+
+
 def test_stats_go_through_a_link_and_follow_the_commands_output(urnic_run, scratch):
     (scratch / "link").symlink_to("target")
     run([*urnic_run, "--stats", scratch / "link", "--", "true"])
@@ -96,6 +102,10 @@ def test_stats_go_through_a_link_and_follow_the_commands_output(urnic_run, scrat
     ("--log -", "--log needs a file"),
     ("--stats new --log ./new", "--stats and --log both name './new'"),
     ("--flows kept --log kept", "--flows and --log both name 'kept'"),
+    ("--set device.flow_file=kept --log kept", "flow_file and --log both name 'kept'"),
+    ("--set device.urnic1.flow_file=./kept --stats kept", "flow_file and --stats both name"),
+    ("--set device.flow_file=kept --capture kept", "flow_file and --capture both name"),
+    ("--set log_level=error --log new", "--log would lose the explanations"),
 ])
 def test_a_bad_file_is_refused_before_the_command(urnic_run, scratch, options, complaint):
     (scratch / "kept").write_text("# precious")

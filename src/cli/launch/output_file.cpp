@@ -2,11 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include <optional>
 #include <tuple>
+
+#include "cli/whole_file.h"
 
 namespace urnic::cli {
 namespace {
@@ -47,36 +48,21 @@ abi::Fd open_output(std::string_view option, const std::string& path) {
 
 ResultFile::ResultFile(std::string option, std::string path)
     : option_(std::move(option)), path_(std::move(path)), kept_(open_output(option_, path_)) {
-  const bool is_plain = std::filesystem::is_regular_file(std::filesystem::symlink_status(path_));
+  const std::filesystem::file_status status = std::filesystem::symlink_status(path_);
+  mode_ = static_cast<mode_t>(status.permissions());
+  const bool is_plain = std::filesystem::is_regular_file(status);
   if (is_plain && !standard_stream_at(path_) && ::unlink(path_.c_str()) == 0) kept_ = {};
 }
 
 void ResultFile::write(std::string_view text) const {
-  if (!(kept_ ? write_in_place(text) : write_and_rename(text))) throw output_error(option_, path_);
+  if (!(kept_ ? write_in_place(text) : replace_file(path_, text, mode_)))
+    throw output_error(option_, path_);
 }
 
 bool ResultFile::write_in_place(std::string_view text) const {
   if (abi::write_text(kept_.get(), text)) return true;
   const int code = errno;
   if (!standard_stream_at(path_)) std::ignore = ::ftruncate(kept_.get(), 0);
-  errno = code;
-  return false;
-}
-
-bool ResultFile::write_and_rename(std::string_view text) const {
-  uint64_t unique = 0;
-  abi::checked(::getrandom(&unique, sizeof(unique), 0), "cannot draw a name for a file");
-  const std::filesystem::path draft =
-      std::filesystem::path(path_).replace_filename(fmt::format(".urnic-{:016x}", unique));
-  const abi::Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE));
-  if (!file) return false;
-  // A network file system may report that it is full only when the file is flushed.
-  if (abi::write_text(file.get(), text) && ::fdatasync(file.get()) == 0 &&
-      ::rename(draft.c_str(), path_.c_str()) == 0) {
-    return true;
-  }
-  const int code = errno;
-  ::unlink(draft.c_str());
   errno = code;
   return false;
 }

@@ -24,11 +24,11 @@ class ResultFile {
 
  private:
   [[nodiscard]] bool write_in_place(std::string_view text) const;
-  [[nodiscard]] bool write_and_rename(std::string_view text) const;
 
   std::string option_;
   std::string path_;
-  abi::Fd kept_;  ///< a file that cannot be replaced: a pipe, a device, a link or a mount point
+  abi::Fd kept_;     ///< a file that cannot be replaced: a pipe, a device, a link or a mount point
+  mode_t mode_ = 0;  ///< of the file that is replaced
 };
 
 }  // namespace urnic::cli

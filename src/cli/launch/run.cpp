@@ -166,7 +166,8 @@ int supervise(Child& command, Child& daemon, const SignalQueue& signals,
 }  // namespace
 
 int run_with_private_daemon(const RunOptions& options, const Command& command) {
-  const RunReport report(options);
+  const RunPlan plan(options);
+  const RunReport report(options, plan.rule_files());
   const fs::path urnicd = find_daemon();
   const fs::path shim = find_shim();
   std::optional<RuleFile> flows;
@@ -175,7 +176,6 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   if (options.capture == "-") {
     throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");
   }
-  const RunPlan plan(options);
   const SignalQueue signals;
   if (options.netns) enter_private_network(plan.devices(), signals);
   // The socket goes with this, even if the daemon is killed.

@@ -103,6 +103,11 @@ RunPlan::RunPlan(const RunOptions& options) {
   if (!options.netns) loopback_.emplace();
   config_ = ctrl::config_from_defaults("--set", run_defaults(options.nodes, loopback_),
                                        run_overrides(options));
+  if (options.log && (config_.log_level == "error" || config_.log_level == "off")) {
+    throw abi::Error(EINVAL,
+                     "--set log_level: --log would lose the explanations, which are warnings; set "
+                     "warn, or add --no-explain and leave --log out");
+  }
   check_cpus(config_.dataplane.cpus);
   for (DeviceSettings& device : config_.dataplane.devices) {
     if (device.addresses.empty()) {
@@ -114,6 +119,14 @@ RunPlan::RunPlan(const RunOptions& options) {
     if (options.netns && device.netdev.empty()) device.netdev = device.name;
   }
   if (options.netns) check_interface_names(devices());
+}
+
+std::vector<std::string> RunPlan::rule_files() const {
+  std::vector<std::string> files;
+  for (const auto& [device, written] : config_.written) {
+    if (!written.flow_file.empty()) files.push_back(written.flow_file);
+  }
+  return files;
 }
 
 void RunPlan::write_config(const std::filesystem::path& path, bool admits_others) const {

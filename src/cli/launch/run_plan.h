@@ -22,6 +22,8 @@ class RunPlan {
     return config_.dataplane.devices;
   }
 
+  [[nodiscard]] std::vector<std::string> rule_files() const;
+
   /// Puts the devices' rule files beside `path`. If the socket `admits_others`, its directory must
   /// keep out those who lack the key.
   void write_config(const std::filesystem::path& path, bool admits_others) const;

@@ -14,19 +14,26 @@ namespace urnic::cli {
 namespace {
 
 /// Each output empties its file, so no other option may name that.
-void check_files_differ(const RunOptions& options) {
+void check_files_differ(const RunOptions& options, const std::vector<std::string>& rule_files) {
   std::map<std::filesystem::path, const char*> users;
+  // Returns the option that has named the file before, or null.
+  const auto add = [&](const char* option, const std::string& path) -> const char* {
+    std::error_code unknown;
+    if (std::filesystem::is_other(path, unknown)) return nullptr;
+    const auto real =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(path, unknown), unknown);
+    if (unknown) return nullptr;
+    const auto [first, is_new] = users.emplace(real, option);
+    return is_new ? nullptr : first->second;
+  };
+  for (const std::string& path : rule_files) add("--set device.flow_file", path);
   for (const auto& [option, path] :
        {std::pair("--flows", options.flows), std::pair("--capture", options.capture),
         std::pair("--stats", options.stats), std::pair("--log", options.log)}) {
-    std::error_code unknown;
-    if (!path || std::filesystem::is_other(*path, unknown)) continue;
-    const auto real =
-        std::filesystem::weakly_canonical(std::filesystem::absolute(*path, unknown), unknown);
-    if (unknown) continue;
-    if (const auto [first, is_new] = users.emplace(real, option); !is_new) {
+    if (!path) continue;
+    if (const char* other = add(option, *path)) {
       throw abi::Error(EINVAL, fmt::format("{} and {} both name '{}'; give each a file of its own",
-                                           first->second, option, *path));
+                                           other, option, *path));
     }
   }
 }
@@ -51,8 +58,9 @@ void show_withheld_lines(const std::string& socket) {
 
 }  // namespace
 
-RunReport::RunReport(const RunOptions& options) : options_(options) {
-  check_files_differ(options);
+RunReport::RunReport(const RunOptions& options, const std::vector<std::string>& rule_files)
+    : options_(options) {
+  check_files_differ(options, rule_files);
   if (options.stats) stats_.emplace("--stats", *options.stats);
   if (options.log) open_run_log(*options.log);
 }

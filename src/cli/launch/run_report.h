@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/commands.h"
 #include "cli/launch/output_file.h"
@@ -11,8 +12,8 @@ namespace urnic::cli {
 
 class RunReport {
  public:
-  /// Opens the files of --stats and --log, or throws.
-  explicit RunReport(const RunOptions& options);
+  /// Opens the files of --stats and --log, or throws. Neither may be one of the `rule_files`.
+  RunReport(const RunOptions& options, const std::vector<std::string>& rule_files);
 
   /// Returns the run's status, given the command's. The daemon must not have been stopped yet.
   [[nodiscard]] int finish(const std::string& socket, int status) const;
