@@ -203,11 +203,8 @@ OpenPacket Requester::open_packet(const SendRequest& request, TxBatch& batch,
       control.opcode == IBV_WR_RDMA_READ
           ? std::min(control.length - done, packets_to_ask(control) * qp_.mtu_bytes())
           : control.length - done;
-  // No responder checks the key of an empty READ. Linux 6.12's rxe remembers it as 0, and ignores a
-  // retry that has any other.
-  const uint32_t rkey = control.opcode == IBV_WR_RDMA_READ && length == 0 ? 0 : target.rkey;
   packet.set(info.xrceth, wire::XrcEth{0, Be24(control.srq_number)});
-  packet.set(info.reth, wire::Reth{Be64(target.address + done), Be32(rkey), Be32(length)});
+  packet.set(info.reth, wire::Reth{Be64(target.address + done), Be32(target.rkey), Be32(length)});
   packet.set(info.atomic_eth, wire::AtomicEth{Be64(target.address), Be32(target.rkey),
                                               Be64(atomic.swap_or_add), Be64(atomic.compare)});
   packet.set(info.immediate, control.operand);

@@ -72,7 +72,7 @@ struct Transfer {
 };
 
 struct Plan {
-  explicit Plan(ibv_qp_type type) {
+  Plan(ibv_qp_type type, bool is_lossy) {
     std::vector<ibv_wr_opcode> opcodes{IBV_WR_SEND_WITH_IMM};
     std::vector<uint32_t> lengths{1, 2, 3, 5, 61, 255, 257, 1021, 1023, 1024};
     if (type != IBV_QPT_UD) {
@@ -85,7 +85,11 @@ struct Plan {
     }
     for (int round = 0; round < (type == IBV_QPT_RC ? 1 : 3); ++round) {
       for (const uint32_t length : lengths) {
-        for (const ibv_wr_opcode opcode : opcodes) add_copy(opcode, length);
+        for (const ibv_wr_opcode opcode : opcodes) {
+          // Linux 6.12's rxe forgets the key of an empty READ, and so drops its retry.
+          if (is_lossy && opcode == IBV_WR_RDMA_READ && length == 0) continue;
+          add_copy(opcode, length);
+        }
       }
     }
     for (int round = 0; round < (type == IBV_QPT_RC ? 20 : 0); ++round) add_atomics();
@@ -144,7 +148,10 @@ struct Session {
 class End {
  public:
   End(const Session& session, ibv_qp_type type)
-      : session_(session), type_(type), plan_(type), memory_(noise(session.is_client ? 1 : 2)) {
+      : session_(session),
+        type_(type),
+        plan_(type, session.is_lossy),
+        memory_(noise(session.is_client ? 1 : 2)) {
     ibv_context* context = session.pd->context;
     region_ = made(ibv_reg_mr(session.pd, memory_.data(), memory_.size(), kAccess), "ibv_reg_mr");
     cq_ = made(ibv_create_cq(context, kDepth, nullptr, nullptr, 0), "ibv_create_cq");

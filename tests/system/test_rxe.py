@@ -128,13 +128,6 @@ def test_data_arrives_exactly_under_loss(lab, ends, check_transfers, gid):
         check_transfers(*ends, gid, "lossy")
 
 
-@pytest.mark.parametrize("ends_with", ["rxe-serves"], indirect=True)
-def test_rxe_answers_an_empty_read_again_when_its_answer_is_lost(lab, ends, check_transfers):
-    empty_read_response = "@th,64,8 0x10 udp length 28"
-    with on_arrival(lab.middle, ["tap0"], f"{empty_read_response} numgen inc mod 100 0", "drop"):
-        check_transfers(*ends, 1)
-
-
 @both_families
 def test_data_arrives_exactly_through_a_router(lab, ends_with, check_transfers, gid):
     check_transfers(*ends_with(lab.far, "198.51.100.1"), gid)

@@ -363,17 +363,6 @@ TEST(Framing, ThePadIsZeroAndZlibAgreesWithEveryIcrc) {
   }
 }
 
-TEST(Framing, AnEmptyReadHasTheKeyZeroAndAnyOtherReadItsOwn) {
-  Connection link;
-  for (const uint32_t length : {0, 1}) {
-    link.a.post({IBV_WR_RDMA_READ, {link.first.sge(0, length)}, 0x1000, 0x1234});
-  }
-  const Frames sent = link.first.transmit();
-  ASSERT_EQ(sent.size(), 2);
-  EXPECT_EQ(sent[0].packet().reth().rkey.get(), 0);
-  EXPECT_EQ(sent[1].packet().reth().rkey.get(), 0x1234);
-}
-
 TEST(Recovery, OneLostReadResponseCausesOneRewind) {
   Connection link({.retry_cnt = 2, .memory_bytes = 1U << 20});
   bool dropped = false;

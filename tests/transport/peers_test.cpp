@@ -272,15 +272,6 @@ struct Replay {
     return std::nullopt;
   }
 
-  /// rxe sends the key that the program gave, where we send 0.
-  static Frames without_keys_in_empty_reads(Frames frames) {
-    for (Frame& frame : frames) {
-      if (frame.code() != Code::kReadRequest || frame.packet().reth().length.get() != 0) continue;
-      frame.patch([](const wire::RocePacket& packet) { writable(packet.reth().rkey).set(0); });
-    }
-    return frames;
-  }
-
   /// Hands one of rxe's frames to our end. A key that was wrong there is as wrong here.
   void deliver(Frame frame, Endpoint& to) const {
     frame.patch([&](const wire::RocePacket& packet) {
@@ -318,7 +309,7 @@ struct Replay {
         link.first.transmit();
       }
     }
-    EXPECT_EQ(essence_of(link.first.sent), essence_of(without_keys_in_empty_reads(requests)));
+    EXPECT_EQ(essence_of(link.first.sent), essence_of(requests));
     return statuses;
   }
 
