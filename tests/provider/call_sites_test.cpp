@@ -177,7 +177,7 @@ std::set<Branch> branches_by_objdump(const std::set<uintptr_t>& targets) {
     const size_t label = text.find(" <");
     if (label == std::string_view::npos || !text.starts_with(' ')) continue;
     const char* operand = &text[text.find_last_of(" \t", label - 1)];
-    const Branch branch{base + std::strtoul(text.data(), nullptr, 16),
+    const Branch branch{base + std::strtoul(line.data(), nullptr, 16),
                         base + std::strtoul(operand, nullptr, 16)};
     if (targets.contains(branch.target)) branches.insert(branch);
   }

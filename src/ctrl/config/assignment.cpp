@@ -92,6 +92,7 @@ class Assigner {
     const auto named = std::find_first_of(first, parts.end(), names.begin(), names.end());
     if (named == parts.end()) fail_without_device(parts, names);
 
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the part is erased below.
     const std::string device = *named;
     const bool is_in_place = named == parts.begin() + 1 && parts.front() == kDevice;
     parts.erase(named);

@@ -89,6 +89,7 @@ std::vector<Value> Value::list(std::string_view what, size_t max_size) const {
     fail(fmt::format("expected at most {} entries, found {}", max_size, node_->children.size()));
   }
   std::vector<Value> items;
+  items.reserve(node_->children.size());
   for (const Node& item : node_->children) items.emplace_back(item, key_);
   return items;
 }
@@ -96,6 +97,7 @@ std::vector<Value> Value::list(std::string_view what, size_t max_size) const {
 std::vector<Value> Value::members() const {
   if (node_->kind != Node::Kind::kTable) expected("a table");
   std::vector<Value> members;
+  members.reserve(node_->children.size());
   for (const Node& child : node_->children) members.push_back(member(child));
   return members;
 }
