@@ -86,15 +86,12 @@ def test_exec_takes_a_relative_socket_and_passes_on_the_status(urnic, control_so
     assert "lab0" in process.stdout
 
 
-@pytest.mark.parametrize("name, status, message", [
-    ("with space", 0, "lab0"),
-    ("with:colon", 125, "install urnic under a path without ':'"),
-])
-def test_exec_from_an_awkward_prefix(urnic, control_socket, scratch, name, status, message):
+@pytest.mark.parametrize("name, links", [("with space", 0), ("with:colon", 1)])
+def test_exec_from_an_awkward_prefix(urnic, control_socket, scratch, name, links):
     moved = shutil.copytree(urnic.prefix, scratch / name, symlinks=True)
     process = run([*AS_ORDINARY_USER, moved / "bin/urnic", "exec", "--", "ibv_devices"],
-                  status=status, env={"URNIC_SOCKET": control_socket})
-    assert message in process.stdout + process.stderr
+                  env={"URNIC_SOCKET": control_socket, "XDG_RUNTIME_DIR": scratch})
+    assert "lab0" in process.stdout and len(list(scratch.glob("urnic-links-*/*"))) == links
 
 
 def test_device_lists_what_run_made(urnic, devices):
