@@ -66,6 +66,7 @@ std::optional<uint64_t> parse_number(std::string_view text) {
   if (hex) text.remove_prefix(2);
   uint64_t number = 0;
   const char* end = text.data() + text.size();
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `end` bounds the text.
   const auto result = std::from_chars(text.data(), end, number, hex ? 16 : 10);
   if (result.ec != std::errc{} || result.ptr != end) return std::nullopt;
   return number;

@@ -31,7 +31,8 @@ foreach name, options : {
     args: ['run', options, '--', verbs_test],
     env: {'URNIC_TEST_DMA': 'copy' in options ? 'copy' : 'mapped', 'URNIC_CLI': urnic.full_path()},
     depends: [urnicd, shim],
-    timeout: 300,
+    # Making 65,536 of each object takes minutes when other work keeps the cores busy.
+    timeout: 900,
   )
 endforeach
 

@@ -73,6 +73,7 @@ long open_mapped_file(const Area& part, bool writable) {
   const Area* area = areas.next();
   if (area == nullptr) return -1;
   if (area->name.starts_with('/')) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a zero follows the name.
     if (const long fd = open_file_of(part, area->name.data(), writable); fd >= 0) return fd;
   }
   std::array<char, 64> path{};

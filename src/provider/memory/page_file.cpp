@@ -61,6 +61,7 @@ BareVector<Range> touched_runs(const Area& area) {
 PageFile::PageFile() {
   if (!may_write_anywhere()) return;
   const long fd =
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the name is a literal.
       bare_call(SYS_memfd_create, kPageFileName.data(), MFD_CLOEXEC | MFD_ALLOW_SEALING);
   if (fd < 0) return;
   if (bare_call(SYS_ftruncate, fd, kPageFileBytes) != 0 ||
