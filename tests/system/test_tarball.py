@@ -128,15 +128,18 @@ def test_it_works_from_any_path_and_through_a_link(unpacked, host, scratch, debi
         setattr(moved, program, scratch / program)
     listed = run([*debian_13, moved.cli, "run", "--", "sh", "-c", "ibv_devices"])
     assert "urnic1" in listed.stdout and listed.stderr == ""
-    with two_devices(moved, host, scratch, debian_13) as ends:
+    user = [*debian_13, "env", f"XDG_RUNTIME_DIR={scratch}"]
+    with two_devices(moved, host, scratch, user) as ends:
         run_pair(*ends, "ibv_rc_pingpong -c -g 1 -n 20")
 
 
 def test_exec_makes_no_link_in_a_folder_that_others_can_change(unpacked, host, scratch, debian_13):
     moved = Urnic(shutil.copytree(unpacked.prefix, scratch / "a:b", True, copy_function=os.link))
-    run([*debian_13, "sh", "-c", "mkdir -m 777 /tmp/urnic-links-$(id -u)"])
+    run([*debian_13, "sh", "-c", 'mkdir -m 777 "$0/urnic-links-$(id -u)"', scratch])
     with two_devices(moved, host, scratch, debian_13) as (end, _):
-        assert re.search("/tmp/urnic-links-.* only you", end.run("true", status=125).stderr)
+        assert "set XDG_RUNTIME_DIR" in end.run("true", status=125).stderr
+        refused = end.run("true", status=125, env={"XDG_RUNTIME_DIR": scratch})
+        assert re.search("/urnic-links-.* only you", refused.stderr)
 
 
 @pytest.mark.parametrize("system", ["this", "debian 13"])

@@ -23,19 +23,23 @@ std::string join(const std::string& first, const std::string& second) {
   return first.empty() || second.empty() ? first + second : first + ':' + second;
 }
 
-/// /tmp comes last: if its cleaner removes a folder, another user can make one of the same name.
-fs::path parent_for_links() {
+/// Never /tmp: if its cleaner removed the folder, another user could make one of the same name.
+fs::path parent_for_links(const fs::path& shim) {
   for (const std::string& folder : {std::string("/run"), variable("XDG_RUNTIME_DIR")}) {
     const bool suits = folder.starts_with('/') && fits_in_preload(folder);
     if (suits && ::access(folder.c_str(), W_OK) == 0) return folder;
   }
-  return "/tmp";
+  throw abi::Error(EACCES,
+                   fmt::format("the dynamic linker can preload {} only through a link; set "
+                               "XDG_RUNTIME_DIR to a folder of your own for that, or move urnic to "
+                               "a path without ':', ';' or '$'",
+                               shim.string()));
 }
 
 /// A link with a plain path. Nothing is left to remove it once the command has replaced this
 /// process, so each user has one link for each copy of the shim, which later commands use again.
 fs::path lasting_link_to(const fs::path& shim) {
-  const fs::path folder = parent_for_links() / fmt::format("urnic-links-{}", ::geteuid());
+  const fs::path folder = parent_for_links(shim) / fmt::format("urnic-links-{}", ::geteuid());
   fs::path link = folder / fmt::format("liburnic.so.{:x}", fs::hash_value(shim));
   const auto failure = [&](const std::string& cause) {
     return abi::Error(EACCES,
