@@ -59,8 +59,7 @@ bool CauseTally::add(std::string_view line) {
   if (const auto known = places_.find(cause); known != places_.end()) {
     Count& count = counts_[known->second];
     count.last_line = line;
-    ++count.times;
-    return false;
+    return ++count.times <= lines_per_cause_;
   }
   if (counts_.size() < kMaxCauses) {
     counts_.push_back({std::string(line), 1});
@@ -72,7 +71,8 @@ bool CauseTally::add(std::string_view line) {
 std::vector<std::string> CauseTally::counts() const {
   std::vector<std::string> lines;
   for (const auto& [last_line, times] : counts_) {
-    if (times > 1) lines.push_back(std::to_string(times) + " times in all: " + last_line);
+    if (times <= lines_per_cause_) continue;
+    lines.push_back(std::to_string(times) + " times in all: " + last_line);
   }
   return lines;
 }

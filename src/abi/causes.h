@@ -20,9 +20,11 @@ class CauseTally {
   /// A line of any further cause is always new.
   static constexpr size_t kMaxCauses = 1024;
 
-  /// Returns whether the line is the first of its cause.
+  explicit CauseTally(uint64_t lines_per_cause = 1) : lines_per_cause_(lines_per_cause) {}
+
+  /// Returns whether the line is among the first `lines_per_cause` of its cause.
   bool add(std::string_view line);
-  /// A line for each cause that came more than once, with its count and its last line.
+  /// A line for each cause that came more often than that, with its count and its last line.
   [[nodiscard]] std::vector<std::string> counts() const;
 
  private:
@@ -31,6 +33,7 @@ class CauseTally {
     uint64_t times = 0;
   };
 
+  uint64_t lines_per_cause_;
   std::vector<Count> counts_;
   std::unordered_map<std::string, size_t> places_;  ///< in `counts_`, by cause
 };

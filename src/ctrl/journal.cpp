@@ -85,14 +85,12 @@ abi::Ruling Journal::rule_on(Line line, const transport::Audience& audience) {
     withheld_.remove(line.text);
     line.text = abi::recalled(line.text);
   }
-  if (logged_ == LoggedExplanations::kOnly) {
-    spdlog::warn("{}{}", process_prefix(audience), line.text);
-    return kWithhold;
-  }
-  const bool prints =
-      audience.verbosity == abi::Verbosity::kEverything ||
-      (audience.verbosity == abi::Verbosity::kEachCauseOnce && tally_.add(line.text));
-  return prints ? kPrint : kWithhold;
+  const bool program_prints = logged_ == LoggedExplanations::kOnce;
+  if (program_prints && audience.verbosity == abi::Verbosity::kUnset) return kWithhold;
+  if (audience.verbosity != abi::Verbosity::kEverything && !tally_.add(line.text)) return kWithhold;
+  if (program_prints) return kPrint;
+  spdlog::warn("{}{}", process_prefix(audience), line.text);
+  return kWithhold;
 }
 
 std::deque<std::string> Journal::withheld() const {
@@ -128,8 +126,8 @@ void Journal::log(const Entry& entry) {
     withheld_.add(device + entry.text);
     return;
   }
-  const bool counts_repeats = logged_ == LoggedExplanations::kOnce &&
-                              entry.audience.verbosity != abi::Verbosity::kEverything;
+  const bool counts_repeats =
+      serves_one_run() && entry.audience.verbosity != abi::Verbosity::kEverything;
   if (counts_repeats && !tally_.add(device + entry.text)) return;
   if (!serves_one_run() && !limit_.admit()) return;
   if (const uint64_t withheld = limit_.take_withheld()) {

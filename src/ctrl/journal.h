@@ -21,6 +21,8 @@ class Journal {
   using Clock = std::chrono::steady_clock;
 
   static constexpr size_t kCapacity = 1024;
+  /// In the file of `urnic run --log`, which a failing loop would otherwise grow without end.
+  static constexpr uint64_t kLoggedLinesPerCause = 1000;
 
   enum class Kind : uint8_t {
     kRefusal,  ///< of a verb, which gives the caller the reason too
@@ -58,7 +60,8 @@ class Journal {
     uint64_t last_id = 0;
   };
 
-  explicit Journal(LoggedExplanations logged) : logged_(logged) {}
+  explicit Journal(LoggedExplanations logged)
+      : logged_(logged), tally_(logged == LoggedExplanations::kOnly ? kLoggedLinesPerCause : 1) {}
 
   [[nodiscard]] bool serves_one_run() const { return logged_ >= LoggedExplanations::kOnce; }
 

@@ -1,6 +1,10 @@
 #include "ctrl/journal.h"
 
 #include <gmock/gmock.h>
+#include <spdlog/sinks/ostream_sink.h>
+#include <spdlog/spdlog.h>
+
+#include <sstream>
 
 namespace urnic::ctrl {
 namespace {
@@ -24,6 +28,29 @@ TEST(Journal, RulesOnlyForTheProgramsOfOneRun) {
   EXPECT_EQ(journal.rule_on({"a"}, once), kPrint);
   EXPECT_EQ(journal.rule_on({"a"}, once), kWithhold);
   EXPECT_EQ(journal.rule_on({"a", abi::Weight::kMinor}, everything), kPrint);
+}
+
+TEST(Journal, AFailingLoopDoesNotGrowTheLogFileWithoutEnd) {
+  std::ostringstream file;
+  const auto usual_logger = spdlog::default_logger();
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>(
+      "file", std::make_shared<spdlog::sinks::ostream_sink_st>(file)));
+  const transport::Audience audience{.verbosity = abi::Verbosity::kEachCauseOnce};
+  Journal journal(LoggedExplanations::kOnly);
+  for (int i = 0; i < 1200; ++i) {
+    journal.rule_on({"refused " + std::to_string(i)}, audience);
+    journal.add(
+        {.kind = Journal::Kind::kDrop, .device = "d", .audience = audience, .text = "lost"});
+  }
+  journal.rule_on({"another cause"}, audience);
+  journal.log_counts();
+  spdlog::set_default_logger(usual_logger);
+
+  const std::string text = file.str();
+  EXPECT_EQ(std::ranges::count(text, '\n'), 1000 + 1000 + 1 + 2);
+  EXPECT_THAT(text, testing::HasSubstr("another cause"));
+  EXPECT_THAT(text, testing::HasSubstr("1200 times in all: refused 1199"));
+  EXPECT_THAT(text, testing::HasSubstr("1200 times in all: d: lost"));
 }
 
 TEST(Causes, NumbersAndAddressesMakeNoDifference) {
