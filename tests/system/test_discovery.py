@@ -10,7 +10,7 @@ import pytest
 from harness.applications import compile_program
 from harness.guest import guest
 from harness.hosts import new_host
-from harness.process import BECOME_NOBODY, PYTHON, run
+from harness.process import BECOME_NOBODY, PYTHON, WITHOUT_ADMIN, run
 
 CLASS = "/sys/class/infiniband"
 ADAPTER = "/sys/devices/urnic/urnic.1"
@@ -207,7 +207,7 @@ def test_the_stock_library_passes_over_real_files(under_run):
     ("mount -t tmpfs none /sys/kernel", "cannot mount sysfs"),
 ], ids=["no-fuse", "masked-sysfs"])
 def test_netns_runs_with_what_a_container_allows(urnic, host, obstacle, warning):
-    script = (f"{obstacle} && setpriv --bounding-set=-sys_admin {urnic.cli} run --netns -- "
+    script = (f"{obstacle} && {' '.join(WITHOUT_ADMIN)} {urnic.cli} run --netns -- "
               f"cat {PORT}/gid_attrs/ndevs/1")
     process = run([*host.as_admin, "unshare", "--mount", "sh", "-c", script])
     assert process.stdout == "urnic1\n" and warning in process.stderr

@@ -6,10 +6,8 @@ import shutil
 import pytest
 
 from harness.applications import compile_program
-from harness.process import AS_ORDINARY_USER, BECOME_NOBODY, PYTHON, needs_root, run
+from harness.process import AS_ORDINARY_USER, BECOME_NOBODY, PYTHON, WITHOUT_ADMIN, needs_root, run
 
-# As root is in a container.
-WITHOUT_ADMIN = ["setpriv", "--bounding-set=-sys_admin"]
 LENT_IDS = "daemon:100000:65536\nnobody:200000:65536\n"
 
 

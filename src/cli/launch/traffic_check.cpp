@@ -66,9 +66,8 @@ std::string explain_idle_devices(const Json& history, bool sent_mads, bool has_n
   }
   return fmt::format(
       "no process listed the devices with libibverbs, or none that did had loaded urnic's shim. "
-      "{}Check "
-      "that the program was built with RDMA, that it links libibverbs dynamically, and that "
-      "LD_PRELOAD and URNIC_SOCKET reach it: sudo, ssh, tox and `env -i` drop them",
+      "{}Check that the program was built with RDMA, that it links libibverbs dynamically, and "
+      "that LD_PRELOAD and URNIC_SOCKET reach it: sudo, ssh, tox and `env -i` drop them",
       netns_hint);
 }
 

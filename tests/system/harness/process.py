@@ -16,6 +16,8 @@ TIMEOUT_SECONDS = int(os.environ.get("URNIC_TEST_TIMEOUT", 120))
 PYTHON = "/usr/bin/python3"
 IS_ROOT = os.geteuid() == 0
 BECOME_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+# Root as it is in a container.
+WITHOUT_ADMIN = ["setpriv", "--bounding-set=-sys_admin"]
 AS_ORDINARY_USER = BECOME_NOBODY if IS_ROOT else []
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can act as several users")
 
