@@ -75,16 +75,20 @@ TEST(CallSites, TheAllocatorsOwnCallsReachTheReplacements) {
     EXPECT_EQ(original_munmap, ::dlsym(RTLD_NEXT, "munmap"));
     expect_free_to_be_seen();
 
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);)
+      EXPECT_EQ(line.find(" rwx"), std::string::npos) << line;
+  });
+}
+
+TEST(CallSites, TheHeapsGrowingAndTrimmingReachTheReplacement) {
+  run_in_child([] {
+    ASSERT_TRUE(redirect_to_watchers());
     ::mallopt(M_MMAP_MAX, 0);
-    // QEMU's emulation of a process leaves the heap little room to grow.
     void* volatile block = std::malloc(4 << 20);
     EXPECT_GT(last_break_change, 0);
     std::free(block);
     EXPECT_LT(last_break_change, 0);
-
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; std::getline(maps, line);)
-      EXPECT_EQ(line.find(" rwx"), std::string::npos) << line;
   });
 }
 
