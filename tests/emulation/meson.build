@@ -1,7 +1,8 @@
 # What `meson test` leaves out in a cross build, where QEMU emulates each test's process.
 
 # QEMU has no process_vm_readv, seccomp or AIO, has a thread of its own, and forges some of /proc
-# while the rest describes QEMU. QEMU 10 also leaves the heap no room. These pass on an arm64 kernel.
+# while the rest describes QEMU. QEMU 10 also leaves the heap no room. These pass on an arm64
+# kernel.
 needing_a_kernel = [
   'CallSites.AreRedirectedWhereCodeMayNotBeMadeWritable',
   'CallSites.TheHeapsGrowingAndTrimmingReachTheReplacement',
