@@ -15,7 +15,7 @@
 #include "cli/management.h"
 #include "ctrl/help_formatter.h"
 #include "dataplane/settings.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 
 namespace urnic::cli {
 namespace {

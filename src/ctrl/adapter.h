@@ -11,9 +11,9 @@
 
 #include "abi/commands.h"
 #include "abi/fd.h"
-#include "ctrl/device_faults.h"
+#include "ctrl/injected_failures.h"
 #include "dataplane/device.h"
-#include "transport/receive_queue.h"
+#include "transport/queues/receive_queue.h"
 
 namespace urnic::ctrl {
 

@@ -2,8 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
-#include "ctrl/explainer.h"
-#include "ctrl/frontend.h"
+#include "ctrl/explain/explainer.h"
+#include "ctrl/socket/frontend.h"
 #include "ctrl/interface_watcher.h"
 
 namespace urnic::ctrl {

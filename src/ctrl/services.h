@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ctrl/adapter.h"
-#include "dataplane/loop.h"
+#include "dataplane/lcore/loop.h"
 
 namespace urnic::ctrl {
 

@@ -8,7 +8,7 @@
 
 #include <cerrno>
 
-#include "dataplane/interrupt_gate.h"
+#include "dataplane/dpdk/interrupt_gate.h"
 
 namespace {
 

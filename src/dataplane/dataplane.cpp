@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "dataplane/ethdev.h"
-#include "dataplane/kernel_port.h"
+#include "dataplane/links/ethdev.h"
+#include "dataplane/links/kernel_port.h"
 #include "dataplane/links/packet_ring.h"
 
 namespace urnic::dataplane {

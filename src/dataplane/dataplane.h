@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "dataplane/loop.h"
-#include "dataplane/telemetry.h"
+#include "dataplane/lcore/loop.h"
+#include "dataplane/dpdk/telemetry.h"
 
 namespace urnic::dataplane {
 

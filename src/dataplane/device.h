@@ -10,13 +10,13 @@
 #include <memory>
 #include <vector>
 
-#include "dataplane/captures.h"
-#include "dataplane/delay_line.h"
-#include "dataplane/host_stack.h"
-#include "dataplane/lane.h"
-#include "dataplane/management.h"
-#include "dataplane/overlay.h"
-#include "dataplane/tap.h"
+#include "dataplane/capture/captures.h"
+#include "dataplane/pipeline/delay_line.h"
+#include "dataplane/netstack/host_stack.h"
+#include "dataplane/pipeline/lane.h"
+#include "dataplane/netstack/qp1.h"
+#include "dataplane/links/overlay.h"
+#include "dataplane/netstack/tap.h"
 
 namespace urnic::dataplane {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "mad/broadcast_group.h"
-#include "transport/congestion_settings.h"
+#include "mad/sa/broadcast_group.h"
+#include "transport/congestion/congestion_settings.h"
 #include "wire/address.h"
 
 namespace urnic::dataplane {

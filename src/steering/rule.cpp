@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "steering/value_text.h"
+#include "steering/language/value_text.h"
 
 namespace urnic::steering {
 namespace {

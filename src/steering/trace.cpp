@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "steering/value_text.h"
+#include "steering/language/value_text.h"
 
 namespace urnic::steering {
 namespace {

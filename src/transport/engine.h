@@ -18,14 +18,14 @@
 #include <memory>
 #include <vector>
 
-#include "transport/completion_queue.h"
-#include "transport/congestion_settings.h"
-#include "transport/fault.h"
-#include "transport/incident.h"
-#include "transport/memory_keys.h"
+#include "transport/queues/completion_queue.h"
+#include "transport/congestion/congestion_settings.h"
+#include "transport/diagnostics/fault.h"
+#include "transport/diagnostics/incident.h"
+#include "transport/memory/memory_keys.h"
 #include "transport/number_table.h"
 #include "transport/port.h"
-#include "transport/send_window.h"
+#include "transport/requester/send_window.h"
 #include "transport/timeouts.h"
 #include "transport/tx_batch.h"
 #include "wire/packet.h"

@@ -6,12 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "transport/activity.h"
-#include "transport/congestion.h"
+#include "transport/diagnostics/activity.h"
+#include "transport/congestion/congestion.h"
 #include "transport/engine.h"
-#include "transport/memory_hold.h"
-#include "transport/requester.h"
-#include "transport/responder.h"
+#include "transport/memory/memory_hold.h"
+#include "transport/requester/requester.h"
+#include "transport/responder/responder.h"
 
 namespace urnic::transport {
 

@@ -1,5 +1,5 @@
 // What an explanation may say of another program, and of a peer that the daemon cannot see.
-#include "ctrl/incident_text.h"
+#include "ctrl/explain/incident_text.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "ctrl/journal.h"
+#include "ctrl/explain/journal.h"
 
 #include <gmock/gmock.h>
 #include <spdlog/sinks/ostream_sink.h>

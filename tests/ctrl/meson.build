@@ -20,14 +20,14 @@ unit_tests += {'operator_rules': executable('operator_rules_test', 'operator_rul
 
 # These two are each built from one source file, which needs none of the daemon's DPDK.
 unit_tests += {'incident_text': executable('incident_text_test', 'incident_text_test.cpp',
-  meson.project_source_root() / 'src/ctrl/incident_text.cpp',
+  meson.project_source_root() / 'src/ctrl/explain/incident_text.cpp',
   dependencies: [ctrl_config, transport, test_support],
   override_options: ['optimization=0'],
   build_by_default: false,
 )}
 
 unit_tests += {'journal': executable('journal_test', 'journal_test.cpp',
-  meson.project_source_root() / 'src/ctrl/journal.cpp',
+  meson.project_source_root() / 'src/ctrl/explain/journal.cpp',
   dependencies: [ctrl_config, transport, spdlog, test_support],
   override_options: ['optimization=0'],
   build_by_default: false,

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "ctrl/config/config.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 
 namespace urnic::ctrl {
 namespace {

@@ -1,5 +1,5 @@
 // The daemon's copies by address, with this process as the program.
-#include "dataplane/client_memory.h"
+#include "dataplane/memory/client_memory.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "abi/process_commands.h"
-#include "dataplane/confinement.h"
+#include "dataplane/memory/confinement.h"
 
 namespace urnic::dataplane {
 namespace {

@@ -1,6 +1,6 @@
 // No post goes unnoticed as an lcore changes between doorbells and following a send queue.
 
-#include "dataplane/doorbells.h"
+#include "dataplane/lcore/doorbells.h"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 // Which of a program's files the daemon agrees to map, and what becomes of one that shrinks.
 
-#include "dataplane/mapped_pages.h"
+#include "dataplane/memory/mapped_pages.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -8,7 +8,7 @@
 
 #include <csignal>
 
-#include "dataplane/guarded_memory.h"
+#include "dataplane/memory/guarded_memory.h"
 
 namespace urnic::dataplane {
 namespace {

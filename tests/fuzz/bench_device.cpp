@@ -4,8 +4,8 @@
 #include <rte_mbuf.h>
 #include <sanitizer/asan_interface.h>
 
-#include "dataplane/lcore.h"
-#include "steering/language.h"
+#include "dataplane/lcore/lcore.h"
+#include "steering/language/language.h"
 #include "transport/harness.h"
 
 namespace urnic::fuzz {

@@ -7,7 +7,7 @@
 #include "control_program.h"
 #include "ctrl/netlink/message.h"
 #include "ctrl/rdmacm/cm_address.h"
-#include "mad/sa_records.h"
+#include "mad/sa/sa_records.h"
 
 namespace urnic::fuzz {
 namespace {

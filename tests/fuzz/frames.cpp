@@ -1,7 +1,7 @@
 // Frames from a hostile network: into a whole device, or between two connected queue pairs.
 #include "bench_device.h"
 #include "live_pair.h"
-#include "mad/sa_records.h"
+#include "mad/sa/sa_records.h"
 #include "steering/trace.h"
 
 namespace urnic::fuzz {

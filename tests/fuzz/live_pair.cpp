@@ -1,6 +1,6 @@
 #include "live_pair.h"
 
-#include "ctrl/incident_text.h"
+#include "ctrl/explain/incident_text.h"
 #include "transport/datagram.h"
 #include "wire/icrc.h"
 

@@ -3,9 +3,9 @@
 #include <deque>
 
 #include "fuzzer.h"
-#include "mad/administrator.h"
-#include "mad/connection_manager.h"
-#include "mad/multicast.h"
+#include "mad/sa/administrator.h"
+#include "mad/cm/connection_manager.h"
+#include "mad/sa/multicast.h"
 #include "mad/performance.h"
 
 namespace urnic::fuzz {

@@ -5,7 +5,7 @@
 #include "abi/commands.h"
 #include "ctrl/config/config.h"
 #include "fuzzer.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 #include "steering/verbs_rule.h"
 #include "support/settings_text.h"
 

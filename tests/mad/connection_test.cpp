@@ -1,6 +1,6 @@
 // The connection manager: its exchanges under loss, and its messages against those of Linux's rxe.
 #include "harness.h"
-#include "mad/connection_manager.h"
+#include "mad/cm/connection_manager.h"
 #include "support/pcap.h"
 
 namespace urnic::mad::test {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "steering/flow_table.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 #include "support/frames.h"
 
 namespace urnic::test {

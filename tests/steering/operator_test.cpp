@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <infiniband/verbs.h>
 
-#include "steering/language.h"
+#include "steering/language/language.h"
 #include "steering/rss.h"
 #include "steering/trace.h"
 #include "support/frames.h"

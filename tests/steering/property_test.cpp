@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "steering/language.h"
+#include "steering/language/language.h"
 #include "steering/trace.h"
 #include "support/frames.h"
 

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "steering/flow_table.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 #include "steering/verbs_rule.h"
 #include "support/frames.h"
 

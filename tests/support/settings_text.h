@@ -6,7 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "ctrl/config/config.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 
 namespace urnic::test {
 

@@ -1,6 +1,6 @@
 // The order of copies when some memory is mapped and some is not.
 
-#include "transport/dma.h"
+#include "transport/memory/dma.h"
 
 #include <gtest/gtest.h>
 

@@ -23,7 +23,7 @@
 #include "cli/launch/run_plan.h"
 #include "cli/launch/run_report.h"
 #include "cli/launch/user_namespace.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 
 namespace urnic::cli {
 namespace {

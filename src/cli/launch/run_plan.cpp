@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "cli/launch/network_namespace.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 
 namespace urnic::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/control_client.h"
-#include "transport/counters.h"
+#include "transport/diagnostics/counters.h"
 
 namespace urnic::cli {
 namespace {

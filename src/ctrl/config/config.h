@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include "abi/socket.h"
-#include "ctrl/access.h"
+#include "ctrl/socket/access.h"
 #include "ctrl/config/logged_explanations.h"
 #include "ctrl/config/operator_rules.h"
 #include "ctrl/host_interface.h"

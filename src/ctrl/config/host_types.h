@@ -1,7 +1,7 @@
 // The types of the keys that name something on this machine: files, interfaces, users and CPUs.
 #pragma once
 
-#include "ctrl/access.h"
+#include "ctrl/socket/access.h"
 #include "ctrl/config/key.h"
 #include "dataplane/settings.h"
 

@@ -4,7 +4,7 @@
 
 #include "abi/error.h"
 #include "ctrl/text_file.h"
-#include "steering/language.h"
+#include "steering/language/language.h"
 
 namespace urnic::ctrl {
 namespace {

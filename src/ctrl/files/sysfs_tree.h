@@ -12,7 +12,7 @@
 
 #include "abi/sysfs_commands.h"
 #include "ctrl/adapter.h"
-#include "dataplane/loop.h"
+#include "dataplane/lcore/loop.h"
 
 namespace urnic::ctrl {
 

@@ -4,7 +4,7 @@
 
 #include "abi/fd.h"
 #include "abi/netlink_commands.h"
-#include "ctrl/access.h"
+#include "ctrl/socket/access.h"
 #include "ctrl/services.h"
 
 namespace urnic::ctrl::netlink {

@@ -3,7 +3,7 @@
 #include <rdma/rdma_netlink.h>
 
 #include "abi/capacity.h"
-#include "ctrl/object_walk.h"
+#include "ctrl/verbs/object_walk.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::ctrl::netlink {

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "ctrl/context.h"
+#include "ctrl/verbs/context.h"
 #include "ctrl/netlink/message.h"
 
 namespace urnic::ctrl::netlink {

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "abi/error.h"
-#include "dataplane/link.h"
-#include "dataplane/machine.h"
+#include "dataplane/links/link.h"
+#include "dataplane/dpdk/machine.h"
 
 namespace urnic::dataplane {
 

@@ -1,0 +1,52 @@
+#include "ctrl/json/request.h"
+
+#include <fmt/format.h>
+
+namespace urnic::ctrl {
+namespace {
+
+const Json& member(const Json& body, const char* key, std::string_view what,
+                   bool (*suits)(const Json&)) {
+  const auto found = body.find(key);
+  if (found == body.end() || !suits(*found)) {
+    throw abi::Error(EINVAL, fmt::format("the request needs {} \"{}\"", what, key));
+  }
+  return *found;
+}
+
+bool is_text(const Json& value) { return value.is_string(); }
+
+}  // namespace
+
+const std::string& Request::text(const char* key) const {
+  return member(body, key, "a string", is_text).get_ref<const std::string&>();
+}
+
+std::vector<std::string_view> Request::texts(const char* key) const {
+  const Json& list = member(body, key, "an array of strings", [](const Json& value) {
+    return value.is_array() && std::all_of(value.begin(), value.end(), is_text);
+  });
+  std::vector<std::string_view> items;
+  for (const Json& item : list) items.emplace_back(item.get_ref<const std::string&>());
+  return items;
+}
+
+uint32_t Request::number(const char* key) const {
+  return member(body, key, "an unsigned 32-bit integer", [](const Json& value) {
+    return value.is_number_unsigned() && value.get<uint64_t>() <= UINT32_MAX;
+  });
+}
+
+bool Request::flag(const char* key) const {
+  const auto is_flag = [](const Json& value) { return value.is_boolean(); };
+  return has(key) && member(body, key, "a boolean", is_flag).get<bool>();
+}
+
+std::vector<Adapter*> Request::chosen_adapters() const {
+  if (has("device")) return {&adapter()};
+  std::vector<Adapter*> all;
+  for (const auto& each : adapters) all.push_back(each.get());
+  return all;
+}
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,42 @@
+// One request of the JSON protocol, as its command sees it.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "ctrl/adapter.h"
+#include "dataplane/lcore/loop.h"
+
+namespace urnic::ctrl {
+
+using Json = nlohmann::ordered_json;
+
+/// Takes over the connection once the reply has been sent, and ends it.
+using Sequel = std::function<void(const abi::Fd& connection)>;
+
+/// The accessors throw EINVAL if the member is missing or is not what they return.
+struct Request {
+  const Json& body;
+  const Adapters& adapters;
+  dataplane::Loop& loop;
+  Sequel* sequel;
+
+  [[nodiscard]] bool has(const char* key) const { return body.contains(key); }
+  [[nodiscard]] const std::string& text(const char* key) const;
+  [[nodiscard]] std::vector<std::string_view> texts(const char* key) const;
+  [[nodiscard]] uint32_t number(const char* key) const;
+  /// False if it is missing.
+  [[nodiscard]] bool flag(const char* key) const;
+  /// The one that "device" names.
+  [[nodiscard]] Adapter& adapter() const { return find_adapter(adapters, text("device")); }
+  /// That one, or all if there is no "device".
+  [[nodiscard]] std::vector<Adapter*> chosen_adapters() const;
+};
+
+template <typename Value>
+Json or_null(bool is_present, Value&& value) {
+  return is_present ? Json(std::forward<Value>(value)) : Json();
+}
+
+}  // namespace urnic::ctrl

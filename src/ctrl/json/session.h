@@ -1,0 +1,17 @@
+// Serves one connection that speaks the JSON protocol of docs/control-protocol.md.
+#pragma once
+
+#include "ctrl/socket/access.h"
+#include "ctrl/adapter.h"
+#include "dataplane/lcore/loop.h"
+
+namespace urnic::ctrl {
+
+/// Returns when the connection ends.
+void serve_json(const abi::Fd& socket, const Client& client, const Adapters& adapters,
+                dataplane::Loop& loop);
+
+/// Sends the reply of a request that failed.
+void refuse_json(const abi::Fd& socket, const abi::Error& error);
+
+}  // namespace urnic::ctrl

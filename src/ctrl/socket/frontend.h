@@ -1,0 +1,39 @@
+// What one control socket leads to. Its programs see only its devices, which to rdma_cm are one
+// host.
+#pragma once
+
+#include "ctrl/socket/admissions.h"
+#include "ctrl/config/config.h"
+#include "ctrl/verbs/context_groups.h"
+#include "ctrl/files/sysfs_tree.h"
+#include "ctrl/socket/listener.h"
+#include "ctrl/rdmacm/cm_host.h"
+
+namespace urnic::ctrl {
+
+class Frontend {
+ public:
+  /// Starts taking connections on `socket`, which is at `path`.
+  Frontend(const std::string& path, const SocketFile& socket, const Config& config,
+           const Adapters& all, dataplane::Loop& loop);
+  Frontend(const Frontend&) = delete;
+  Frontend& operator=(const Frontend&) = delete;
+  ~Frontend();
+
+ private:
+  void serve(const abi::Fd& connection, const Client& client);
+  void serve_passed(const abi::Fd& connection, const Client& standby);
+
+  AccessSettings access_;
+  dataplane::DmaMode dma_;
+  dataplane::Loop& loop_;
+  Adapters adapters_;
+  Adapters operated_;  ///< an operator on the main socket sees every device
+  Admissions admissions_;
+  SysfsTree sysfs_;
+  ContextGroups groups_{loop_};
+  std::optional<CmHost> cm_;
+  std::optional<Listener> listener_;
+};
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,120 @@
+#include "ctrl/socket/listener.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "abi/socket.h"
+
+namespace urnic::ctrl {
+namespace {
+
+/// More than are ever served, so that those past the limit can be told why.
+constexpr size_t kMaxConnections = 5120;
+
+void remove_stale(const std::string& path) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) != 0) return;
+  if (!S_ISSOCK(status.st_mode)) {
+    throw abi::Error(EEXIST, path + " exists and is not a socket; choose another with --socket");
+  }
+  try {
+    abi::connect_to(path);
+  } catch (const abi::Error& error) {
+    if (error.code() == ECONNREFUSED) ::unlink(path.c_str());
+    return;
+  }
+  throw abi::Error(EADDRINUSE, "another daemon is serving " + path +
+                                   "; stop it, or choose another with --socket");
+}
+
+}  // namespace
+
+SocketFile::SocketFile(std::string path, const AccessSettings& access)
+    : path_(std::move(path)),
+      socket_(abi::checked(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                           "cannot create the control socket")) {
+  const sockaddr_un address = abi::socket_address(path_);
+  std::error_code folder_error;
+  const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
+  if (!folder.empty()) std::filesystem::create_directories(folder, folder_error);
+  remove_stale(path_);
+  // The file takes its mode from the socket, so it is private until it has its group.
+  ::fchmod(socket_.get(), S_IRUSR | S_IWUSR);
+  if (::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
+      ::listen(socket_.get(), SOMAXCONN) != 0) {
+    const int code = folder_error ? folder_error.value() : errno;
+    throw abi::Error(code, abi::system_error("cannot listen on " + path_, code).what() +
+                               std::string("; choose another path with --socket"));
+  }
+  if (::lchown(path_.c_str(), access.owner.value_or(-1), access.group.value_or(-1)) != 0 ||
+      ::chmod(path_.c_str(), access.mode) != 0) {
+    const abi::Error error = abi::system_error("cannot give " + path_ + " its owner and group");
+    ::unlink(path_.c_str());
+    throw abi::Error(error.code(),
+                     error.what() + std::string("; start urnicd as root, or change [access]"));
+  }
+}
+
+SocketFile::~SocketFile() { ::unlink(path_.c_str()); }
+
+Listener::Listener(const SocketFile& socket, Serve serve)
+    : socket_(socket),
+      serve_(std::move(serve)),
+      bell_(abi::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")),
+      acceptor_([this] { accept_all(); }) {}
+
+Listener::~Listener() {
+  stopping_ = true;
+  ::eventfd_write(bell_.get(), 1);
+  acceptor_.join();
+  for (const Connection& connection : connections_) ::shutdown(connection.socket.get(), SHUT_RDWR);
+  connections_.clear();
+}
+
+void Listener::accept_all() {
+  while (!stopping_) {
+    std::array<pollfd, 2> watched{{{socket_.fd().get(), POLLIN}, {bell_.get(), POLLIN}}};
+    ::poll(watched.data(), watched.size(), -1);
+    eventfd_t rings = 0;
+    ::eventfd_read(bell_.get(), &rings);
+    connections_.remove_if([](const Connection& connection) { return connection.finished.load(); });
+    try {
+      abi::Fd socket(::accept4(socket_.fd().get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (socket) {
+        start(std::move(socket));
+      } else if (errno != EAGAIN && errno != ECONNABORTED) {
+        throw abi::system_error("accept");
+      }
+    } catch (const std::exception& error) {
+      spdlog::error("cannot take a new connection: {}", error.what());
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+  }
+}
+
+void Listener::start(abi::Fd socket) {
+  if (connections_.size() >= kMaxConnections) {
+    throw abi::Error(EMFILE, fmt::format("there are already {}", kMaxConnections));
+  }
+  // It joins the list only once its thread has started.
+  std::list<Connection> fresh(1);
+  Connection& connection = fresh.front();
+  connection.socket = std::move(socket);
+  connection.thread = std::jthread([this, &connection] {
+    try {
+      serve_(connection.socket);
+    } catch (const std::exception& error) {
+      spdlog::debug("a connection ended: {}", error.what());
+    }
+    connection.finished = true;
+    ::eventfd_write(bell_.get(), 1);
+  });
+  connections_.splice(connections_.end(), fresh);
+}
+
+}  // namespace urnic::ctrl

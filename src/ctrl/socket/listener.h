@@ -1,0 +1,59 @@
+// The control socket. Each connection gets a thread, so a client that stalls, or that waits for a
+// neighbour to answer, holds up nobody else.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <string>
+#include <thread>
+
+#include "ctrl/socket/access.h"
+
+namespace urnic::ctrl {
+
+/// A listening socket and its file.
+class SocketFile {
+ public:
+  /// Takes over a socket that a dead daemon left. Throws abi::Error if its daemon is alive.
+  SocketFile(std::string path, const AccessSettings& access);
+  SocketFile(const SocketFile&) = delete;
+  SocketFile& operator=(const SocketFile&) = delete;
+  ~SocketFile();
+
+  [[nodiscard]] const abi::Fd& fd() const { return socket_; }
+
+ private:
+  std::string path_;
+  abi::Fd socket_;
+};
+
+class Listener {
+ public:
+  using Serve = std::function<void(const abi::Fd& connection)>;
+
+  Listener(const SocketFile& socket, Serve serve);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  /// Ends every connection and waits for its thread.
+  ~Listener();
+
+ private:
+  struct Connection {
+    abi::Fd socket;
+    std::atomic<bool> finished = false;
+    std::jthread thread;
+  };
+
+  void accept_all();
+  void start(abi::Fd socket);
+
+  const SocketFile& socket_;
+  Serve serve_;
+  abi::Fd bell_;  ///< rung when a connection finishes, or to stop
+  std::atomic<bool> stopping_ = false;
+  std::list<Connection> connections_;
+  std::thread acceptor_;
+};
+
+}  // namespace urnic::ctrl

@@ -1,0 +1,214 @@
+#include "dataplane/dpdk/eal.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_log.h>
+#include <rte_mbuf.h>
+#include <rte_ring.h>
+#include <sched.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <mutex>
+
+#include "dataplane/dpdk/interrupt_gate.h"
+#include "dataplane/dpdk/machine.h"
+#include "dataplane/dpdk/race_notes.h"
+
+// DPDK 24.11's rte_ring_elem.h declares these without C linkage, so that its own names do not link.
+namespace unmangled {
+extern "C" {
+rte_ring* rte_ring_create_elem(const char* name, unsigned element_bytes, unsigned count, int socket,
+                               unsigned flags);
+ssize_t rte_ring_get_memsize_elem(unsigned element_bytes, unsigned count);
+}
+}  // namespace unmangled
+
+namespace urnic::dataplane {
+namespace {
+
+std::string fresh_name(const char* kind) {
+  static unsigned count = 0;
+  return kind + std::to_string(count++);
+}
+
+struct Complaint {
+  std::mutex mutex;
+  std::string text;
+};
+
+Complaint& last_complaint() {
+  static Complaint complaint;
+  return complaint;
+}
+
+ssize_t take_log_line(void* /*cookie*/, const char* bytes, size_t size) {
+  std::string_view line(bytes, size);
+  if (line.ends_with('\n')) line.remove_suffix(1);
+  spdlog::debug("DPDK: {}", line);
+  if (rte_log_cur_msg_loglevel() <= static_cast<int>(RTE_LOG_ERR)) {
+    const std::scoped_lock lock(last_complaint().mutex);
+    if (last_complaint().text.empty()) last_complaint().text = line;
+  }
+  return static_cast<ssize_t>(size);
+}
+
+std::string take_complaint() {
+  const std::scoped_lock lock(last_complaint().mutex);
+  return std::exchange(last_complaint().text, {});
+}
+
+/// An lcore that is not pinned may run wherever the process may.
+std::string lcore_map(const Settings& settings) {
+  cpu_set_t allowed;
+  abi::checked(sched_getaffinity(0, sizeof(allowed), &allowed), "cannot read the CPU affinity");
+  std::vector<int> numbers;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) numbers.push_back(cpu);
+  }
+  const std::string cpus = fmt::to_string(fmt::join(numbers, ","));
+  std::string map = fmt::format("0@({})", cpus);
+  for (unsigned index = 0; index < settings.lcores; ++index) {
+    const bool is_pinned = index < settings.cpus.size();
+    if (is_pinned && !CPU_ISSET(settings.cpus[index], &allowed)) {
+      throw abi::Error(
+          EINVAL, fmt::format("cannot pin an lcore to CPU {}: this process may use only CPUs {}",
+                              settings.cpus[index], cpus));
+    }
+    map +=
+        fmt::format(",{}@({})", index + 1, is_pinned ? std::to_string(settings.cpus[index]) : cpus);
+  }
+  return map;
+}
+
+bool uses_huge_pages(const Settings& settings, size_t megabytes) {
+  const size_t free = free_huge_page_bytes() >> 20;
+  if (settings.huge_pages == HugePages::kAlways && free < megabytes) {
+    throw abi::Error(ENOMEM,
+                     fmt::format("{} MiB of huge pages are needed and {} are free; run "
+                                 "`sysctl vm.nr_hugepages={}`, or set huge_pages = \"auto\"",
+                                 megabytes, free, megabytes));
+  }
+  const bool has_dpdk_device = std::ranges::any_of(
+      settings.devices, [](const DeviceSettings& device) { return !device.dpdk.empty(); });
+  return settings.huge_pages == HugePages::kAlways ||
+         (settings.huge_pages == HugePages::kAuto && has_dpdk_device && free >= megabytes);
+}
+
+}  // namespace
+
+abi::Error dpdk_error(const std::string& what, int code) {
+  const std::string complaint = take_complaint();
+  return {code, fmt::format("{}: {}", what, complaint.empty() ? rte_strerror(code) : complaint)};
+}
+
+Eal::Eal(const Settings& settings, size_t memory_bytes) {
+  constexpr size_t kBaseMegabytes = 16;
+  const size_t megabytes = kBaseMegabytes + (memory_bytes >> 20);
+  arguments_ = {"urnicd", "--lcores", lcore_map(settings)};
+  const auto add = [&](std::initializer_list<std::string> words) {
+    arguments_.insert(arguments_.end(), words);
+  };
+  if (settings.telemetry.empty()) {
+    add({"--no-telemetry"});
+    // DPDK makes a runtime directory even with nothing to put there, but carries on if it can't.
+    ::setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
+  } else {
+    add({"--file-prefix=" + settings.telemetry});
+  }
+  if (uses_huge_pages(settings, megabytes)) {
+    spdlog::info("packet buffers are in huge pages");
+    add({"--in-memory"});
+  } else {
+    add({"--no-huge", "--no-shconf", "-m", std::to_string(megabytes)});
+  }
+  // Naming the PCI devices keeps DPDK off all the others, and lets it choose how they address
+  // memory.
+  const size_t before_devices = arguments_.size();
+  for (const DeviceSettings& device : settings.devices) {
+    if (pci_address_in(device.dpdk)) add({"--allow", device.dpdk});
+  }
+  if (arguments_.size() == before_devices) add({"--no-pci", "--iova-mode=va"});
+
+  std::vector<char*> argv;
+  argv.reserve(arguments_.size() + 1);
+  for (std::string& argument : arguments_) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+
+  rte_openlog_stream(fopencookie(nullptr, "w", {.write = take_log_line}));
+  if (rte_eal_init(static_cast<int>(arguments_.size()), argv.data()) < 0) {
+    throw abi::Error(rte_errno, fmt::format("cannot start DPDK: {} (log level debug has details)",
+                                            rte_strerror(rte_errno)));
+  }
+  take_complaint();
+}
+
+Eal::~Eal() {
+  // The interrupt thread outlives the memory that its handlers use, so the gate stays shut.
+  interrupt_gate.lock();
+  rte_eal_cleanup();
+}
+
+uint16_t Mempool::Size::frame_bytes() const {
+  return RTE_ALIGN_CEIL(std::max(mtu + beyond_mtu, RTE_MBUF_DEFAULT_DATAROOM), int{granule});
+}
+
+size_t Mempool::Size::total_bytes() const {
+  // An object does not straddle pages unless it must, which can waste as much again.
+  constexpr size_t kOverhead = 2048;
+  return count * (frame_bytes() + kOverhead);
+}
+
+Mempool::Mempool(Size size)
+    : size_(size),
+      pool_(rte_pktmbuf_pool_create(fresh_name("pool").c_str(), size.count, kCacheSize, 0,
+                                    RTE_PKTMBUF_HEADROOM + size.frame_bytes(), SOCKET_ID_ANY),
+            rte_mempool_free) {
+  if (!pool_) throw dpdk_error("cannot allocate packet buffers", rte_errno);
+  // A buffer is reused after a relaxed read of its count, and a trip through the pool's driver.
+  rte_mempool_mem_iter(
+      get(),
+      [](rte_mempool*, void*, rte_mempool_memhdr* chunk, unsigned) {
+        note_ordered_by_dpdk(chunk->addr, chunk->len);
+      },
+      nullptr);
+}
+
+unsigned Mempool::in_use() const { return rte_mempool_in_use_count(get()); }
+
+rte_mbuf* Mempool::make_frame(std::initializer_list<wire::Bytes> parts) const {
+  constexpr size_t kMinFrameBytes = 60;
+  size_t length = 0;
+  for (const wire::Bytes part : parts) length += part.size();
+  rte_mbuf* frame = length <= frame_bytes() ? rte_pktmbuf_alloc(get()) : nullptr;
+  if (frame == nullptr) return nullptr;
+  frame->pkt_len = frame->data_len = std::max(length, kMinFrameBytes);
+  set_sender(frame, 0);
+  uint8_t* cursor = bytes_in(frame).data();
+  std::memset(cursor, 0, kMinFrameBytes);
+  for (const wire::Bytes part : parts) wire::put_bytes(cursor, part);
+  return frame;
+}
+
+wire::MutableBytes bytes_in(const rte_mbuf* frame) {
+  return {rte_pktmbuf_mtod(frame, uint8_t*), frame->data_len};
+}
+
+uint32_t sender_of(const rte_mbuf* frame) { return frame->hash.usr; }
+
+void set_sender(rte_mbuf* frame, uint32_t qp_number) { frame->hash.usr = qp_number; }
+
+Ring make_ring(unsigned size, unsigned flags, unsigned element_bytes) {
+  Ring ring(unmangled::rte_ring_create_elem(fresh_name("ring").c_str(), element_bytes, size,
+                                            SOCKET_ID_ANY, flags),
+            rte_ring_free);
+  if (!ring) throw dpdk_error("cannot allocate a ring", rte_errno);
+  // Its counts are read as volatiles. What its elements point to is still watched.
+  note_ordered_by_dpdk(ring.get(), unmangled::rte_ring_get_memsize_elem(element_bytes, size));
+  return ring;
+}
+
+}  // namespace urnic::dataplane

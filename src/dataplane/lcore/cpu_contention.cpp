@@ -1,0 +1,74 @@
+#include "dataplane/lcore/cpu_contention.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <charconv>
+#include <string_view>
+
+namespace urnic::dataplane {
+namespace {
+
+constexpr auto kLookInterval = std::chrono::microseconds(500);
+/// One crowded look outweighs this many others, as wrongly polling costs far more than sleeping.
+constexpr int kPressureOfOneLook = 8;
+
+unsigned allowed_cpus() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+}  // namespace
+
+Crowding::Crowding()
+    : loadavg_(::open("/proc/loadavg", O_RDONLY | O_CLOEXEC)), cpus_(allowed_cpus()) {}
+
+bool Crowding::is_crowded(transport::Time now) {
+  if (now >= next_look_) {
+    next_look_ = now + kLookInterval;
+    pressure_ = has_too_many_runnable() ? kPressureOfOneLook : std::max(pressure_ - 1, 0);
+  }
+  return pressure_ != 0;
+}
+
+/// The count is of the whole machine, so inside a CPU set this errs towards sleeping.
+bool Crowding::has_too_many_runnable() const {
+  // The file reads "0.20 0.18 0.12 3/80 11206", and 3 threads, this one among them, are runnable.
+  std::array<char, 128> buffer{};
+  const ssize_t size = ::pread(loadavg_.get(), buffer.data(), buffer.size(), 0);
+  const std::string_view text(buffer.data(), std::max<ssize_t>(size, 0));
+  const std::string_view head = text.substr(0, text.find('/'));
+  const std::string_view field = head.substr(head.rfind(' ') + 1);
+  unsigned runnable = cpus_ + 1;
+  std::from_chars(field.begin(), field.end(), runnable);
+  return runnable > cpus_ || cpus_ == 1;
+}
+
+void prefer_prompt_wakeups() {
+  // The kernel's struct sched_attr, which glibc does not declare.
+  struct Attributes {
+    uint32_t size;
+    uint32_t policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime_ns;
+    uint64_t deadline_ns;
+    uint64_t period_ns;
+  };
+  constexpr uint64_t kShortestSliceNs = 100'000;
+  constexpr unsigned long kTimerSlackNs = 5'000;
+  Attributes attributes{};
+  // Kernels before 6.12 accept this and ignore it.
+  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) == 0 &&
+      attributes.policy == SCHED_OTHER) {
+    attributes.runtime_ns = kShortestSliceNs;
+    ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+  }
+  ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
+}
+
+}  // namespace urnic::dataplane

@@ -1,0 +1,62 @@
+#include "dataplane/lcore/doorbells.h"
+
+#include <sys/eventfd.h>
+
+namespace urnic::dataplane {
+
+Doorbells::Doorbells(std::shared_ptr<abi::Mapping> memory)
+    : memory_(std::move(memory)),
+      wake_fd_(abi::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")) {
+  if (memory_->bytes().size() < sizeof(abi::DoorbellPage)) {
+    throw abi::Error(EINVAL, "the doorbell memory is too small");
+  }
+}
+
+uint32_t Doorbells::assign(Target target) {
+  if (free_slots_.empty()) {
+    free_slots_.push_back(targets_.size());
+    targets_.emplace_back();
+  }
+  const uint32_t slot = free_slots_.back();
+  free_slots_.pop_back();
+  targets_[slot] = target;
+  return slot;
+}
+
+void Doorbells::release(uint32_t slot) {
+  unfollow();
+  last_to_ring_ = nullptr;
+  targets_[slot] = {};
+  free_slots_.push_back(slot);
+}
+
+bool Doorbells::answer(bool goes_on_polling) {
+  const bool has_news = followed_ != nullptr && followed_->send_queue().has_news();
+  if (has_news) followed_->ring_doorbell();
+  const bool rang = page().drain([&](uint32_t slot) {
+    if (slot >= targets_.size()) return;
+    if (auto* const* qp = std::get_if<transport::QueuePair*>(&targets_[slot])) {
+      if (std::exchange(last_to_ring_, *qp) == *qp && goes_on_polling && followed_ != *qp) {
+        unfollow();
+        followed_ = *qp;
+        followed_->send_queue().follow();
+      }
+      (*qp)->ring_doorbell();
+    } else if (auto* const* cq = std::get_if<transport::CompletionQueue*>(&targets_[slot])) {
+      (*cq)->notify_if_armed();
+    }
+  });
+  return has_news || rang;
+}
+
+bool Doorbells::announce_sleep() { return unfollow() && page().announce_sleep(); }
+
+/// False if a post had slipped in.
+bool Doorbells::unfollow() {
+  transport::QueuePair* qp = std::exchange(followed_, nullptr);
+  if (qp == nullptr || qp->send_queue().unfollow()) return true;
+  qp->ring_doorbell();
+  return false;
+}
+
+}  // namespace urnic::dataplane

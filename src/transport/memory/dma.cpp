@@ -1,0 +1,236 @@
+#include "transport/memory/dma.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <climits>
+#include <cstring>
+
+namespace urnic::transport {
+namespace {
+
+constexpr uint32_t kTailBytes = 8;
+/// One for each packet of a burst.
+constexpr size_t kUsualFailures = 64;
+
+void copy_directly(Direction direction, uint8_t* memory, uint8_t* local, size_t length) {
+  if (direction == Direction::kToProgram) return store_in_order(memory, local, length);
+  std::memcpy(local, memory, length);
+}
+
+/// The size of the largest aligned word at the start of a range that is not empty.
+uint32_t first_word_bytes(uint64_t address, uint64_t length) {
+  return 1U << std::countr_zero(address | std::bit_floor(length) | kTailBytes);
+}
+
+/// Release: a program that sees the word also sees the words before it.
+template <typename Word>
+void store_word(uint8_t* destination, const uint8_t* source) {
+  Word word = 0;
+  std::memcpy(&word, source, sizeof(word));
+  std::atomic_ref(*reinterpret_cast<Word*>(destination)).store(word, std::memory_order_release);
+}
+
+void store_words(uint8_t* destination, const uint8_t* source, size_t length) {
+  for (size_t done = 0, size = 0; done < length; done += size) {
+    size = first_word_bytes(reinterpret_cast<uintptr_t>(destination + done), length - done);
+    switch (size) {
+      case sizeof(uint8_t): store_word<uint8_t>(destination + done, source + done); break;
+      case sizeof(uint16_t): store_word<uint16_t>(destination + done, source + done); break;
+      case sizeof(uint32_t): store_word<uint32_t>(destination + done, source + done); break;
+      default: store_word<uint64_t>(destination + done, source + done);
+    }
+  }
+}
+
+}  // namespace
+
+/// memcpy() may store a byte twice, and the second store could undo the answer of a program that
+/// saw the first, so what a program may poll on is stored once.
+void store_in_order(uint8_t* destination, const uint8_t* source, size_t length) {
+  // Orders every earlier access to a program's memory before these stores. It pairs with the
+  // acquiring load, or the barrier, of a program that polls on them.
+  std::atomic_thread_fence(std::memory_order_release);
+  if (kCopiesLandInOrder && length == kTailBytes) {
+    std::memcpy(destination, source, kTailBytes);
+  } else if (length > kTailBytes) {
+    std::memcpy(destination, source, length);
+  } else {
+    store_words(destination, source, length);
+  }
+}
+
+bool Extent::copy_word(Direction direction, uint64_t& word) const {
+  auto* const bytes = reinterpret_cast<uint8_t*>(&word);
+  if (direct != nullptr) {
+    copy_directly(direction, direct, bytes, sizeof(word));
+    return true;
+  }
+  for (uint32_t done = 0; done < sizeof(word);) {
+    const ExtentMap::Piece piece = map->first_piece(*space, address + done, sizeof(word) - done);
+    const iovec local{bytes + done, piece.length};
+    const iovec program{reinterpret_cast<void*>(piece.source), piece.length};
+    if (piece.is_direct()) {
+      copy_directly(direction, piece.memory(), bytes + done, piece.length);
+    } else if (piece.space->copy(direction, {&local, 1}, {&program, 1}) != piece.length) {
+      return false;
+    }
+    done += piece.length;
+  }
+  return true;
+}
+
+DmaQueue::DmaQueue(Counters& counters) : counters_(counters) {
+  copies_.reserve(IOV_MAX);
+  local_.reserve(IOV_MAX);
+  program_.reserve(IOV_MAX);
+  failures_.reserve(kUsualFailures);
+}
+
+void DmaQueue::read(const Extent& source, uint8_t* destination, const Origin& origin) {
+  if (can_read_now(source)) {
+    std::memcpy(destination, source.direct, source.length);
+    counters_.add(Counter::kDmaReadShared, source.length);
+  } else if (source.space == nullptr) {
+    std::memset(destination, 0, source.length);
+  } else {
+    for (uint32_t done = 0; done < source.length;) {
+      const ExtentMap::Piece piece =
+          source.map->first_piece(*source.space, source.address + done, source.length - done);
+      count(piece, Direction::kFromProgram);
+      enqueue({piece, destination + done, Direction::kFromProgram, origin});
+      done += piece.length;
+    }
+  }
+}
+
+void DmaQueue::write(const Extent& destination, const uint8_t* source, const Origin& origin,
+                     bool ends_message) {
+  if (destination.space == nullptr) return;
+  const bool goes_on = destination.direct != nullptr && !ends_message;
+  next_landing_ = goes_on ? destination.direct + destination.length : nullptr;
+  // The stores of one string copy may land in any order, but those of two copies do not mix.
+  const uint32_t tail = ends_message ? std::min(kTailBytes, destination.length) : 0;
+  const uint32_t body = destination.length - tail;
+  if (destination.direct != nullptr && is_settled()) {
+    if (body != 0) store_in_order(destination.direct, source, body);
+    if (tail != 0) store_in_order(destination.direct + body, source + body, tail);
+    counters_.add(Counter::kDmaWriteShared, destination.length);
+    return;
+  }
+  for (uint32_t done = 0; done < destination.length;) {
+    const uint64_t address = destination.address + done;
+    // Within a range the kernel has no barrier, so each word of the tail is a range of its own.
+    const bool starts_range = !kCopiesLandInOrder && done >= body;
+    const uint32_t rest = (done < body ? body : destination.length) - done;
+    const ExtentMap::Piece piece = destination.map->first_piece(
+        *destination.space, address, starts_range ? first_word_bytes(address, rest) : rest);
+    write_piece(piece, source + done, origin, starts_range);
+    done += piece.length;
+  }
+}
+
+void DmaQueue::write_piece(const ExtentMap::Piece& piece, const uint8_t* source,
+                           const Origin& origin, bool starts_range) {
+  count(piece, Direction::kToProgram);
+  if (piece.is_direct() && is_settled()) {
+    return store_in_order(piece.memory(), source, piece.length);
+  }
+  enqueue({piece, const_cast<uint8_t*>(source), Direction::kToProgram, origin, starts_range});
+}
+
+void DmaQueue::enqueue(const Copy& copy) {
+  // A packet may be in any number of extents, and the queue must not grow.
+  if (copies_.size() == IOV_MAX) make_copies();
+  has_writes_ |= copy.direction == Direction::kToProgram;
+  copies_.push_back(copy);
+}
+
+void DmaQueue::count(const ExtentMap::Piece& piece, Direction direction) {
+  const bool writes = direction == Direction::kToProgram;
+  if (piece.kind == ExtentKind::kShared) {
+    counters_.add(writes ? Counter::kDmaWriteShared : Counter::kDmaReadShared, piece.length);
+  } else if (piece.kind == ExtentKind::kCopied) {
+    counters_.add(writes ? Counter::kDmaWriteCopied : Counter::kDmaReadCopied, piece.length);
+  }
+}
+
+void DmaQueue::scatter(std::span<const Extent> destinations, const uint8_t* source,
+                       const Origin& origin, bool ends_message) {
+  for (const Extent& extent : destinations) {
+    write(extent, source, origin, ends_message && &extent == &destinations.back());
+    source += extent.length;
+  }
+}
+
+const uint8_t* DmaQueue::hold(uint64_t word) {
+  if (held_count_ == held_.size()) flush();
+  held_[held_count_] = word;
+  return reinterpret_cast<const uint8_t*>(&held_[held_count_++]);
+}
+
+void DmaQueue::flush() {
+  held_count_ = 0;
+  make_copies();
+}
+
+void DmaQueue::make_copies() {
+  if (!failures_.empty()) drop_skipped(0);
+  for (size_t next = 0; next < copies_.size();) next = flush_run(next);
+  copies_.clear();
+  has_writes_ = false;
+}
+
+bool DmaQueue::skips(const Origin& origin) const {
+  return std::ranges::any_of(failures_, [&](const Origin& failed) {
+    return failed.qp == origin.qp && failed.is_responder() == origin.is_responder();
+  });
+}
+
+void DmaQueue::drop_skipped(size_t first) {
+  copies_.erase(std::remove_if(copies_.begin() + static_cast<ptrdiff_t>(first), copies_.end(),
+                               [&](const Copy& copy) { return skips(copy.origin); }),
+                copies_.end());
+}
+
+/// Makes the copies from `first` on that can share a call, and returns the index after them.
+size_t DmaQueue::flush_run(size_t first) {
+  if (const Copy& copy = copies_[first]; copy.piece.is_direct()) {
+    copy_directly(copy.direction, copy.piece.memory(), copy.local, copy.piece.length);
+    return first + 1;
+  }
+
+  AddressSpace* space = copies_[first].piece.space;
+  const Direction direction = copies_[first].direction;
+  local_.clear();
+  program_.clear();
+  size_t end = first;
+  for (uint64_t previous_end = 0; end < copies_.size(); ++end) {
+    const Copy& copy = copies_[end];
+    const ExtentMap::Piece& piece = copy.piece;
+    if (piece.space != space || copy.direction != direction) break;
+    local_.push_back({copy.local, piece.length});
+    // The kernel pins pages range by range, so adjacent ranges are much cheaper as one.
+    if (end != first && piece.source == previous_end && !copy.starts_range) {
+      program_.back().iov_len += piece.length;
+    } else {
+      program_.push_back({reinterpret_cast<void*>(piece.source), piece.length});
+    }
+    previous_end = piece.source + piece.length;
+  }
+
+  size_t copied = space->copy(direction, local_, program_);
+  size_t index = first;
+  for (; index < end && copied >= copies_[index].piece.length; ++index) {
+    copied -= copies_[index].piece.length;
+  }
+  if (index == end) return end;
+
+  const ExtentMap::Piece& failed = copies_[index].piece;
+  failures_.push_back(
+      {copies_[index].origin, failed.address, failed.length, space->has_ended(), failed.kind});
+  drop_skipped(index);
+  return index;
+}
+
+}  // namespace urnic::transport

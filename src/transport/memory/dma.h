@@ -1,0 +1,134 @@
+// Copies between packets and programs' memory. They are queued while a burst is processed and made
+// together, so that a burst costs one system call for each program, not one for each packet.
+// Shared memory needs no call, and is copied at once unless something queued must come first.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "transport/memory/address_space.h"
+#include "transport/diagnostics/counters.h"
+#include "transport/memory/extent_map.h"
+#include "wire/bytes.h"
+
+namespace urnic::transport {
+
+class QueuePair;
+
+/// Copies into memory that a program shares, so that the bytes land after every earlier store. Of
+/// eight bytes or fewer, the last lands after the others, or with them.
+void store_in_order(uint8_t* destination, const uint8_t* source, size_t length);
+
+/// Checked bytes of a region. They may lie in several of its extents. It is valid only until the
+/// end of the pass, since a command may then change the region.
+struct Extent {
+  /// Keeps the first bytes, which may be direct though the whole was not.
+  void shorten(uint32_t bytes) {
+    length = bytes;
+    if (map != nullptr) direct = map->find_direct(address, length);
+  }
+  /// Copies the first eight bytes at once, ahead of any queue. Requires a `space`.
+  bool copy_word(Direction direction, uint64_t& word) const;
+
+  AddressSpace* space;  ///< the region's; null for the null region
+  uint64_t address;     ///< where the bytes were registered; only `map` knows where they are now
+  uint32_t length;
+  uint8_t* direct;  ///< the same bytes here, if they are adjacent and no access can fail
+  const ExtentMap* map;
+};
+
+/// Whom to blame if a copy fails.
+struct Origin {
+  enum class Role : uint8_t {
+    kRequestData,   ///< `marker` is the send entry
+    kResponseData,  ///< the result of a READ or an atomic
+    kReceiveData,   ///< `marker` is the PSN
+    kTargetData,    ///< what a peer's request reads or writes; `marker` is the PSN
+  };
+
+  [[nodiscard]] bool is_responder() const { return role >= Role::kReceiveData; }
+
+  QueuePair* qp;
+  Role role;
+  uint32_t marker;
+  uint32_t completions_before;  ///< how many were staged when the copy was queued
+  uint32_t frame;               ///< in the batch being built, for copies from the program
+};
+
+struct FailedCopy : Origin {
+  uint64_t address;
+  uint32_t length;
+  bool program_has_ended;
+  ExtentKind kind;
+};
+
+class DmaQueue {
+ public:
+  /// It counts the bytes that it is asked to move.
+  explicit DmaQueue(Counters& counters);
+
+  /// Whether the caller may load from `source.direct` now, in place of read(). A queued write might
+  /// be to the same bytes. A queued read that fails takes the later frames with it anyway.
+  [[nodiscard]] bool can_read_now(const Extent& source) const {
+    return source.direct != nullptr && !has_writes_;
+  }
+
+  // The local bytes must stay in place until flush().
+  void read(const Extent& source, uint8_t* destination, const Origin& origin);
+  /// If this `ends_message`, its last bytes land after all the others, as programs poll on them.
+  void write(const Extent& destination, const uint8_t* source, const Origin& origin,
+             bool ends_message = false);
+
+  /// Where the next packet will probably be written, if that is mapped. It is only for prefetching.
+  [[nodiscard]] const uint8_t* next_landing() const { return next_landing_; }
+
+  /// Spreads consecutive bytes over several extents.
+  void scatter(std::span<const Extent> destinations, const uint8_t* source, const Origin& origin,
+               bool ends_message);
+  /// Keeps a word that is in no packet until the next flush(), as the source of a write.
+  const uint8_t* hold(uint64_t word);
+
+  /// Makes the queued copies. While one is among the failures, later ones for the same half of its
+  /// queue pair are skipped. The other half's are made, as they may already be acknowledged.
+  void flush();
+  /// Whether a copy for that work would be skipped.
+  [[nodiscard]] bool skips(const Origin& origin) const;
+  /// Whether no failure can still come to light.
+  [[nodiscard]] bool is_settled() const { return copies_.empty() && failures_.empty(); }
+
+  /// The copies that failed. The caller deals with them and clears the list.
+  std::vector<FailedCopy>& failures() { return failures_; }
+
+ private:
+  struct Copy {
+    ExtentMap::Piece piece;
+    uint8_t* local;
+    Direction direction;
+    Origin origin;
+    bool starts_range = false;  ///< it must not be merged with the copy before it
+  };
+
+  void write_piece(const ExtentMap::Piece& piece, const uint8_t* source, const Origin& origin,
+                   bool starts_range);
+  void enqueue(const Copy& copy);
+  void count(const ExtentMap::Piece& piece, Direction direction);
+  void make_copies();
+  size_t flush_run(size_t first);
+  void drop_skipped(size_t first);
+
+  Counters& counters_;
+  std::vector<Copy> copies_;
+  bool has_writes_ = false;
+  const uint8_t* next_landing_ = nullptr;
+  std::vector<iovec> local_;
+  std::vector<iovec> program_;
+  std::vector<FailedCopy> failures_;
+  std::array<uint64_t, 64> held_{};
+  size_t held_count_ = 0;
+};
+
+}  // namespace urnic::transport

@@ -1,0 +1,169 @@
+// Protection domains, regions and windows, and the checks that turn a key and a range into memory.
+// Keys are checked for every packet, so nothing refers to a region once it is gone.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <random>
+#include <span>
+
+#include "abi/work_queue.h"
+#include "transport/memory/dma.h"
+#include "transport/diagnostics/incident.h"
+#include "transport/slot_table.h"
+#include "wire/psn.h"
+
+namespace urnic::transport {
+
+// IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which rdma-core 44's header lacks.
+inline constexpr uint32_t kAccessFlushGlobal = 1U << 8;
+inline constexpr uint32_t kAccessFlushPersistent = 1U << 9;
+
+struct ProtectionDomain {
+  /// That of the context which made the domain, and so tells contexts apart. Regions have their
+  /// own.
+  std::shared_ptr<AddressSpace> space;
+};
+
+class KeyTable;
+
+/// What a key grants.
+struct Grant {
+  std::shared_ptr<ProtectionDomain> pd;
+  uint64_t address = 0;
+  uint64_t length = 0;
+  uint64_t iova = 0;
+  uint32_t access = 0;                  ///< ibv_access_flags
+  std::shared_ptr<AddressSpace> space;  ///< what a region's copied extents are in
+};
+
+/// A region or a window, which holds its key for as long as it lives.
+class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
+ public:
+  enum class Kind : uint8_t { kRegion, kNullRegion, kWindowType1, kWindowType2 };
+
+  /// `extents` are applied in order, over a region that is all copied at its own address. A window
+  /// starts unbound, and takes only the domain from `grant`. Throws abi::Error.
+  MemoryKey(KeyTable& table, Kind kind, Grant grant,
+            std::span<const ExtentMap::Entry> extents = {});
+  MemoryKey(const MemoryKey&) = delete;
+  MemoryKey& operator=(const MemoryKey&) = delete;
+  ~MemoryKey();
+
+  [[nodiscard]] uint32_t key() const { return key_; }
+  [[nodiscard]] Kind kind() const { return kind_; }
+  [[nodiscard]] const Grant& grant() const { return grant_; }
+  /// Null unless this is a window that is bound.
+  [[nodiscard]] const MemoryKey* bound_region() const { return bound_region_.get(); }
+  /// Changes a region in place. Throws abi::Error and changes nothing if `grant` is not valid.
+  void reregister(Grant grant, std::span<const ExtentMap::Entry> extents = {});
+  /// The same, but it keeps its extents, and so cannot become writable or on-demand.
+  void change_access(Grant grant);
+
+  /// All zero for a window or a null region.
+  [[nodiscard]] RegionBytes bytes() const { return extents_.bytes(); }
+  /// Replaces parts of a plain region, within which they must lie. Throws abi::Error if that leaves
+  /// too many extents, and the caller must then lose the region.
+  void set_extents(std::span<const ExtentMap::Entry> extents);
+  /// Makes every later access fail.
+  void lose();
+  /// The same, but for its lasting extents.
+  void lose_all_but_lasting();
+
+ private:
+  friend class KeyTable;
+
+  [[nodiscard]] bool is_window() const { return kind_ >= Kind::kWindowType1; }
+  [[nodiscard]] bool covers(uint64_t iova, uint64_t length) const;
+  [[nodiscard]] Extent extent(uint64_t iova, uint32_t length) const;
+  void unbind();
+
+  KeyTable& table_;
+  Kind kind_;
+  uint32_t key_ = 0;
+  Grant grant_;
+  std::shared_ptr<MemoryKey> bound_region_;
+  wire::Qpn bound_qp_{};
+  ExtentMap extents_;  ///< empty for a window, which uses its region's
+};
+
+/// Part of a scatter list, checked.
+class Extents {
+ public:
+  void add(const Extent& extent) { extents_[count_++] = extent; }
+  [[nodiscard]] std::span<const Extent> all() const { return {extents_.data(), count_}; }
+
+ private:
+  std::array<Extent, abi::kMaxSge> extents_;
+  size_t count_ = 0;
+};
+
+class KeyTable {
+ public:
+  /// Extents take the daemon's memory, so they are limited for each region and for the device. The
+  /// device's limit spares regions with few extents, so that one program cannot break the others.
+  static constexpr size_t kMaxRegionExtents = size_t{1} << 17;
+  static constexpr size_t kMaxExtents = size_t{1} << 20;
+  static constexpr size_t kFewExtents = 64;
+
+  explicit KeyTable(uint32_t seed) : random_(seed) {}
+
+  /// The sum over all regions.
+  [[nodiscard]] const RegionBytes& bytes() const { return bytes_; }
+
+  /// Checks bytes [offset, offset + length) of a scatter list. False if a key refuses them or the
+  /// list is too short. `access` is IBV_ACCESS_LOCAL_WRITE or 0.
+  bool resolve_local(const ProtectionDomain& pd, std::span<const ibv_sge> list, uint64_t offset,
+                     uint32_t length, uint32_t access, Extents& extents) const;
+
+  /// Who asks for remote access, or to change a window.
+  struct Claimant {
+    const ProtectionDomain* pd;
+    wire::Qpn qp;
+  };
+
+  /// An empty range passes whatever its key is. UCX's fence passes too, and reads zeros.
+  [[nodiscard]] std::optional<Extent> resolve_remote(Claimant claimant, uint32_t key, uint64_t iova,
+                                                     uint32_t length, uint32_t access) const;
+  /// Whether the key grants `access` to anything at all.
+  [[nodiscard]] bool grants(Claimant claimant, uint32_t key, uint32_t access) const;
+
+  bool bind(Claimant claimant, const abi::BindSegment& request);
+  bool invalidate_locally(Claimant claimant, uint32_t key);
+  bool invalidate_for_peer(Claimant claimant, uint32_t key);
+
+  // Why one of the above has refused.
+  [[nodiscard]] KeyFinding examine_local(const ProtectionDomain& pd, std::span<const ibv_sge> list,
+                                         uint32_t access) const;
+  [[nodiscard]] KeyFinding examine_remote(Claimant claimant, uint32_t key, uint64_t iova,
+                                          uint32_t length, uint32_t access) const;
+  [[nodiscard]] KeyFinding examine_bind(Claimant claimant, const abi::BindSegment& request) const;
+  [[nodiscard]] KeyFinding examine_invalidation(Claimant claimant, uint32_t key) const;
+  /// Adds to `evidence` why an atomic could not reach a word that its key grants.
+  void examine_word(Claimant claimant, uint32_t key, uint64_t iova, Evidence& evidence) const;
+
+ private:
+  friend class MemoryKey;
+
+  /// The low byte of a key is a tag, which changes as a window is rebound.
+  static constexpr unsigned kTagBits = 8;
+
+  uint32_t insert(MemoryKey& entry);
+  void add_to_totals(const ExtentMap& extents);
+  void remove_from_totals(const ExtentMap& extents);
+  [[nodiscard]] KeyFinding examine(const ProtectionDomain* pd, uint32_t key, uint64_t iova,
+                                   uint64_t length, uint32_t access) const;
+  [[nodiscard]] MemoryKey* find_any_tag(const ProtectionDomain* pd, uint32_t key) const;
+  [[nodiscard]] MemoryKey* find(const ProtectionDomain* pd, uint32_t key) const;
+  [[nodiscard]] MemoryKey* find_remote(Claimant claimant, uint32_t key, uint32_t access) const;
+
+  SlotTable<MemoryKey> entries_;
+  std::mt19937 random_;
+  RegionBytes bytes_;
+  size_t extent_count_ = 0;
+};
+
+}  // namespace urnic::transport

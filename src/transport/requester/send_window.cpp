@@ -1,0 +1,54 @@
+#include "transport/requester/send_window.h"
+
+#include "transport/queue_pair.h"
+
+namespace urnic::transport {
+
+bool SendWindow::admit_from_line(Share& share) {
+  line_.splice(line_.end(), share.parked_);
+  if (!has_room() || line_.begin() != share.place_) return false;
+  share.parked_.splice(share.parked_.end(), line_, share.place_);
+  return true;
+}
+
+void SendWindow::leave_line(Share& share) {
+  if (!share.parked_.empty()) return;
+  share.parked_.splice(share.parked_.end(), line_, share.place_);
+  call_next();
+}
+
+void SendWindow::charge(Share& share, uint32_t packets) {
+  if (packets < share.packets_) departed_ += share.packets_ - packets;
+  packets_ += packets - share.packets_;
+  share.packets_ = packets;
+  call_next();
+}
+
+bool SendWindow::admit_probe() {
+  if (!round_trip_ || unanswered_probes_ == kMaxUnansweredProbes) return false;
+  ++unanswered_probes_;
+  return true;
+}
+
+void SendWindow::call_next() {
+  if (!line_.empty() && has_room()) line_.front()->engine().schedule(*line_.front());
+}
+
+void SendWindow::note_delivery(uint32_t packets, Time now) {
+  steps_ = std::min(steps_ + packets, kMaxPackets * kPacketsPerStep);
+  heard_at_ = now;
+  unanswered_probes_ = 0;
+}
+
+void SendWindow::note_loss() {
+  // Losses among packets that were in flight together have one cause.
+  if (departed_ < next_cut_) return;
+  next_cut_ = departed_ + packets_;
+  steps_ = std::max(steps_ / 2, kMinPackets * kPacketsPerStep);
+}
+
+void SendWindow::note_round_trip(Time sample) {
+  round_trip_ = round_trip_ ? *round_trip_ + (sample - *round_trip_) / 8 : sample;
+}
+
+}  // namespace urnic::transport

@@ -1,0 +1,86 @@
+// The receiving half of a connected queue pair: it checks each request packet and carries it out.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "transport/responder/receiver.h"
+#include "transport/responder/reply_queue.h"
+
+namespace urnic::transport {
+
+class Responder {
+ public:
+  explicit Responder(QueuePair& qp) : qp_(qp) {}
+
+  void start(wire::Psn first);
+  void handle_request(const wire::RocePacket& packet, uint32_t flow_tag);
+
+  [[nodiscard]] wire::Psn expected() const { return expected_; }
+  [[nodiscard]] uint32_t msn() const { return msn_; }
+
+ private:
+  /// What became of a packet that was in sequence.
+  struct Verdict {
+    Verdict(Fault fault = Fault::kNone) : fault(fault) {}  // NOLINT(google-explicit-constructor)
+    static Verdict not_ready() {
+      Verdict verdict;
+      verdict.lacks_receive = true;
+      return verdict;
+    }
+
+    Fault fault;
+    bool lacks_receive = false;
+  };
+
+  /// The WRITE in progress.
+  struct Target {
+    uint64_t address;
+    uint32_t rkey;
+    uint32_t remaining;
+    uint32_t length;
+  };
+
+  struct AtomicRecord {
+    std::optional<wire::Psn> psn;
+    uint64_t original;
+  };
+
+  void handle_reliable(const wire::RocePacket& packet);
+  void handle_unreliable(const wire::RocePacket& packet);
+  void replay_duplicate(const wire::RocePacket& packet);
+  void advance(const wire::RocePacket& packet);
+
+  Verdict execute(const wire::RocePacket& packet);
+  [[nodiscard]] bool may_follow(const wire::OpcodeInfo& info) const;
+  [[nodiscard]] bool has_proper_length(const wire::RocePacket& packet) const;
+  [[nodiscard]] Fault admit_query(uint32_t access) const;
+  Verdict execute_send(const wire::RocePacket& packet);
+  Verdict execute_write(const wire::RocePacket& packet);
+  Fault execute_read(const wire::RocePacket& packet);
+  Fault execute_atomic(const wire::RocePacket& packet);
+  Fault execute_atomic_write(const wire::RocePacket& packet);
+  Fault execute_flush(const wire::RocePacket& packet);
+  [[nodiscard]] uint32_t right_to_flush(uint32_t rkey) const;
+
+  [[nodiscard]] Evidence evidence(Fault fault, const wire::RocePacket& packet) const;
+  bool take_receive();
+  abi::Completion& complete_receive(const wire::RocePacket& packet, ibv_wc_opcode opcode);
+  [[nodiscard]] std::optional<Extent> resolve(uint32_t rkey, uint64_t address, uint32_t length,
+                                              uint32_t access) const;
+  [[nodiscard]] Reply reply_to(const wire::RocePacket& packet, uint32_t msn) const;
+
+  QueuePair& qp_;
+  wire::Psn expected_;
+  uint32_t msn_ = 0;
+  std::optional<wire::Operation> in_progress_;
+  bool nak_sent_ = false;  ///< for `expected_`, so later packets are dropped in silence
+  Target target_{};
+  // Of the packet in hand.
+  uint32_t srq_number_ = 0;
+  uint32_t flow_tag_ = 0;
+  std::array<AtomicRecord, abi::kMaxReadsInFlight> atomics_{};
+  uint32_t atomic_count_ = 0;
+};
+
+}  // namespace urnic::transport
