@@ -7,21 +7,21 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/control_client.h"
-#include "ctrl/config/operator_rules.h"
+#include "config/operator_rules.h"
 
 namespace urnic::cli {
 namespace {
 
 std::string owner_text(uint64_t owner) {
-  if (owner == ctrl::kOperator) return "operator";
-  return owner == ctrl::kUnknownOwner ? "pid:unknown" : fmt::format("pid:{}", owner);
+  if (owner == config::kOperator) return "operator";
+  return owner == config::kUnknownOwner ? "pid:unknown" : fmt::format("pid:{}", owner);
 }
 
 }  // namespace
 
 RuleFile::RuleFile(const std::string& path)
     : name_(path == "-" ? "(standard input)" : path),
-      text_(ctrl::read_rule_file(path == "-" ? "/dev/stdin" : path)) {}
+      text_(config::read_rule_file(path == "-" ? "/dev/stdin" : path)) {}
 
 std::vector<uint32_t> RuleFile::load(const std::string& socket, const std::string& device) const {
   const Json request{

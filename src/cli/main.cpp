@@ -13,8 +13,8 @@
 #include "cli/inspection.h"
 #include "cli/launch/run_log.h"
 #include "cli/management.h"
-#include "ctrl/help_formatter.h"
-#include "dataplane/settings.h"
+#include "config/help_formatter.h"
+#include "config/settings.h"
 #include "steering/language/language.h"
 
 namespace urnic::cli {
@@ -23,7 +23,7 @@ namespace {
 constexpr int kUsageStatus = 2;
 
 /// Help for a command that ends in another program's command line.
-class LauncherFormatter : public ctrl::HelpFormatter {
+class LauncherFormatter : public config::HelpFormatter {
  public:
   std::string make_usage(const CLI::App* /*app*/, std::string name) const override {
     return "Usage: " + name + " [OPTIONS] -- COMMAND...\n";
@@ -33,7 +33,7 @@ class LauncherFormatter : public ctrl::HelpFormatter {
 class CommandLine {
  public:
   CommandLine() {
-    app_.formatter(std::make_shared<ctrl::HelpFormatter>());
+    app_.formatter(std::make_shared<config::HelpFormatter>());
     app_.set_version_flag("--version", "urnic " URNIC_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer("`urnic SUBCOMMAND --help` describes each one.");
@@ -77,13 +77,13 @@ class CommandLine {
       status_ = run_with_private_daemon(run_, command_);
     });
     run.add_option("--nodes", run_.nodes, "How many devices to make (default: 2)")
-        ->check(CLI::Range(size_t{1}, dataplane::kMaxDevices));
+        ->check(CLI::Range(size_t{1}, config::kMaxDevices));
     run.add_option("--set", run_.assignments,
                    "Set a configuration key, such as device.mtu=1500 or device.urnic1.mtu=1500")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
     run.add_option("--lcores", run_.lcores, "How many polling threads to use (default: 1)")
-        ->check(CLI::Range(1U, dataplane::kMaxLcores));
+        ->check(CLI::Range(1U, config::kMaxLcores));
     run.add_option("--dma", run_.dma, "How to reach registered memory (default: mapped)")
         ->check(CLI::IsMember({"copy", "mapped"}));
     run.add_option("--flows", run_.flows, "Load this rule file on every device")->type_name("FILE");

@@ -43,7 +43,7 @@ urnic = executable('urnic',
   'whole_file.cpp',
   cpp_args: '-DURNIC_LIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: [
-    layer_headers, abi, ctrl_config, fmt, threads,
+    layer_headers, abi, config, fmt, threads,
     dependency('CLI11'), dependency('fuse3'), dependency('libpcap'), dependency('nlohmann_json'),
   ],
   install: true,

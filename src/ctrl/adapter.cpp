@@ -38,7 +38,7 @@ constexpr std::array<Limit, static_cast<size_t>(Resource::kCount)> kLimits{{
 /// Every RoCE GID has an interface, and UCX waits for ever on one that has none. Loopback is where
 /// the addresses of `urnic run` are, and is in every network namespace.
 std::string Adapter::netdev() const {
-  const dataplane::DeviceSettings& settings = device_.settings();
+  const config::DeviceSettings& settings = device_.settings();
   if (!settings.netdev.empty()) return settings.netdev;
   return settings.shared_interface().empty() ? "lo" : settings.shared_interface();
 }

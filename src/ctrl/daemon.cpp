@@ -3,16 +3,17 @@
 #include <spdlog/spdlog.h>
 
 #include "ctrl/explain/explainer.h"
-#include "ctrl/socket/frontend.h"
 #include "ctrl/interface_watcher.h"
+#include "ctrl/socket/frontend.h"
 
 namespace urnic::ctrl {
 namespace {
 
-Adapters adapters_of(dataplane::Dataplane& dataplane, const Config& config, Explainer& explainer) {
+Adapters adapters_of(dataplane::Dataplane& dataplane, const config::Config& config,
+                     Explainer& explainer) {
   Adapters adapters;
   for (const auto& device : dataplane.devices()) {
-    const dataplane::DeviceSettings& settings = device->settings();
+    const config::DeviceSettings& settings = device->settings();
     spdlog::info("{}: {} mac {} mtu {}", settings.name, settings.describe_link(),
                  settings.mac.to_string(), settings.mtu);
     if (const auto flows = config.flows.find(settings.name); flows != config.flows.end()) {
@@ -25,29 +26,30 @@ Adapters adapters_of(dataplane::Dataplane& dataplane, const Config& config, Expl
 
 /// Starting an af_packet port sets its interface's MAC again, at which the kernel forgets the
 /// interface's permanent neighbours. They are put back.
-std::unique_ptr<dataplane::Dataplane> start_dataplane(const dataplane::Settings& settings) {
-  std::map<std::string, HostInterface> before;
-  for (const dataplane::DeviceSettings& device : settings.devices) {
-    if (!device.interface.empty()) before[device.interface] = read_host_interface(device.interface);
+std::unique_ptr<dataplane::Dataplane> start_dataplane(const config::Settings& settings) {
+  std::map<std::string, config::HostInterface> before;
+  for (const config::DeviceSettings& device : settings.devices) {
+    if (!device.interface.empty())
+      before[device.interface] = config::read_host_interface(device.interface);
   }
   auto dataplane = std::make_unique<dataplane::Dataplane>(settings);
-  for (const auto& [name, host] : before) add_host_neighbours(name, host.neighbours);
+  for (const auto& [name, host] : before) config::add_host_neighbours(name, host.neighbours);
   return dataplane;
 }
 
 std::vector<steering::Rule> operator_rules_in(const steering::FlowTable& table) {
   std::vector<steering::Rule> rules;
   for (const steering::ListedRule& listed : table.list()) {
-    if (listed.rule->owner == kOperator) rules.push_back(*listed.rule);
+    if (listed.rule->owner == config::kOperator) rules.push_back(*listed.rule);
   }
   return rules;
 }
 
 /// The main socket, and those that devices have of their own.
-std::map<std::string, SocketFile> open_sockets(const Config& config) {
+std::map<std::string, SocketFile> open_sockets(const config::Config& config) {
   std::map<std::string, SocketFile> sockets;
   sockets.try_emplace(config.socket, config.socket, config.access);
-  for (const dataplane::DeviceSettings& device : config.dataplane.devices) {
+  for (const config::DeviceSettings& device : config.dataplane.devices) {
     const std::string& path = config.socket_of(device.name);
     sockets.try_emplace(path, path, config.access);
   }
@@ -57,7 +59,7 @@ std::map<std::string, SocketFile> open_sockets(const Config& config) {
 }  // namespace
 
 struct Daemon::Parts {
-  explicit Parts(const Config& config)
+  explicit Parts(const config::Config& config)
       : sockets(open_sockets(config)),
         dataplane(start_dataplane(config.dataplane)),
         watcher(*dataplane),
@@ -87,13 +89,13 @@ struct Daemon::Parts {
   std::list<Frontend> frontends;
 };
 
-Daemon::Daemon(const Config& config) : parts_(std::make_unique<Parts>(config)) {}
+Daemon::Daemon(const config::Config& config) : parts_(std::make_unique<Parts>(config)) {}
 
 Daemon::~Daemon() = default;
 
-void Daemon::reload_rules(const Config& config) {
+void Daemon::reload_rules(const config::Config& config) {
   for (const auto& [name, rules] : config.flows) find_adapter(parts_->adapters, name);
-  const OperatorRules none;
+  const config::OperatorRules none;
   parts_->dataplane->loop().call([&] {
     std::vector<std::pair<steering::FlowTable*, std::vector<steering::Rule>>> replaced;
     try {
@@ -106,7 +108,7 @@ void Daemon::reload_rules(const Config& config) {
       }
     } catch (const abi::Error&) {
       // The files were checked, so this is a clash with a program's rule.
-      for (const auto& [table, before] : replaced) table->replace(kOperator, before);
+      for (const auto& [table, before] : replaced) table->replace(config::kOperator, before);
       throw;
     }
   });

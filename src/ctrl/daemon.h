@@ -3,21 +3,21 @@
 
 #include <memory>
 
-#include "ctrl/config/config.h"
+#include "config/config.h"
 
 namespace urnic::ctrl {
 
 class Daemon {
  public:
   /// Returns once programs can connect. Throws abi::Error.
-  explicit Daemon(const Config& config);
+  explicit Daemon(const config::Config& config);
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon();
 
   /// Gives every device the operator's rules that `config` has for it. Throws abi::Error and
   /// changes none if any is refused.
-  void reload_rules(const Config& config);
+  void reload_rules(const config::Config& config);
 
  private:
   struct Parts;

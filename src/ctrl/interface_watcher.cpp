@@ -6,14 +6,14 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "ctrl/host_interface.h"
+#include "config/host_interface.h"
 
 namespace urnic::ctrl {
 
 InterfaceWatcher::InterfaceWatcher(dataplane::Dataplane& dataplane) : loop_(dataplane.loop()) {
   for (const auto& device : dataplane.devices()) {
-    const dataplane::DeviceSettings& settings = device->settings();
-    if (!settings.tap.empty()) add_host_addresses(settings.tap, settings.addresses);
+    const config::DeviceSettings& settings = device->settings();
+    if (!settings.tap.empty()) config::add_host_addresses(settings.tap, settings.addresses);
     if (!settings.shared_interface().empty()) devices_.push_back(device.get());
   }
   if (devices_.empty()) return;
@@ -65,15 +65,15 @@ bool InterfaceWatcher::take_news() {
 }
 
 void InterfaceWatcher::update(dataplane::Device& device) {
-  dataplane::DeviceSettings current = device.settings();
-  HostInterface host{.mtu = current.mtu};
+  config::DeviceSettings current = device.settings();
+  config::HostInterface host{.mtu = current.mtu};
   try {
-    host = read_host_interface(current.shared_interface());
+    host = config::read_host_interface(current.shared_interface());
   } catch (const abi::Error& error) {
     spdlog::warn("{}: {}", current.name, error.what());
     if (error.code() != ENODEV) return;
   }
-  current.addresses = addresses_beside(host, current);
+  current.addresses = config::addresses_beside(host, current);
   current.mtu = std::min<unsigned>(host.mtu, current.mtu);
   if (!current.vlan || !current.tap.empty()) {
     current.routes.insert(current.routes.end(), host.routes.begin(), host.routes.end());

@@ -1,37 +1,5 @@
-ctrl_rules_deps = [layer_headers, abi, steering]
-ctrl_rules = declare_dependency(
-  link_with: static_library('ctrl_rules',
-    'text_file.cpp',
-    'config/operator_rules.cpp',
-    dependencies: ctrl_rules_deps,
-  ),
-  dependencies: ctrl_rules_deps,
-)
-
-ctrl_config_deps = [ctrl_rules, dataplane_headers, wire]
-ctrl_config = declare_dependency(
-  link_with: static_library('ctrl_config',
-    'host_interface.cpp',
-    'config/assignment.cpp',
-    'config/config.cpp',
-    'config/device.cpp',
-    'config/host_types.cpp',
-    'config/key.cpp',
-    'config/keys.cpp',
-    'config/listing.cpp',
-    'config/network.cpp',
-    'config/shell_value.cpp',
-    'config/spelling.cpp',
-    'config/toml_text.cpp',
-    'config/value.cpp',
-    'socket/access.cpp',
-    dependencies: [ctrl_config_deps, dependency('tomlplusplus'),
-                   dependency('libnl-route-3.0', include_type: 'system')],
-  ),
-  dependencies: ctrl_config_deps,
-)
-
-ctrl_deps = [ctrl_config, dataplane, steering, transport]
+ctrl_headers = layer_headers
+ctrl_deps = [layer_headers, config, dataplane, steering, transport]
 ctrl = declare_dependency(
   link_with: static_library('ctrl',
     'adapter.cpp',
@@ -65,6 +33,7 @@ ctrl = declare_dependency(
     'rdmacm/cm_id_reports.cpp',
     'rdmacm/low_ports.cpp',
     'rdmacm/sysctls.cpp',
+    'socket/access.cpp',
     'socket/admissions.cpp',
     'socket/frontend.cpp',
     'socket/listener.cpp',

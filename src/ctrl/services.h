@@ -16,7 +16,7 @@ struct Services {
   CmHost& cm;
   SysfsTree& sysfs;
   ContextGroups& groups;
-  dataplane::DmaMode dma;
+  config::DmaMode dma;
 };
 
 }  // namespace urnic::ctrl

@@ -2,15 +2,16 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <optional>
 
 #include "abi/fd.h"
-#include "ctrl/config/config.h"
+#include "config/config.h"
+#include "config/help_formatter.h"
 #include "ctrl/daemon.h"
-#include "ctrl/help_formatter.h"
 #include "daemon/log.h"
 
 namespace urnic {
@@ -53,7 +54,7 @@ void declare_options(CLI::App& app, Options& options) {
   app.add_option("--log-level", options.log_level, "Log this much (default: the file's, or info)")
       ->type_name("LEVEL")
       ->check(CLI::IsMember(
-          std::vector<std::string>(ctrl::kLogLevels.begin(), ctrl::kLogLevels.end())));
+          std::vector<std::string>(config::kLogLevels.begin(), config::kLogLevels.end())));
   app.add_option("--log-fd", options.log_fd,
                  "Log to this descriptor, and keep standard error for fatal errors")
       ->type_name("FD")
@@ -72,17 +73,17 @@ void declare_options(CLI::App& app, Options& options) {
   });
 }
 
-ctrl::Config make_config(const Options& options) {
-  ctrl::Overrides overrides{.assignments = options.assignments};
+config::Config make_config(const Options& options) {
+  config::Overrides overrides{.assignments = options.assignments};
   overrides.add_option("--socket", "socket", options.socket);
   overrides.add_option("--log-level", "log_level", options.log_level);
-  return options.config_file
-             ? ctrl::load_config(*options.config_file, overrides)
-             : ctrl::config_for_interface(*options.interface, ctrl::read_host_interface, overrides);
+  return options.config_file ? config::load_config(*options.config_file, overrides)
+                             : config::config_for_interface(*options.interface,
+                                                            config::read_host_interface, overrides);
 }
 
-void print_config(const ctrl::Config& config) {
-  fmt::print("{}", ctrl::list_config(config));
+void print_config(const config::Config& config) {
+  fmt::print("{}", config::list_config(config));
   if (std::fflush(stdout) != 0) throw abi::system_error("cannot write the output");
 }
 
@@ -124,7 +125,7 @@ void notify_service_manager(std::string_view state) {
            offsetof(sockaddr_un, sun_path) + std::strlen(name));
 }
 
-void serve(const Options& options, const ctrl::Config& config) {
+void serve(const Options& options, const config::Config& config) {
   abi::Fd ready(options.ready_fd);
   // Blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
   sigset_t signals;
@@ -150,7 +151,7 @@ void serve(const Options& options, const ctrl::Config& config) {
 
 int run(int argc, char** argv) {
   CLI::App app("A RoCEv2 NIC in user space.", "urnicd");
-  app.formatter(std::make_shared<ctrl::HelpFormatter>());
+  app.formatter(std::make_shared<config::HelpFormatter>());
   Options options;
   declare_options(app, options);
   try {
@@ -159,7 +160,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
 
-  const ctrl::Config config = make_config(options);
+  const config::Config config = make_config(options);
   if (options.check) {
     print_config(config);
   } else {

@@ -11,17 +11,17 @@ namespace {
 
 /// A DPDK device has a pool of its own, as its driver may be particular. The others share the
 /// first.
-bool has_own_pool(const DeviceSettings& device) { return !device.dpdk.empty(); }
+bool has_own_pool(const config::DeviceSettings& device) { return !device.dpdk.empty(); }
 
 /// Each is enough for every queue that draws on it to be full at once. Many devices are never all
 /// that busy, and a sender that finds no buffer only waits.
-std::vector<Mempool::Size> pool_sizes(const Settings& settings) {
+std::vector<Mempool::Size> pool_sizes(const config::Settings& settings) {
   constexpr uint16_t kStandardMtu = 1500;
   const unsigned reserved = settings.lcores * 2 * Mempool::kCacheSize + Mempool::kHoldable;
   const unsigned for_device =
       Device::kBuffers + 7 * kBurst + (settings.lcores - 1) * Lane::kBuffers;
   std::vector<Mempool::Size> sizes{{reserved, kStandardMtu}};
-  for (const DeviceSettings& device : settings.devices) {
+  for (const config::DeviceSettings& device : settings.devices) {
     if (has_own_pool(device)) {
       sizes.push_back(pool_size_for_driver(device, reserved + for_device + kDriverBuffers));
     } else {
@@ -34,7 +34,7 @@ std::vector<Mempool::Size> pool_sizes(const Settings& settings) {
   return sizes;
 }
 
-size_t memory_needed(const Settings& settings) {
+size_t memory_needed(const config::Settings& settings) {
   size_t bytes = settings.devices.size() * settings.lcores * (size_t{32} << 10);
   for (const Mempool::Size& size : pool_sizes(settings)) bytes += size.total_bytes();
   return bytes;
@@ -42,12 +42,12 @@ size_t memory_needed(const Settings& settings) {
 
 }  // namespace
 
-Dataplane::Dataplane(const Settings& settings)
+Dataplane::Dataplane(const config::Settings& settings)
     : eal_(settings, memory_needed(settings)), lcores_(settings) {
   for (const Mempool::Size& size : pool_sizes(settings)) pools_.emplace_back(size);
   auto own_pool = pools_.begin();
   unsigned packet_rings_left = std::ranges::count_if(settings.devices, needs_packet_ring);
-  for (DeviceSettings device : settings.devices) {
+  for (config::DeviceSettings device : settings.devices) {
     Mempool& pool = has_own_pool(device) ? *++own_pool : pools_.front();
     std::unique_ptr<Link> link = open_link(device, pool, packet_rings_left);
     if (needs_packet_ring(device)) --packet_rings_left;
@@ -58,7 +58,7 @@ Dataplane::Dataplane(const Settings& settings)
   if (!settings.telemetry.empty()) telemetry_.emplace(devices_.list, *loop_);
 }
 
-std::unique_ptr<Link> Dataplane::open_link(DeviceSettings& settings, const Mempool& pool,
+std::unique_ptr<Link> Dataplane::open_link(config::DeviceSettings& settings, const Mempool& pool,
                                            unsigned packet_rings_left) {
   if (!settings.interface.empty()) return open_kernel_port(settings, pool, packet_rings_left);
   if (!settings.dpdk.empty()) return open_dpdk_port(settings, pool, packet_rings_left);

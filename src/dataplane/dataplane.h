@@ -5,15 +5,15 @@
 #include <memory>
 #include <vector>
 
-#include "dataplane/lcore/loop.h"
 #include "dataplane/dpdk/telemetry.h"
+#include "dataplane/lcore/loop.h"
 
 namespace urnic::dataplane {
 
 class Dataplane {
  public:
   /// Throws abi::Error.
-  explicit Dataplane(const Settings& settings);
+  explicit Dataplane(const config::Settings& settings);
 
   /// The list never changes. The devices are to be used through the loop.
   [[nodiscard]] const std::vector<std::unique_ptr<Device>>& devices() const {
@@ -30,7 +30,7 @@ class Dataplane {
     }
   };
 
-  std::unique_ptr<Link> open_link(DeviceSettings& settings, const Mempool& pool,
+  std::unique_ptr<Link> open_link(config::DeviceSettings& settings, const Mempool& pool,
                                   unsigned packet_rings_left);
 
   Eal eal_;

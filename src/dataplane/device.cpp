@@ -16,7 +16,7 @@ constexpr transport::Time kStallRetry = 50us;
 constexpr transport::Time kLongestPollInterval = 1ms;
 constexpr transport::Time kLinkCheckInterval = 100ms;
 
-transport::Engine::Setup engine_setup(const DeviceSettings& settings) {
+transport::Engine::Setup engine_setup(const config::DeviceSettings& settings) {
   std::random_device random;
   transport::Engine::Setup setup{.port = {.mac = settings.mac,
                                           .vlan = settings.vlan,
@@ -31,8 +31,8 @@ transport::Engine::Setup engine_setup(const DeviceSettings& settings) {
   return setup;
 }
 
-std::vector<std::unique_ptr<Lane>> make_lanes(const DeviceSettings& settings, const Mempool& pool,
-                                              Lcores& lcores) {
+std::vector<std::unique_ptr<Lane>> make_lanes(const config::DeviceSettings& settings,
+                                              const Mempool& pool, Lcores& lcores) {
   std::vector<std::unique_ptr<Lane>> lanes;
   for (unsigned index = 0; index < lcores.size(); ++index) {
     auto engine = index == 0 ? std::make_unique<transport::Engine>(engine_setup(settings))
@@ -44,7 +44,8 @@ std::vector<std::unique_ptr<Lane>> make_lanes(const DeviceSettings& settings, co
 
 }  // namespace
 
-Device::Device(DeviceSettings settings, std::unique_ptr<Link> link, Mempool& pool, Lcores& lcores)
+Device::Device(config::DeviceSettings settings, std::unique_ptr<Link> link, Mempool& pool,
+               Lcores& lcores)
     : settings_(std::move(settings)),
       link_(std::move(link)),
       pool_(pool),
@@ -106,9 +107,9 @@ void Device::raise(ibv_event_type type) const {
   for (const auto& listener : listeners_) listener->post({0, type});
 }
 
-void Device::reconfigure(const DeviceSettings& current) {
+void Device::reconfigure(const config::DeviceSettings& current) {
   // The buffers were sized for the first MTU.
-  engine_.port().ethernet_mtu = std::clamp(current.mtu, kMinEthernetMtu, settings_.mtu);
+  engine_.port().ethernet_mtu = std::clamp(current.mtu, config::kMinEthernetMtu, settings_.mtu);
   if (host_.configure(current)) raise(IBV_EVENT_GID_CHANGE);
   is_up();
 }

@@ -11,12 +11,12 @@
 #include <vector>
 
 #include "dataplane/capture/captures.h"
-#include "dataplane/pipeline/delay_line.h"
-#include "dataplane/netstack/host_stack.h"
-#include "dataplane/pipeline/lane.h"
-#include "dataplane/netstack/qp1.h"
 #include "dataplane/links/overlay.h"
+#include "dataplane/netstack/host_stack.h"
+#include "dataplane/netstack/qp1.h"
 #include "dataplane/netstack/tap.h"
+#include "dataplane/pipeline/delay_line.h"
+#include "dataplane/pipeline/lane.h"
 
 namespace urnic::dataplane {
 
@@ -28,14 +28,15 @@ class Device {
   static constexpr unsigned kBuffers = 12 * kBurst;
 
   /// `settings` has the link's MAC and MTU.
-  Device(DeviceSettings settings, std::unique_ptr<Link> link, Mempool& pool, Lcores& lcores);
+  Device(config::DeviceSettings settings, std::unique_ptr<Link> link, Mempool& pool,
+         Lcores& lcores);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
 
   // These two never change, so any thread may read them. The engine's port has the current
   // addresses and MTU.
-  [[nodiscard]] const DeviceSettings& settings() const { return settings_; }
+  [[nodiscard]] const config::DeviceSettings& settings() const { return settings_; }
   [[nodiscard]] const Link::Traits& link() const { return link_->traits(); }
 
   Lane& lane(unsigned lcore) { return *lanes_[lcore]; }
@@ -60,7 +61,7 @@ class Device {
   std::vector<std::shared_ptr<transport::EventSink>>& listeners() { return listeners_; }
   void raise(ibv_event_type type) const;
   /// Takes on the addresses, routes, neighbours and MTU of `current`.
-  void reconfigure(const DeviceSettings& current);
+  void reconfigure(const config::DeviceSettings& current);
 
   /// Receives a burst, runs the timers and sends a burst. False if there was nothing to do.
   bool poll(Time now);
@@ -134,7 +135,7 @@ class Device {
   void pass_on(const Traveller& traveller, bool is_sent);
   void drop(const Traveller& traveller, bool is_sent, transport::Counter reason);
 
-  DeviceSettings settings_;
+  config::DeviceSettings settings_;
   std::unique_ptr<Link> link_;
   Mempool& pool_;
   Lcores& lcores_;

@@ -1,8 +1,7 @@
-dataplane_headers = [layer_headers, mad_headers, transport_headers]
 # Only this layer's sources see DPDK's headers.
 dpdk = dependency('libdpdk', include_type: 'system')
 spdlog = dependency('spdlog')
-dataplane_deps = [layer_headers, wire, abi, steering, transport, mad, spdlog, threads]
+dataplane_deps = [layer_headers, wire, abi, steering, transport, mad, config_headers, spdlog, threads]
 dataplane = declare_dependency(
   link_with: static_library('dataplane',
     'dataplane.cpp',

@@ -17,7 +17,7 @@ constexpr uint16_t kEtherTypeMplsUnicast = 0x8847;
 constexpr uint16_t kEtherTypeMplsMulticast = 0x8848;
 
 template <typename... Args>
-[[noreturn]] void refuse(int code, fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn]] void refuse_flow(int code, fmt::format_string<Args...> format, Args&&... args) {
   throw RuleError(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
@@ -57,8 +57,8 @@ class SpecReader {
   template <typename Spec>
   [[nodiscard]] Spec as() const {
     if (spec_.size() != sizeof(Spec)) {
-      refuse(EINVAL, "flow spec {} (type {:#x}) has size {}; expected {}", index_,
-             load<SpecHeader>(spec_).type, spec_.size(), sizeof(Spec));
+      refuse_flow(EINVAL, "flow spec {} (type {:#x}) has size {}; expected {}", index_,
+                  load<SpecHeader>(spec_).type, spec_.size(), sizeof(Spec));
     }
     return load<Spec>(spec_);
   }
@@ -107,8 +107,9 @@ void SpecReader::read(uint32_t type, wire::Bytes spec) {
       break;
     case IBV_FLOW_SPEC_VXLAN_TUNNEL: read_vxlan(); break;
     case IBV_FLOW_SPEC_GRE: read_gre(); break;
-    case IBV_FLOW_SPEC_ESP: refuse(EOPNOTSUPP, "flow spec {}: ESP cannot be matched", index_);
-    case IBV_FLOW_SPEC_MPLS: refuse(EOPNOTSUPP, "flow spec {}: MPLS cannot be matched", index_);
+    case IBV_FLOW_SPEC_ESP: refuse_flow(EOPNOTSUPP, "flow spec {}: ESP cannot be matched", index_);
+    case IBV_FLOW_SPEC_MPLS:
+      refuse_flow(EOPNOTSUPP, "flow spec {}: MPLS cannot be matched", index_);
     default: read_action(type);
   }
   ++index_;
@@ -116,19 +117,19 @@ void SpecReader::read(uint32_t type, wire::Bytes spec) {
 
 void SpecReader::refuse_if_matched(const char* name, uint16_t value, uint16_t mask) const {
   if ((value & ~mask) != 0) {
-    refuse(EINVAL, "flow spec {}: {} {:#x} has bits outside its mask {:#x}", index_, name, value,
-           mask);
+    refuse_flow(EINVAL, "flow spec {}: {} {:#x} has bits outside its mask {:#x}", index_, name,
+                value, mask);
   }
   if (mask != 0) {
-    refuse(EOPNOTSUPP, "flow spec {}: {} cannot be matched; its mask is {:#x} and must be 0",
-           index_, name, mask);
+    refuse_flow(EOPNOTSUPP, "flow spec {}: {} cannot be matched; its mask is {:#x} and must be 0",
+                index_, name, mask);
   }
 }
 
 void SpecReader::refuse_if_inner(const char* name) const {
   if (layer_ == Layer::kInner) {
-    refuse(EINVAL, "flow spec {}: a {} spec cannot be INNER, as one level of tunnel is opened",
-           index_, name);
+    refuse_flow(EINVAL, "flow spec {}: a {} spec cannot be INNER, as one level of tunnel is opened",
+                index_, name);
   }
 }
 
@@ -213,15 +214,16 @@ void SpecReader::read_action(uint32_t type) {
     case IBV_FLOW_SPEC_ACTION_COUNT: {
       const auto handle = reinterpret_cast<uintptr_t>(as<ibv_flow_spec_counter_action>().counters);
       if (handle == 0 || handle > UINT32_MAX || rule_.counters != 0) {
-        refuse(EINVAL, "flow spec {}: a rule takes one valid counters object; got handle {:#x}",
-               index_, handle);
+        refuse_flow(EINVAL,
+                    "flow spec {}: a rule takes one valid counters object; got handle {:#x}",
+                    index_, handle);
       }
       rule_.counters = handle;
       break;
     }
     case IBV_FLOW_SPEC_ACTION_HANDLE:
-      refuse(EOPNOTSUPP, "flow spec {}: ibv_flow_action objects are not supported", index_);
-    default: refuse(EINVAL, "flow spec {} has the unknown type {:#x}", index_, type);
+      refuse_flow(EOPNOTSUPP, "flow spec {}: ibv_flow_action objects are not supported", index_);
+    default: refuse_flow(EINVAL, "flow spec {} has the unknown type {:#x}", index_, type);
   }
 }
 
@@ -236,10 +238,11 @@ void SpecReader::finish() const {
     const bool fits =
         type == expected || type == kEtherTypeMplsUnicast || type == kEtherTypeMplsMulticast;
     if (!fits || mask != type_field.full_mask()) {
-      refuse(EINVAL,
-             "ether_type {:#x} with mask {:#x} contradicts the IPv{} spec; use {:#x} with mask "
-             "0xffff, or a zero mask",
-             type, mask, version, expected);
+      refuse_flow(
+          EINVAL,
+          "ether_type {:#x} with mask {:#x} contradicts the IPv{} spec; use {:#x} with mask "
+          "0xffff, or a zero mask",
+          type, mask, version, expected);
     }
   }
 }
@@ -250,23 +253,25 @@ Kind kind_of(uint32_t type) {
     case IBV_FLOW_ATTR_ALL_DEFAULT: return Kind::kAllDefault;
     case IBV_FLOW_ATTR_MC_DEFAULT: return Kind::kMulticastDefault;
     case IBV_FLOW_ATTR_SNIFFER: return Kind::kSniffer;
-    default: refuse(EINVAL, "ibv_flow_attr.type {} is unknown; expected 0 to 3", type);
+    default: refuse_flow(EINVAL, "ibv_flow_attr.type {} is unknown; expected 0 to 3", type);
   }
 }
 
 void check_attr(const ibv_flow_attr& attr) {
   constexpr uint32_t kKnownFlags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP | IBV_FLOW_ATTR_FLAGS_EGRESS;
   if (attr.comp_mask != 0) {
-    refuse(EINVAL, "ibv_flow_attr.comp_mask is {:#x}; expected 0", attr.comp_mask);
+    refuse_flow(EINVAL, "ibv_flow_attr.comp_mask is {:#x}; expected 0", attr.comp_mask);
   }
   if ((attr.flags & ~kKnownFlags) != 0) {
-    refuse(EINVAL, "ibv_flow_attr.flags is {:#x}; only DONT_TRAP and EGRESS are known", attr.flags);
+    refuse_flow(EINVAL, "ibv_flow_attr.flags is {:#x}; only DONT_TRAP and EGRESS are known",
+                attr.flags);
   }
   if (attr.port != kOnlyPort) {
-    refuse(EINVAL, "ibv_flow_attr.port is {}; the device has only port {}", attr.port, kOnlyPort);
+    refuse_flow(EINVAL, "ibv_flow_attr.port is {}; the device has only port {}", attr.port,
+                kOnlyPort);
   }
   if (attr.num_of_specs > kMaxSpecs) {
-    refuse(EINVAL, "the rule has {} specs; the limit is {}", attr.num_of_specs, kMaxSpecs);
+    refuse_flow(EINVAL, "the rule has {} specs; the limit is {}", attr.num_of_specs, kMaxSpecs);
   }
 }
 
@@ -276,8 +281,9 @@ bool read_specs(wire::Bytes rest, unsigned count, Rule& rule) {
   for (unsigned index = 0; index < count; ++index) {
     const auto header = rest.size() < sizeof(SpecHeader) ? SpecHeader{} : load<SpecHeader>(rest);
     if (header.size < sizeof(SpecHeader) || header.size > rest.size()) {
-      refuse(EINVAL, "flow spec {} of {} has size {}, with {} bytes left; set each spec's size",
-             index, count, header.size, rest.size());
+      refuse_flow(EINVAL,
+                  "flow spec {} of {} has size {}, with {} bytes left; set each spec's size", index,
+                  count, header.size, rest.size());
     }
     reader.read(header.type, rest.first(header.size));
     rest = rest.subspan(header.size);
@@ -290,7 +296,8 @@ bool read_specs(wire::Bytes rest, unsigned count, Rule& rule) {
 
 Rule rule_from_verbs(wire::Bytes attr_and_specs, wire::Qpn qpn) {
   if (attr_and_specs.size() < sizeof(ibv_flow_attr)) {
-    refuse(EINVAL, "a flow rule of {} bytes is shorter than ibv_flow_attr", attr_and_specs.size());
+    refuse_flow(EINVAL, "a flow rule of {} bytes is shorter than ibv_flow_attr",
+                attr_and_specs.size());
   }
   const auto attr = load<ibv_flow_attr>(attr_and_specs);
   check_attr(attr);

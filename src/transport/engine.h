@@ -18,13 +18,13 @@
 #include <memory>
 #include <vector>
 
-#include "transport/queues/completion_queue.h"
 #include "transport/congestion/congestion_settings.h"
 #include "transport/diagnostics/fault.h"
 #include "transport/diagnostics/incident.h"
 #include "transport/memory/memory_keys.h"
 #include "transport/number_table.h"
 #include "transport/port.h"
+#include "transport/queues/completion_queue.h"
 #include "transport/requester/send_window.h"
 #include "transport/timeouts.h"
 #include "transport/tx_batch.h"

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "transport/diagnostics/activity.h"
 #include "transport/congestion/congestion.h"
+#include "transport/diagnostics/activity.h"
 #include "transport/engine.h"
 #include "transport/memory/memory_hold.h"
 #include "transport/requester/requester.h"

@@ -10,7 +10,7 @@ namespace urnic::ctrl {
 namespace {
 
 TEST(Journal, AProgramsWordsCannotDriveTheTerminalOrForgeALine) {
-  Journal journal(LoggedExplanations::kUnseen);
+  Journal journal(config::LoggedExplanations::kUnseen);
   journal.add({.kind = Journal::Kind::kRefusal, .text = "there is no device '\033[2J\n\x9b~'"});
   EXPECT_EQ(journal.after(0).at(0).text, "there is no device '?[2J??~'");
 }
@@ -19,9 +19,9 @@ TEST(Journal, RulesOnlyForTheProgramsOfOneRun) {
   using enum abi::Ruling;
   const transport::Audience once{.verbosity = abi::Verbosity::kEachCauseOnce};
   const transport::Audience everything{.verbosity = abi::Verbosity::kEverything};
-  EXPECT_EQ(Journal(LoggedExplanations::kUnseen).rule_on({"a"}, once), kNone);
-  EXPECT_EQ(Journal(LoggedExplanations::kOnly).rule_on({"a"}, everything), kWithhold);
-  Journal journal(LoggedExplanations::kOnce);
+  EXPECT_EQ(Journal(config::LoggedExplanations::kUnseen).rule_on({"a"}, once), kNone);
+  EXPECT_EQ(Journal(config::LoggedExplanations::kOnly).rule_on({"a"}, everything), kWithhold);
+  Journal journal(config::LoggedExplanations::kOnce);
   // A process that prints nothing does not use up the cause's one line.
   EXPECT_EQ(journal.rule_on({"a"}, {}), kWithhold);
   EXPECT_EQ(journal.rule_on({"a", abi::Weight::kMinor}, once), kWithhold);
@@ -36,7 +36,7 @@ TEST(Journal, AFailingLoopDoesNotGrowTheLogFileWithoutEnd) {
   spdlog::set_default_logger(std::make_shared<spdlog::logger>(
       "file", std::make_shared<spdlog::sinks::ostream_sink_st>(file)));
   const transport::Audience audience{.verbosity = abi::Verbosity::kEachCauseOnce};
-  Journal journal(LoggedExplanations::kOnly);
+  Journal journal(config::LoggedExplanations::kOnly);
   for (int i = 0; i < 1200; ++i) {
     journal.rule_on({"refused " + std::to_string(i)}, audience);
     journal.add(

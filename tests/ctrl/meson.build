@@ -1,34 +1,14 @@
-unit_tests += {'config': executable('config_test',
-  'config_listing_test.cpp',
-  'config_reference_test.cpp',
-  'config_set_test.cpp',
-  'config_support.cpp',
-  'config_test.cpp',
-  cpp_args: '-DURNIC_CHECKOUT="@0@"'.format(meson.project_source_root()),
-  link_args: '-Wl,--wrap=getpwnam,--wrap=getpwuid,--wrap=getgrnam',
-  dependencies: [ctrl_config, test_support, rapidcheck],
-  override_options: ['optimization=0'],
-  build_by_default: false,
-)}
-
-unit_tests += {'operator_rules': executable('operator_rules_test', 'operator_rules_test.cpp',
-  cpp_args: '-DURNIC_RULE_SAMPLES="@0@"'.format(meson.current_source_dir() / 'samples'),
-  dependencies: [ctrl_config, test_support],
-  override_options: ['optimization=0'],
-  build_by_default: false,
-)}
-
 # These two are each built from one source file, which needs none of the daemon's DPDK.
 unit_tests += {'incident_text': executable('incident_text_test', 'incident_text_test.cpp',
   meson.project_source_root() / 'src/ctrl/explain/incident_text.cpp',
-  dependencies: [ctrl_config, transport, test_support],
+  dependencies: [ctrl_headers, config, transport, test_support],
   override_options: ['optimization=0'],
   build_by_default: false,
 )}
 
 unit_tests += {'journal': executable('journal_test', 'journal_test.cpp',
   meson.project_source_root() / 'src/ctrl/explain/journal.cpp',
-  dependencies: [ctrl_config, transport, spdlog, test_support],
+  dependencies: [ctrl_headers, config, transport, spdlog, test_support],
   override_options: ['optimization=0'],
   build_by_default: false,
 )}

@@ -58,7 +58,7 @@ wire::MutableBytes spare_room_of(const rte_mbuf* frame) {
 
 BenchDevice::BenchDevice(Input& input) {
   Bench& bench = the_bench();
-  dataplane::DeviceSettings settings{
+  config::DeviceSettings settings{
       .name = "underlay",
       .mac = kMac,
       .mtu = kBenchMtu,

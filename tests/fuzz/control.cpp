@@ -53,7 +53,7 @@ class LiveDaemon {
   LiveDaemon() : folder_(std::filesystem::temp_directory_path() / "urnic-fuzz-XXXXXX") {
     require(::mkdtemp(folder_.data()) != nullptr, "there is a temporary folder");
     std::signal(SIGPIPE, SIG_IGN);
-    ctrl::Config config = ctrl::parse_config(kTwoDevices, "the fuzzer's configuration");
+    config::Config config = config::parse_config(kTwoDevices, "the fuzzer's configuration");
     config.socket = socket();
     daemon_.emplace(config);
     inspector_.emplace(socket());

@@ -3,10 +3,10 @@
 #include <deque>
 
 #include "fuzzer.h"
-#include "mad/sa/administrator.h"
 #include "mad/cm/connection_manager.h"
-#include "mad/sa/multicast.h"
 #include "mad/performance.h"
+#include "mad/sa/administrator.h"
+#include "mad/sa/multicast.h"
 
 namespace urnic::fuzz {
 namespace {

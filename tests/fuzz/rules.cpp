@@ -3,7 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "abi/commands.h"
-#include "ctrl/config/config.h"
+#include "config/config.h"
 #include "fuzzer.h"
 #include "steering/language/language.h"
 #include "steering/verbs_rule.h"
@@ -52,7 +52,7 @@ void read_rule_text(std::string_view text) {
   }
 }
 
-ctrl::HostInterface pretend_interface(const std::string& name) {
+config::HostInterface pretend_interface(const std::string& name) {
   if (!name.starts_with("eth")) throw abi::Error(ENODEV, "there is no such interface");
   return {.mac = {{2, 0, 0, 0, 0, static_cast<uint8_t>(name.back())}},
           .mtu = name == "eth0" ? 1500U : 100U * name.back(),
@@ -65,21 +65,21 @@ void read_configuration(std::string_view text) {
   for (const char* word : {"flow_file", "\\u", "\\U", "\\x"}) {
     if (text.find(word) != std::string_view::npos) return;
   }
-  ctrl::Overrides overrides;
+  config::Overrides overrides;
   for (size_t at = 0; (at = text.rfind('@')) != std::string_view::npos; text = text.substr(0, at)) {
     overrides.assignments.emplace(overrides.assignments.begin(), text.substr(at + 1));
   }
-  ctrl::Config config;
+  config::Config config;
   try {
-    config = ctrl::parse_config(text, "fuzz.toml", pretend_interface, overrides);
+    config = config::parse_config(text, "fuzz.toml", pretend_interface, overrides);
   } catch (const abi::Error& error) {
     const std::string message = error.what();
     return require(message.starts_with("fuzz.toml") || message.starts_with("--set "),
                    "this error names its file or its --set: " + message);
   }
   for (const auto& [device, flows] : config.flows) check_rules(flows.rules());
-  const std::string listing = ctrl::list_config(config);
-  require(test::settings_text(ctrl::parse_config(listing, "listing.toml", pretend_interface)) ==
+  const std::string listing = config::list_config(config);
+  require(test::settings_text(config::parse_config(listing, "listing.toml", pretend_interface)) ==
               test::settings_text(config),
           "this loads to the settings that it lists: " + listing);
 }

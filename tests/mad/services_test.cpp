@@ -1,9 +1,9 @@
 // QP1's transactions, and the services that run on them: the administrator, its client, the
 // counters.
 #include "harness.h"
+#include "mad/performance.h"
 #include "mad/sa/administrator.h"
 #include "mad/sa/multicast.h"
-#include "mad/performance.h"
 
 namespace urnic::mad::test {
 namespace {

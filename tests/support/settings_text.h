@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "ctrl/config/config.h"
+#include "config/config.h"
 #include "steering/language/language.h"
 
 namespace urnic::test {
@@ -15,7 +15,7 @@ std::string optional_text(const std::optional<Number>& number) {
   return number ? std::to_string(*number) : "-";
 }
 
-inline std::string settings_text(const dataplane::DeviceSettings& device) {
+inline std::string settings_text(const config::DeviceSettings& device) {
   std::string text = fmt::format(
       "{}: {} mac {} mtu {} vlan {} priority {} dscp {}\n"
       "  part_id {} tap '{}' netdev '{}' follows_addresses {} administrator {}\n",
@@ -39,27 +39,28 @@ inline std::string settings_text(const dataplane::DeviceSettings& device) {
   for (const auto& [ip, mac] : device.neighbours) {
     text += fmt::format("  neighbour {} {}\n", ip.to_string(), mac.to_string());
   }
-  const dataplane::Overlay overlay = device.overlay.value_or(dataplane::Overlay{});
+  const config::Overlay overlay = device.overlay.value_or(config::Overlay{});
   for (const wire::IpAddress& remote : overlay.remotes) {
     text += fmt::format("  remote {}\n", remote.to_string());
   }
   return text;
 }
 
-inline std::string settings_text(const ctrl::Config& config) {
-  const ctrl::AccessSettings& access = config.access;
+inline std::string settings_text(const config::Config& config) {
+  const config::AccessSettings& access = config.access;
   const auto& [devices, poll, dma, lcores, cpus, huge_pages, telemetry] = config.dataplane;
   std::string text = fmt::format(
       "socket {} log_level {} only_unseen {}\n"
       "owner {} group {} mode {:o} operators {} user {}\n"
       "poll {} dma {} lcores {} cpus {} huge_pages {} telemetry '{}'\n",
       config.socket, config.log_level,
-      config.logged_explanations == ctrl::LoggedExplanations::kUnseen, optional_text(access.owner),
-      optional_text(access.group), access.mode, optional_text(access.operators),
+      config.logged_explanations == config::LoggedExplanations::kUnseen,
+      optional_text(access.owner), optional_text(access.group), access.mode,
+      optional_text(access.operators),
       access.run_as ? fmt::format("{}:{}", access.run_as->uid, access.run_as->gid) : "-",
-      static_cast<int>(poll), dma == dataplane::DmaMode::kCopy ? "copy" : "mapped", lcores, cpus,
+      static_cast<int>(poll), dma == config::DmaMode::kCopy ? "copy" : "mapped", lcores, cpus,
       static_cast<int>(huge_pages), telemetry);
-  for (const dataplane::DeviceSettings& device : devices) {
+  for (const config::DeviceSettings& device : devices) {
     text += settings_text(device) + fmt::format("  socket {}\n", config.socket_of(device.name));
     for (const steering::Rule& rule : config.flows.at(device.name).rules()) {
       text += fmt::format("  rule {}\n", to_string(rule));

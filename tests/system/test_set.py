@@ -1,4 +1,4 @@
-"""--set, in `urnic run` and urnicd. tests/ctrl/config_set_test.cpp covers its syntax."""
+"""--set, in `urnic run` and urnicd. tests/config/config_set_test.cpp covers its syntax."""
 
 import json
 import os

@@ -9,7 +9,7 @@
 
 #include "cli/launch/system_program.h"
 #include "cli/launch/user_namespace.h"
-#include "ctrl/host_interface.h"
+#include "config/host_interface.h"
 
 namespace urnic::cli {
 namespace {
@@ -28,7 +28,7 @@ std::string bring_up(const std::string& interface, bool has_ipv6) {
 /// It goes by position, because a device's own name may leave no room for more letters.
 std::string peer_name(size_t position) { return fmt::format("urnic{}-peer", position); }
 
-std::string interface_script(const dataplane::DeviceSettings& device, const std::string& peer,
+std::string interface_script(const config::DeviceSettings& device, const std::string& peer,
                              bool has_dummy, bool has_ipv6) {
   // Linux takes IPv6 off an interface with less.
   constexpr unsigned kLeastIpv6Mtu = 1280;
@@ -44,10 +44,10 @@ std::string interface_script(const dataplane::DeviceSettings& device, const std:
   }
   script += bring_up(device.netdev, has_ipv6);
 
-  std::vector<dataplane::Address> addresses = device.addresses;
+  std::vector<config::Address> addresses = device.addresses;
   const auto link_local = wire::IpAddress::link_local(device.mac);
-  if (!ctrl::has_address(addresses, link_local)) addresses.push_back({link_local, 64});
-  for (const dataplane::Address& address : addresses) {
+  if (!config::has_address(addresses, link_local)) addresses.push_back({link_local, 64});
+  for (const config::Address& address : addresses) {
     if (!address.ip.is_ipv4() && !has_ipv6) continue;
     script +=
         fmt::format("address add {}/{} dev {}{}\n", address.ip.to_string(), address.prefix_length,
@@ -58,12 +58,12 @@ std::string interface_script(const dataplane::DeviceSettings& device, const std:
 
 }  // namespace
 
-void check_interface_names(const std::vector<dataplane::DeviceSettings>& devices) {
+void check_interface_names(const std::vector<config::DeviceSettings>& devices) {
   // The kernel keeps "all" and "default" for its settings.
   std::set<std::string> taken{"lo", "all", "default"};
   for (size_t position = 0; position < devices.size(); ++position)
     taken.insert(peer_name(position));
-  for (const dataplane::DeviceSettings& device : devices) {
+  for (const config::DeviceSettings& device : devices) {
     // Other characters would mean something to `ip -batch`, or to the kernel.
     const auto is_plain = [](unsigned char c) {
       return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
@@ -80,7 +80,7 @@ void check_interface_names(const std::vector<dataplane::DeviceSettings>& devices
   }
 }
 
-void enter_private_network(const std::vector<dataplane::DeviceSettings>& devices,
+void enter_private_network(const std::vector<config::DeviceSettings>& devices,
                            const SignalQueue& signals) {
   const std::optional<std::string> ip = find_system_program("ip");
   if (!ip) {

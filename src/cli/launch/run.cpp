@@ -71,7 +71,7 @@ int await_ready(Child& daemon, const abi::Fd& ready, const SignalQueue& signals)
   }
 }
 
-void export_devices(const std::vector<dataplane::DeviceSettings>& devices) {
+void export_devices(const std::vector<config::DeviceSettings>& devices) {
   const auto name = [](size_t node) { return fmt::format("URNIC{}_ADDR", node); };
   for (size_t node = 0; node < devices.size(); ++node) {
     set_variable(name(node), main_address(devices[node]).to_string());
@@ -200,7 +200,7 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   Child daemon(daemon_command, signals, [&] { detach_daemon(ready_writer); });
   ready_writer = {};
   if (const int signal = await_ready(daemon, ready_reader, signals)) return 128 + signal;
-  for (const dataplane::DeviceSettings& device : plan.devices()) {
+  for (const config::DeviceSettings& device : plan.devices()) {
     if (flows) flows->load(socket, device.name);
     if (!loss) continue;
     ask_daemon(socket, {{"command", "flow.add"}, {"device", device.name}, {"rule", *loss}});

@@ -11,7 +11,7 @@
 namespace urnic::cli {
 namespace {
 
-using dataplane::DeviceSettings;
+using config::DeviceSettings;
 
 /// With no `loopback`, the addresses are for a private namespace, where nothing else has them.
 std::vector<std::string> run_defaults(unsigned nodes,
@@ -26,8 +26,8 @@ std::vector<std::string> run_defaults(unsigned nodes,
   return defaults;
 }
 
-ctrl::Overrides run_overrides(const RunOptions& options) {
-  ctrl::Overrides overrides{.assignments = options.assignments};
+config::Overrides run_overrides(const RunOptions& options) {
+  config::Overrides overrides{.assignments = options.assignments};
   if (options.lcores) {
     overrides.add_option("--lcores", "dataplane.lcores", std::to_string(*options.lcores));
   }
@@ -82,10 +82,10 @@ wire::IpAddress choose_administrator(const DeviceSettings& device,
                                      const std::vector<DeviceSettings>& devices) {
   for (const DeviceSettings& other : devices) {
     const bool serves =
-        other.administrator && ctrl::has_address(other.addresses, *other.administrator);
+        other.administrator && config::has_address(other.addresses, *other.administrator);
     if (!serves || !share_a_segment(device, other)) continue;
-    for (const dataplane::Address& address : other.addresses) {
-      const auto is_beside = [&](const dataplane::Address& own) { return own.covers(address.ip); };
+    for (const config::Address& address : other.addresses) {
+      const auto is_beside = [&](const config::Address& own) { return own.covers(address.ip); };
       if (std::ranges::any_of(device.addresses, is_beside)) return address.ip;
     }
   }
@@ -101,8 +101,8 @@ void write_whole_file(const std::filesystem::path& path, std::string_view text) 
 
 RunPlan::RunPlan(const RunOptions& options) {
   if (!options.netns) loopback_.emplace();
-  config_ = ctrl::config_from_defaults("--set", run_defaults(options.nodes, loopback_),
-                                       run_overrides(options));
+  config_ = config::config_from_defaults("--set", run_defaults(options.nodes, loopback_),
+                                         run_overrides(options));
   if (options.log && (config_.log_level == "error" || config_.log_level == "off")) {
     throw abi::Error(EINVAL,
                      "--set log_level: --log would lose the explanations, which are warnings; set "
@@ -130,24 +130,24 @@ std::vector<std::string> RunPlan::rule_files() const {
 }
 
 void RunPlan::write_config(const std::filesystem::path& path, bool admits_others) const {
-  ctrl::Config config = config_;
+  config::Config config = config_;
   if (admits_others) config.access.mode = 0666;
   // The daemon gets the rules that were checked, since their file may have been a pipe.
   for (const auto& [device, flows] : config.flows) {
     if (config.written[device].flow_file.empty()) continue;
     std::string lines;
     for (const steering::Rule& rule : flows.rules()) lines += to_string(rule) + "\n";
-    ctrl::WrittenDevice& written = config.written[device];
+    config::WrittenDevice& written = config.written[device];
     written.flows.clear();
     written.flow_file = path.parent_path() / (device + ".rules");
     write_whole_file(written.flow_file, lines);
   }
-  write_whole_file(path, ctrl::list_config(config));
+  write_whole_file(path, config::list_config(config));
 }
 
 const wire::IpAddress& main_address(const DeviceSettings& device) {
   const auto ipv4 = std::ranges::find_if(
-      device.addresses, [](const dataplane::Address& address) { return address.ip.is_ipv4(); });
+      device.addresses, [](const config::Address& address) { return address.ip.is_ipv4(); });
   return ipv4 != device.addresses.end() ? ipv4->ip : device.addresses.front().ip;
 }
 

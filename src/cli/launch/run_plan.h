@@ -7,7 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/launch/loopback_subnet.h"
-#include "ctrl/config/config.h"
+#include "config/config.h"
 
 namespace urnic::cli {
 
@@ -18,7 +18,7 @@ class RunPlan {
   explicit RunPlan(const RunOptions& options);
 
   /// Each has an address. With --netns, each has a `netdev` to make.
-  [[nodiscard]] const std::vector<dataplane::DeviceSettings>& devices() const {
+  [[nodiscard]] const std::vector<config::DeviceSettings>& devices() const {
     return config_.dataplane.devices;
   }
 
@@ -30,10 +30,10 @@ class RunPlan {
 
  private:
   std::optional<LoopbackSubnet> loopback_;  ///< a private network namespace needs none
-  ctrl::Config config_;
+  config::Config config_;
 };
 
 /// The address by which the command knows a device: its first of IPv4, or else its first.
-const wire::IpAddress& main_address(const dataplane::DeviceSettings& device);
+const wire::IpAddress& main_address(const config::DeviceSettings& device);
 
 }  // namespace urnic::cli

@@ -20,7 +20,7 @@ Surroundings::Port state_of_port(Device& device) {
 
 /// The same address can mean different hosts in different VLANs or overlays.
 bool share_a_network(const Device& one, const Device& other) {
-  const auto network = [](const dataplane::DeviceSettings& settings) {
+  const auto network = [](const config::DeviceSettings& settings) {
     return std::pair(settings.vlan,
                      settings.overlay ? std::optional(settings.overlay->vni) : std::nullopt);
   };
@@ -47,7 +47,7 @@ bool met_closed_peer(const transport::Incident& incident, const Surroundings& ar
 
 }  // namespace
 
-Explainer::Explainer(dataplane::Dataplane& dataplane, const Config& config)
+Explainer::Explainer(dataplane::Dataplane& dataplane, const config::Config& config)
     : dataplane_(dataplane),
       journal_(config.logged_explanations),
       wake_(abi::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")) {

@@ -6,7 +6,7 @@
 #include <deque>
 #include <thread>
 
-#include "ctrl/config/config.h"
+#include "config/config.h"
 #include "ctrl/explain/incident_text.h"
 #include "ctrl/explain/journal.h"
 #include "dataplane/dataplane.h"
@@ -15,7 +15,7 @@ namespace urnic::ctrl {
 
 class Explainer {
  public:
-  Explainer(dataplane::Dataplane& dataplane, const Config& config);
+  Explainer(dataplane::Dataplane& dataplane, const config::Config& config);
   Explainer(const Explainer&) = delete;
   Explainer& operator=(const Explainer&) = delete;
   ~Explainer();

@@ -33,8 +33,9 @@ void Journal::add(Entry entry) {
   entry.time = std::chrono::system_clock::now();
   entry.due = Clock::now() + kGraceToAsk;
   // Nothing tells a program of a drop, so it would not ask. It does ask about each refusal.
-  const bool is_for_log = logged_ == LoggedExplanations::kOnly ? entry.kind != Kind::kRefusal
-                                                               : entry.kind == Kind::kDrop;
+  const bool is_for_log = logged_ == config::LoggedExplanations::kOnly
+                              ? entry.kind != Kind::kRefusal
+                              : entry.kind == Kind::kDrop;
   const bool is_unwanted = entry.audience.verbosity == abi::Verbosity::kNothing;
   if (is_shown_twice() || (is_for_log && !is_unwanted)) log(entry);
   entry.is_shown = !is_shown_twice() && (is_for_log || is_unwanted);
@@ -85,7 +86,7 @@ abi::Ruling Journal::rule_on(Line line, const transport::Audience& audience) {
     withheld_.remove(line.text);
     line.text = abi::recalled(line.text);
   }
-  const bool program_prints = logged_ == LoggedExplanations::kOnce;
+  const bool program_prints = logged_ == config::LoggedExplanations::kOnce;
   if (program_prints && audience.verbosity == abi::Verbosity::kUnset) return kWithhold;
   if (audience.verbosity != abi::Verbosity::kEverything && !tally_.add(line.text)) return kWithhold;
   if (program_prints) return kPrint;

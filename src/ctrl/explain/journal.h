@@ -10,7 +10,7 @@
 
 #include "abi/causes.h"
 #include "abi/explanation.h"
-#include "ctrl/config/logged_explanations.h"
+#include "config/logged_explanations.h"
 #include "ctrl/explain/line_limit.h"
 #include "transport/diagnostics/incident.h"
 
@@ -60,10 +60,11 @@ class Journal {
     uint64_t last_id = 0;
   };
 
-  explicit Journal(LoggedExplanations logged)
-      : logged_(logged), tally_(logged == LoggedExplanations::kOnly ? kLoggedLinesPerCause : 1) {}
+  explicit Journal(config::LoggedExplanations logged)
+      : logged_(logged),
+        tally_(logged == config::LoggedExplanations::kOnly ? kLoggedLinesPerCause : 1) {}
 
-  [[nodiscard]] bool serves_one_run() const { return logged_ >= LoggedExplanations::kOnce; }
+  [[nodiscard]] bool serves_one_run() const { return logged_ >= config::LoggedExplanations::kOnce; }
 
   void add(Entry entry);
   [[nodiscard]] std::vector<Entry> after(uint64_t id) const;
@@ -83,11 +84,11 @@ class Journal {
   void log_counts() const;
 
  private:
-  [[nodiscard]] bool is_shown_twice() const { return logged_ == LoggedExplanations::kAll; }
+  [[nodiscard]] bool is_shown_twice() const { return logged_ == config::LoggedExplanations::kAll; }
   /// Puts the entry in the log, or among the withheld lines.
   void log(const Entry& entry);
 
-  const LoggedExplanations logged_;
+  const config::LoggedExplanations logged_;
   mutable std::mutex mutex_;
   std::deque<Entry> entries_;
   uint64_t last_id_ = 0;

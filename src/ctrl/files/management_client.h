@@ -1,10 +1,10 @@
 // One process's open rdma_cm and umad files. It is for the loop's thread.
 #pragma once
 
-#include "ctrl/verbs/context.h"
 #include "ctrl/files/umad_port.h"
 #include "ctrl/rdmacm/cm_client.h"
 #include "ctrl/services.h"
+#include "ctrl/verbs/context.h"
 
 namespace urnic::ctrl {
 

@@ -20,7 +20,7 @@ Json for_devices(const Request& request, Json (*describe)(Adapter&)) {
 }
 
 Json describe_device(Adapter& adapter) {
-  const dataplane::DeviceSettings& settings = adapter.device().settings();
+  const config::DeviceSettings& settings = adapter.device().settings();
   const transport::Port& port = adapter.device().engine().port();
   Json gids = Json::array();
   for (size_t index = 0; index < port.gids.size(); ++index) {
@@ -28,7 +28,7 @@ Json describe_device(Adapter& adapter) {
       gids.push_back({{"index", index}, {"address", port.gids[index].to_string()}});
   }
   Json routes = Json::array();
-  for (const dataplane::Route& route : adapter.device().host().routes()) {
+  for (const config::Route& route : adapter.device().host().routes()) {
     if (!route.gateway) continue;
     routes.push_back(
         {{"to", fmt::format("{}/{}", route.network.ip.to_string(), route.network.prefix_length)},

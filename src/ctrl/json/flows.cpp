@@ -3,7 +3,7 @@
 
 #include <charconv>
 
-#include "ctrl/config/operator_rules.h"
+#include "config/operator_rules.h"
 #include "ctrl/json/commands.h"
 #include "steering/language/language.h"
 #include "steering/trace.h"
@@ -56,9 +56,9 @@ class Snapshot {
 };
 
 void check_deletable(RuleId id, uint64_t owner) {
-  if (owner == kOperator) return;
+  if (owner == config::kOperator) return;
   const std::string program =
-      owner == kUnknownOwner ? "a program" : fmt::format("the program with pid {}", owner);
+      owner == config::kUnknownOwner ? "a program" : fmt::format("the program with pid {}", owner);
   throw abi::Error(EPERM, fmt::format("rule {} belongs to {}; it goes when that program destroys "
                                       "the flow or exits",
                                       id, program));
@@ -108,7 +108,7 @@ Json trace_frame(const Snapshot& table, wire::Bytes frame, Path path, size_t max
 }  // namespace
 
 Json add_flow(const Request& request) {
-  const Rule rule = parse_operator_rule(request.text("rule"));
+  const Rule rule = config::parse_operator_rule(request.text("rule"));
   const RuleId id = with_table(request, [&](FlowTable& table) { return table.add(rule); });
   return {{"id", id}, {"rule", to_string(rule)}};
 }
@@ -144,7 +144,7 @@ Json load_flows(const Request& request) {
   if (request.has("text") == request.has("rules")) {
     throw abi::Error(EINVAL, R"(the request needs either a string "text" or an array "rules")");
   }
-  OperatorRules rules;
+  config::OperatorRules rules;
   if (request.has("text")) {
     rules.add_file(request.text("text"), request.has("name") ? request.text("name") : "text");
   } else {

@@ -1,9 +1,9 @@
 // The commands that list what programs have made through verbs: qp.list, cq.list and mr.list.
 
-#include "ctrl/verbs/context.h"
 #include "ctrl/json/commands.h"
 #include "ctrl/json/listing.h"
 #include "ctrl/json/memory.h"
+#include "ctrl/verbs/context.h"
 #include "transport/qp_transitions.h"
 #include "transport/queue_pair.h"
 

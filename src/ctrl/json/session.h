@@ -1,8 +1,8 @@
 // Serves one connection that speaks the JSON protocol of docs/control-protocol.md.
 #pragma once
 
-#include "ctrl/socket/access.h"
 #include "ctrl/adapter.h"
+#include "ctrl/socket/access.h"
 #include "dataplane/lcore/loop.h"
 
 namespace urnic::ctrl {

@@ -4,8 +4,8 @@
 
 #include "abi/fd.h"
 #include "abi/netlink_commands.h"
-#include "ctrl/socket/access.h"
 #include "ctrl/services.h"
+#include "ctrl/socket/access.h"
 
 namespace urnic::ctrl::netlink {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "ctrl/verbs/context.h"
 #include "ctrl/netlink/message.h"
+#include "ctrl/verbs/context.h"
 
 namespace urnic::ctrl::netlink {
 

@@ -28,7 +28,7 @@ ucred peer_of(const abi::Fd& connection) {
 
 }  // namespace
 
-Client Client::of(const abi::Fd& connection, const AccessSettings& access) {
+Client Client::of(const abi::Fd& connection, const config::AccessSettings& access) {
   const ucred peer = peer_of(connection);
   return {peer, peer.uid == 0 || peer.uid == ::geteuid() || peer.gid == access.operators ||
                     (access.operators && has_group(connection, *access.operators))};
@@ -41,7 +41,7 @@ void Client::require_operator(std::string_view what) const {
                                       what, process.uid));
 }
 
-void check_may_connect(const abi::Fd& connection, const AccessSettings& access) {
+void check_may_connect(const abi::Fd& connection, const config::AccessSettings& access) {
   const ucred peer = peer_of(connection);
   const gid_t group = access.group.value_or(access.starting_group);
   mode_t right = S_IWOTH;
@@ -54,7 +54,7 @@ void check_may_connect(const abi::Fd& connection, const AccessSettings& access) 
                                peer.uid));
 }
 
-void become(const AccessSettings::User& user) {
+void become(const config::AccessSettings::User& user) {
   if (::geteuid() == user.uid && ::getuid() == user.uid) return;
   if (::setgroups(0, nullptr) != 0 || ::setgid(user.gid) != 0 || ::setuid(user.uid) != 0) {
     const abi::Error error = abi::system_error(fmt::format("cannot become uid {}", user.uid));

@@ -25,7 +25,7 @@ void turn_away(const abi::Fd& connection, const abi::Error& error) {
 
 }  // namespace
 
-Frontend::Frontend(const std::string& path, const SocketFile& socket, const Config& config,
+Frontend::Frontend(const std::string& path, const SocketFile& socket, const config::Config& config,
                    const Adapters& all, dataplane::Loop& loop)
     : access_(config.access), dma_(config.dataplane.dma), loop_(loop), sysfs_(adapters_, loop) {
   std::ranges::copy_if(all, std::back_inserter(adapters_), [&](const auto& adapter) {

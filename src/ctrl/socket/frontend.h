@@ -2,19 +2,19 @@
 // host.
 #pragma once
 
-#include "ctrl/socket/admissions.h"
-#include "ctrl/config/config.h"
-#include "ctrl/verbs/context_groups.h"
+#include "config/config.h"
 #include "ctrl/files/sysfs_tree.h"
-#include "ctrl/socket/listener.h"
 #include "ctrl/rdmacm/cm_host.h"
+#include "ctrl/socket/admissions.h"
+#include "ctrl/socket/listener.h"
+#include "ctrl/verbs/context_groups.h"
 
 namespace urnic::ctrl {
 
 class Frontend {
  public:
   /// Starts taking connections on `socket`, which is at `path`.
-  Frontend(const std::string& path, const SocketFile& socket, const Config& config,
+  Frontend(const std::string& path, const SocketFile& socket, const config::Config& config,
            const Adapters& all, dataplane::Loop& loop);
   Frontend(const Frontend&) = delete;
   Frontend& operator=(const Frontend&) = delete;
@@ -24,8 +24,8 @@ class Frontend {
   void serve(const abi::Fd& connection, const Client& client);
   void serve_passed(const abi::Fd& connection, const Client& standby);
 
-  AccessSettings access_;
-  dataplane::DmaMode dma_;
+  config::AccessSettings access_;
+  config::DmaMode dma_;
   dataplane::Loop& loop_;
   Adapters adapters_;
   Adapters operated_;  ///< an operator on the main socket sees every device

@@ -34,7 +34,7 @@ void remove_stale(const std::string& path) {
 
 }  // namespace
 
-SocketFile::SocketFile(std::string path, const AccessSettings& access)
+SocketFile::SocketFile(std::string path, const config::AccessSettings& access)
     : path_(std::move(path)),
       socket_(abi::checked(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
                            "cannot create the control socket")) {

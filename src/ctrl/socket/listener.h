@@ -16,7 +16,7 @@ namespace urnic::ctrl {
 class SocketFile {
  public:
   /// Takes over a socket that a dead daemon left. Throws abi::Error if its daemon is alive.
-  SocketFile(std::string path, const AccessSettings& access);
+  SocketFile(std::string path, const config::AccessSettings& access);
   SocketFile(const SocketFile&) = delete;
   SocketFile& operator=(const SocketFile&) = delete;
   ~SocketFile();

@@ -15,12 +15,12 @@
 
 #include "abi/import_commands.h"
 #include "abi/memory_commands.h"
-#include "ctrl/socket/access.h"
 #include "ctrl/adapter.h"
+#include "ctrl/socket/access.h"
 #include "ctrl/verbs/device_memory.h"
-#include "dataplane/memory/client_memory.h"
 #include "dataplane/lcore/event_pipe.h"
 #include "dataplane/lcore/loop.h"
+#include "dataplane/memory/client_memory.h"
 
 namespace urnic::ctrl {
 

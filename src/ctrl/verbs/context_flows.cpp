@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "ctrl/config/operator_rules.h"
+#include "config/operator_rules.h"
 #include "ctrl/verbs/context.h"
 #include "steering/rss.h"
 #include "steering/verbs_rule.h"
@@ -56,7 +56,7 @@ abi::Created Context::handle(const abi::CreateFlow& command) {
   steering::Rule rule =
       steering::rule_from_verbs({command.attr_and_specs.data(), size}, target->number());
   // Zero is the operator. A program in another PID namespace has no pid here.
-  rule.owner = client_.process.pid > 0 ? client_.process.pid : kUnknownOwner;
+  rule.owner = client_.process.pid > 0 ? client_.process.pid : config::kUnknownOwner;
   return add({adapter_.reserve(Resource::kFlow),
               std::make_shared<Flow>(adapter_.device().flows(), rule,
                                      get_if_any<FlowCounters>(rule.counters)),

@@ -4,8 +4,8 @@
 // Each function here runs on the loop, takes one slice, and says whether the walk has ended.
 #pragma once
 
-#include "ctrl/verbs/context.h"
 #include "ctrl/rdmacm/cm_id.h"
+#include "ctrl/verbs/context.h"
 
 namespace urnic::ctrl {
 

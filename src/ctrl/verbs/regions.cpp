@@ -30,11 +30,10 @@ void check_extents(std::span<const abi::RegionExtent> extents) {
 class MappedList {
  public:
   /// Throws abi::Error.
-  MappedList(std::span<const abi::RegionExtent> extents, const abi::Fd& file,
-             dataplane::DmaMode mode)
+  MappedList(std::span<const abi::RegionExtent> extents, const abi::Fd& file, config::DmaMode mode)
       : extents_(extents), pages_(extents.size()) {
     check_extents(extents_);
-    refusal_ = mode == dataplane::DmaMode::kMapped ? map_all(file) : CopyReason::kCopyMode;
+    refusal_ = mode == config::DmaMode::kMapped ? map_all(file) : CopyReason::kCopyMode;
   }
 
   /// Why the shared extents cannot be used for a region with that access, if they cannot.
@@ -96,9 +95,9 @@ class MappedList {
 };
 
 /// Why the bytes that a registration's list leaves out are copied.
-CopyReason reason_for_gaps(const abi::RegisterRegion& region, dataplane::DmaMode mode) {
+CopyReason reason_for_gaps(const abi::RegisterRegion& region, config::DmaMode mode) {
   if ((region.access & IBV_ACCESS_ON_DEMAND) != 0) return CopyReason::kOnDemand;
-  return mode == dataplane::DmaMode::kMapped ? CopyReason::kPartialPage : CopyReason::kCopyMode;
+  return mode == config::DmaMode::kMapped ? CopyReason::kPartialPage : CopyReason::kCopyMode;
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "abi/memory_commands.h"
-#include "ctrl/verbs/context.h"
 #include "ctrl/services.h"
+#include "ctrl/verbs/context.h"
 
 namespace urnic::ctrl {
 

@@ -9,12 +9,12 @@
 #include "abi/explanation.h"
 #include "abi/process_commands.h"
 #include "abi/socket.h"
-#include "ctrl/verbs/context_groups.h"
 #include "ctrl/explain/explainer.h"
 #include "ctrl/files/management_client.h"
 #include "ctrl/files/sysfs_tree.h"
-#include "ctrl/verbs/lifeline.h"
 #include "ctrl/netlink/nldev.h"
+#include "ctrl/verbs/context_groups.h"
+#include "ctrl/verbs/lifeline.h"
 #include "ctrl/verbs/regions.h"
 #include "dataplane/memory/confinement.h"
 #include "dataplane/memory/mapped_pages.h"
@@ -298,7 +298,7 @@ class Session {
     });
     lifeline_.emplace(context_->page().lifeline());
     spdlog::debug("{}: opened by process {}", name, client_.process.pid);
-    return {services_.dma == dataplane::DmaMode::kMapped ? 1U : 0U,
+    return {services_.dma == config::DmaMode::kMapped ? 1U : 0U,
             adapter.explainer().journal().serves_one_run() ? 1U : 0U};
   }
 

@@ -1,8 +1,8 @@
 // Serves one connection from the shim, on that connection's own thread.
 #pragma once
 
-#include "ctrl/socket/access.h"
 #include "ctrl/services.h"
+#include "ctrl/socket/access.h"
 
 namespace urnic::ctrl {
 

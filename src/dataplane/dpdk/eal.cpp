@@ -62,7 +62,7 @@ std::string take_complaint() {
 }
 
 /// An lcore that is not pinned may run wherever the process may.
-std::string lcore_map(const Settings& settings) {
+std::string lcore_map(const config::Settings& settings) {
   cpu_set_t allowed;
   abi::checked(sched_getaffinity(0, sizeof(allowed), &allowed), "cannot read the CPU affinity");
   std::vector<int> numbers;
@@ -84,18 +84,18 @@ std::string lcore_map(const Settings& settings) {
   return map;
 }
 
-bool uses_huge_pages(const Settings& settings, size_t megabytes) {
+bool uses_huge_pages(const config::Settings& settings, size_t megabytes) {
   const size_t free = free_huge_page_bytes() >> 20;
-  if (settings.huge_pages == HugePages::kAlways && free < megabytes) {
+  if (settings.huge_pages == config::HugePages::kAlways && free < megabytes) {
     throw abi::Error(ENOMEM,
                      fmt::format("{} MiB of huge pages are needed and {} are free; run "
                                  "`sysctl vm.nr_hugepages={}`, or set huge_pages = \"auto\"",
                                  megabytes, free, megabytes));
   }
   const bool has_dpdk_device = std::ranges::any_of(
-      settings.devices, [](const DeviceSettings& device) { return !device.dpdk.empty(); });
-  return settings.huge_pages == HugePages::kAlways ||
-         (settings.huge_pages == HugePages::kAuto && has_dpdk_device && free >= megabytes);
+      settings.devices, [](const config::DeviceSettings& device) { return !device.dpdk.empty(); });
+  return settings.huge_pages == config::HugePages::kAlways ||
+         (settings.huge_pages == config::HugePages::kAuto && has_dpdk_device && free >= megabytes);
 }
 
 }  // namespace
@@ -105,7 +105,7 @@ abi::Error dpdk_error(const std::string& what, int code) {
   return {code, fmt::format("{}: {}", what, complaint.empty() ? rte_strerror(code) : complaint)};
 }
 
-Eal::Eal(const Settings& settings, size_t memory_bytes) {
+Eal::Eal(const config::Settings& settings, size_t memory_bytes) {
   constexpr size_t kBaseMegabytes = 16;
   const size_t megabytes = kBaseMegabytes + (memory_bytes >> 20);
   arguments_ = {"urnicd", "--lcores", lcore_map(settings)};
@@ -128,7 +128,7 @@ Eal::Eal(const Settings& settings, size_t memory_bytes) {
   // Naming the PCI devices keeps DPDK off all the others, and lets it choose how they address
   // memory.
   const size_t before_devices = arguments_.size();
-  for (const DeviceSettings& device : settings.devices) {
+  for (const config::DeviceSettings& device : settings.devices) {
     if (pci_address_in(device.dpdk)) add({"--allow", device.dpdk});
   }
   if (arguments_.size() == before_devices) add({"--no-pci", "--iova-mode=va"});

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "abi/error.h"
-#include "dataplane/settings.h"
+#include "config/settings.h"
 #include "wire/bytes.h"
 
 struct rte_mbuf;
@@ -23,7 +23,7 @@ namespace urnic::dataplane {
 /// telemetry. Its lcore 0 is the thread that starts it, and ours are numbered from 1.
 class Eal {
  public:
-  Eal(const Settings& settings, size_t memory_bytes);
+  Eal(const config::Settings& settings, size_t memory_bytes);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;
   ~Eal();

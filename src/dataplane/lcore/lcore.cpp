@@ -23,7 +23,7 @@ transport::Time read_clock() { return std::chrono::steady_clock::now().time_sinc
 
 }  // namespace
 
-Lcore::Lcore(unsigned index, PollMode mode)
+Lcore::Lcore(unsigned index, config::PollMode mode)
     : id_(index + 1),
       mode_(mode),
       bell_(abi::checked(::eventfd(0, EFD_CLOEXEC), "cannot create an eventfd")),
@@ -97,13 +97,14 @@ void Lcore::run() {
       running_.lock();
     }
     const Time now = read_clock();
-    if (mode_ != PollMode::kAlways) set_crowded(crowding_.is_crowded(now));
-    const bool polls = mode_ == PollMode::kAlways || (mode_ == PollMode::kAuto && !crowded_);
+    if (mode_ != config::PollMode::kAlways) set_crowded(crowding_.is_crowded(now));
+    const bool polls =
+        mode_ == config::PollMode::kAlways || (mode_ == config::PollMode::kAuto && !crowded_);
     bool busy = false;
     for (Doorbells* doorbells : doorbells_) busy |= doorbells->answer(polls);
     if (work_.run_pass(now) || busy) {
       last_work = now;
-    } else if (polls && (mode_ == PollMode::kAlways || now - last_work < kLinger)) {
+    } else if (polls && (mode_ == config::PollMode::kAlways || now - last_work < kLinger)) {
       rte_pause();
     } else {
       sleep(now);
@@ -148,7 +149,7 @@ void Lcore::wait_for_event(Time timeout) {
   ::epoll_wait(epoll_.get(), events.data(), events.size(), static_cast<int>(coarse.count()));
 }
 
-Lcores::Lcores(const Settings& settings) {
+Lcores::Lcores(const config::Settings& settings) {
   for (unsigned index = 0; index < settings.lcores; ++index) {
     lcores_.push_back(std::make_unique<Lcore>(index, settings.poll));
   }

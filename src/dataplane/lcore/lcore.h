@@ -6,9 +6,9 @@
 #include <mutex>
 #include <vector>
 
+#include "config/settings.h"
 #include "dataplane/lcore/cpu_contention.h"
 #include "dataplane/lcore/doorbells.h"
-#include "dataplane/settings.h"
 
 namespace urnic::dataplane {
 
@@ -24,7 +24,7 @@ class Lcore {
   };
 
   /// `index` counts from 0.
-  Lcore(unsigned index, PollMode mode);
+  Lcore(unsigned index, config::PollMode mode);
   Lcore(const Lcore&) = delete;
   Lcore& operator=(const Lcore&) = delete;
   ~Lcore() { stop(); }
@@ -52,7 +52,7 @@ class Lcore {
   void wait_for_event(Time timeout);
 
   unsigned id_;
-  PollMode mode_;
+  config::PollMode mode_;
   Work work_;
   abi::Fd bell_;
   abi::Fd epoll_;
@@ -70,7 +70,7 @@ class Lcore {
 /// All of a daemon's lcores. The first drives the ports and runs the control plane's commands.
 class Lcores {
  public:
-  explicit Lcores(const Settings& settings);
+  explicit Lcores(const config::Settings& settings);
 
   [[nodiscard]] unsigned size() const { return lcores_.size(); }
   Lcore& operator[](unsigned index) { return *lcores_[index]; }

@@ -11,10 +11,10 @@
 #include <set>
 
 #include "dataplane/dpdk/interrupt_gate.h"
+#include "dataplane/dpdk/machine.h"
 #include "dataplane/links/hardware_roce.h"
 #include "dataplane/links/packet_ring.h"
 #include "dataplane/links/port_monitor.h"
-#include "dataplane/dpdk/machine.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -31,7 +31,9 @@ constexpr uint16_t kXdpBeyondMtu = 256 + RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN;
 /// What is left of a page after DPDK's headers and padding. The driver claims a little more.
 constexpr uint16_t kXdpLargestBuffer = 3712;
 
-bool is_af_xdp(const DeviceSettings& settings) { return settings.dpdk.starts_with("net_af_xdp"); }
+bool is_af_xdp(const config::DeviceSettings& settings) {
+  return settings.dpdk.starts_with("net_af_xdp");
+}
 
 /// The descriptors of this process on which the kernel delivers frames.
 std::set<int> frame_descriptors() {
@@ -72,7 +74,7 @@ rte_eth_dev_info info_of(uint16_t port) {
 }
 
 /// The MTU to ask the driver for, or zero to leave its own.
-uint16_t choose_mtu(uint16_t port, const Mempool& pool, DeviceSettings& settings) {
+uint16_t choose_mtu(uint16_t port, const Mempool& pool, config::DeviceSettings& settings) {
   const rte_eth_dev_info info = info_of(port);
   uint16_t current = RTE_ETHER_MTU;
   rte_eth_dev_get_mtu(port, &current);
@@ -91,7 +93,7 @@ uint16_t choose_mtu(uint16_t port, const Mempool& pool, DeviceSettings& settings
 }
 
 /// True if the port must be promiscuous to hear the device's MAC.
-bool choose_mac(uint16_t port, DeviceSettings& settings) {
+bool choose_mac(uint16_t port, config::DeviceSettings& settings) {
   rte_ether_addr address{};
   rte_eth_macaddr_get(port, &address);
   const wire::MacAddress own{std::to_array(address.addr_bytes)};
@@ -233,7 +235,7 @@ unsigned Ethdev::send(std::span<rte_mbuf*> frames) {
   return rte_eth_tx_burst(id_, 0, frames.data(), frames.size());
 }
 
-Mempool::Size pool_size_for_driver(const DeviceSettings& settings, unsigned count) {
+Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsigned count) {
   Mempool::Size size{count, std::max<uint16_t>(settings.mtu, RTE_ETHER_MTU)};
   // igb, igc and ixgbe use whole KiB of a buffer, and i40e, ice and iavf multiples of 128 bytes.
   if (pci_address_in(settings.dpdk)) size.granule = 1024;
@@ -244,7 +246,7 @@ Mempool::Size pool_size_for_driver(const DeviceSettings& settings, unsigned coun
   return size;
 }
 
-std::unique_ptr<Link> open_dpdk_port(DeviceSettings& settings, const Mempool& pool,
+std::unique_ptr<Link> open_dpdk_port(config::DeviceSettings& settings, const Mempool& pool,
                                      unsigned packet_rings_left) {
   try {
     std::string arguments = settings.dpdk;

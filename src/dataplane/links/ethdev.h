@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "config/settings.h"
 #include "dataplane/links/link.h"
-#include "dataplane/settings.h"
 
 namespace urnic::dataplane {
 
@@ -39,11 +39,11 @@ class Ethdev : public Link {
 inline constexpr unsigned kDriverBuffers = 6144;
 
 /// A pool of `count` buffers, of a size that suits the driver of `settings.dpdk`.
-Mempool::Size pool_size_for_driver(const DeviceSettings& settings, unsigned count);
+Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsigned count);
 
 /// Opens `settings.dpdk`, and fills in the MAC and MTU that were left to the driver.
 /// `packet_rings_left` is for packet_ring_arguments().
-std::unique_ptr<Link> open_dpdk_port(DeviceSettings& settings, const Mempool& pool,
+std::unique_ptr<Link> open_dpdk_port(config::DeviceSettings& settings, const Mempool& pool,
                                      unsigned packet_rings_left);
 
 }  // namespace urnic::dataplane

@@ -24,7 +24,7 @@ int flags_of(int socket, const std::string& interface) {
 
 class KernelPort : public Ethdev {
  public:
-  KernelPort(const Probed& port, const Mempool& pool, const DeviceSettings& settings)
+  KernelPort(const Probed& port, const Mempool& pool, const config::DeviceSettings& settings)
       : Ethdev(port, pool,
                {.promiscuous =
                     (flags_of(port.wake_fds.at(0), settings.interface) & IFF_PROMISC) != 0}),
@@ -96,7 +96,7 @@ abi::Fd hold_udp_port(const std::string& interface, int family, uint16_t port) {
   return socket;
 }
 
-std::unique_ptr<Link> open_kernel_port(const DeviceSettings& settings, const Mempool& pool,
+std::unique_ptr<Link> open_kernel_port(const config::DeviceSettings& settings, const Mempool& pool,
                                        unsigned packet_rings_left) {
   const std::string what = fmt::format("cannot open {} for {}", settings.interface, settings.name);
   const std::string advice = "; it takes root, or CAP_NET_RAW and CAP_NET_ADMIN";

@@ -10,7 +10,7 @@ namespace urnic::dataplane {
 
 /// Needs CAP_NET_RAW and CAP_NET_ADMIN. `packet_rings_left` is for packet_ring_arguments(). Throws
 /// abi::Error.
-std::unique_ptr<Link> open_kernel_port(const DeviceSettings& settings, const Mempool& pool,
+std::unique_ptr<Link> open_kernel_port(const config::DeviceSettings& settings, const Mempool& pool,
                                        unsigned packet_rings_left);
 
 /// Holds a UDP port open on the interface and discards what arrives, so that the kernel does not

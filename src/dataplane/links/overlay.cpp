@@ -22,7 +22,7 @@ uint16_t source_port_for(const wire::Headers& inner) {
 
 }  // namespace
 
-OverlayLink::OverlayLink(Overlay settings, Device& underlay, const Mempool& pool)
+OverlayLink::OverlayLink(config::Overlay settings, Device& underlay, const Mempool& pool)
     : settings_(std::move(settings)), underlay_(underlay), pool_(pool) {
   traits_ = {.driver = "vxlan"};
   arrived_.reserve(kMaxArrived);

@@ -18,7 +18,7 @@ class OverlayLink final : public Link {
   static constexpr size_t kMaxLearned = 1024;
 
   /// The underlay must outlive it.
-  OverlayLink(Overlay settings, Device& underlay, const Mempool& pool);
+  OverlayLink(config::Overlay settings, Device& underlay, const Mempool& pool);
   ~OverlayLink() override;
 
   /// Takes a VXLAN packet of this segment from the underlay. False if there is no room for it.
@@ -42,7 +42,7 @@ class OverlayLink final : public Link {
   /// False if the endpoint's next hop has not been resolved.
   bool send_to(const wire::IpAddress& endpoint, wire::Bytes frame);
 
-  Overlay settings_;
+  config::Overlay settings_;
   Device& underlay_;
   const Mempool& pool_;
   std::vector<rte_mbuf*> arrived_;

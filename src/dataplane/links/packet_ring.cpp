@@ -7,19 +7,19 @@
 #include <array>
 
 #include "abi/error.h"
-#include "dataplane/links/link.h"
 #include "dataplane/dpdk/machine.h"
+#include "dataplane/links/link.h"
 
 namespace urnic::dataplane {
 
-bool needs_packet_ring(const DeviceSettings& device) {
+bool needs_packet_ring(const config::DeviceSettings& device) {
   const auto is_given = [&](const char* key) { return device.dpdk.find(key) != std::string::npos; };
   return !device.interface.empty() ||
          (device.dpdk.starts_with("net_af_packet") &&
           std::ranges::none_of(std::array{",framesz=", ",blocksz=", ",framecnt="}, is_given));
 }
 
-std::string packet_ring_arguments(const DeviceSettings& device, unsigned frame_bytes,
+std::string packet_ring_arguments(const config::DeviceSettings& device, unsigned frame_bytes,
                                   unsigned ports_left) {
   constexpr unsigned kMostSlots = 1024;
   // The driver wants blocks that are whole slots, and the kernel blocks that are whole pages.

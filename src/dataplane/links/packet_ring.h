@@ -4,16 +4,16 @@
 
 #include <string>
 
-#include "dataplane/settings.h"
+#include "config/settings.h"
 
 namespace urnic::dataplane {
 
 /// True for a kernel interface, and for an af_packet port whose arguments give no ring size.
-bool needs_packet_ring(const DeviceSettings& device);
+bool needs_packet_ring(const config::DeviceSettings& device);
 
 /// The driver's arguments for slots of `frame_bytes`, which is a multiple of 512. `ports_left`
 /// ports, this one included, share the memory that the process may still lock. Throws abi::Error.
-std::string packet_ring_arguments(const DeviceSettings& device, unsigned frame_bytes,
+std::string packet_ring_arguments(const config::DeviceSettings& device, unsigned frame_bytes,
                                   unsigned ports_left);
 
 }  // namespace urnic::dataplane

@@ -75,30 +75,31 @@ std::optional<MacAddress> find_link_address(wire::Bytes options, uint8_t type) {
 
 }  // namespace
 
-HostStack::HostStack(transport::Engine& engine, const DeviceSettings& settings, Send send)
+HostStack::HostStack(transport::Engine& engine, const config::DeviceSettings& settings, Send send)
     : engine_(engine), send_(std::move(send)), frame_(engine.port().max_frame_bytes()) {
   configure(settings);
 }
 
-bool HostStack::configure(const DeviceSettings& settings) {
+bool HostStack::configure(const config::DeviceSettings& settings) {
   addresses_ = settings.addresses;
   routes_ = {{.network = {engine_.port().gids.front(), 64}}};
   std::vector<IpAddress> gids;
-  for (const Address& address : addresses_) {
+  for (const config::Address& address : addresses_) {
     routes_.push_back({.network = address});
     gids.push_back(address.ip);
   }
   routes_.insert(routes_.end(), settings.routes.begin(), settings.routes.end());
-  std::stable_sort(routes_.begin(), routes_.end(), [](const Route& one, const Route& other) {
-    return one.network.prefix_bits() > other.network.prefix_bits();
-  });
+  std::stable_sort(routes_.begin(), routes_.end(),
+                   [](const config::Route& one, const config::Route& other) {
+                     return one.network.prefix_bits() > other.network.prefix_bits();
+                   });
   neighbours_.set_static(settings.neighbours);
   return engine_.port().set_addresses(gids);
 }
 
-const Route* HostStack::route_to(const IpAddress& destination) const {
+const config::Route* HostStack::route_to(const IpAddress& destination) const {
   const auto found = std::ranges::find_if(
-      routes_, [&](const Route& route) { return route.network.covers(destination); });
+      routes_, [&](const config::Route& route) { return route.network.covers(destination); });
   if (found == routes_.end()) return nullptr;
   // A loopback address never leaves through a gateway.
   const bool is_loopback =
@@ -108,12 +109,12 @@ const Route* HostStack::route_to(const IpAddress& destination) const {
 
 std::optional<unsigned> HostStack::closeness(const IpAddress& address) const {
   if (engine_.port().has_address(address)) return 128;
-  const Route* route = route_to(address);
+  const config::Route* route = route_to(address);
   return route != nullptr ? std::optional(route->network.prefix_bits()) : std::nullopt;
 }
 
 IpAddress HostStack::next_hop(const IpAddress& destination) const {
-  const Route* route = route_to(destination);
+  const config::Route* route = route_to(destination);
   return route != nullptr ? route->gateway.value_or(destination) : destination;
 }
 
@@ -132,7 +133,7 @@ std::optional<IpAddress> HostStack::source_for(const IpAddress& destination) con
 }
 
 bool HostStack::answers_for(const IpAddress& address) const {
-  const auto is_kernels = [&](const Address& own) {
+  const auto is_kernels = [&](const config::Address& own) {
     return own.ip == address && own.shared_with_kernel;
   };
   return engine_.port().has_address(address) && std::ranges::none_of(addresses_, is_kernels);

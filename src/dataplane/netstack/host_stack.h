@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "config/settings.h"
 #include "dataplane/netstack/neighbours.h"
-#include "dataplane/settings.h"
 #include "transport/engine.h"
 
 namespace urnic::dataplane {
@@ -16,10 +16,10 @@ class HostStack {
   using Send = std::function<void(wire::Bytes frame)>;
 
   /// The port, the time and the counters are the engine's.
-  HostStack(transport::Engine& engine, const DeviceSettings& settings, Send send);
+  HostStack(transport::Engine& engine, const config::DeviceSettings& settings, Send send);
 
   /// Takes the addresses, routes and static neighbours. True if the port's GIDs changed.
-  bool configure(const DeviceSettings& settings);
+  bool configure(const config::DeviceSettings& settings);
 
   /// Takes a sound frame for this port's MAC and VLAN. False if it is of no concern here.
   bool handle(const wire::Headers& headers);
@@ -37,13 +37,13 @@ class HostStack {
   std::optional<wire::MacAddress> resolve(const wire::IpAddress& source,
                                           const wire::IpAddress& destination,
                                           NeighbourTable::Use use = NeighbourTable::Use::kOnce);
-  [[nodiscard]] const std::vector<Route>& routes() const { return routes_; }
+  [[nodiscard]] const std::vector<config::Route>& routes() const { return routes_; }
   [[nodiscard]] std::vector<Neighbour> neighbours() const {
     return neighbours_.list(engine_.now());
   }
 
  private:
-  [[nodiscard]] const Route* route_to(const wire::IpAddress& destination) const;
+  [[nodiscard]] const config::Route* route_to(const wire::IpAddress& destination) const;
   void learn(const wire::IpAddress& address, const wire::MacAddress& mac, bool asks_for_us);
   [[nodiscard]] bool answers_for(const wire::IpAddress& address) const;
   bool handle_arp(wire::Bytes body);
@@ -58,8 +58,8 @@ class HostStack {
                  wire::Bytes body);
 
   transport::Engine& engine_;
-  std::vector<Address> addresses_;
-  std::vector<Route> routes_;  ///< the longest prefix first
+  std::vector<config::Address> addresses_;
+  std::vector<config::Route> routes_;  ///< the longest prefix first
   Send send_;
   NeighbourTable neighbours_;
   std::vector<uint8_t> frame_;

@@ -23,9 +23,9 @@ NeighbourTable::Answer NeighbourTable::look_up(const wire::IpAddress& address, T
   return {now < entry.valid_until ? std::optional(entry.mac) : std::nullopt, due};
 }
 
-void NeighbourTable::set_static(const std::vector<StaticNeighbour>& neighbours) {
+void NeighbourTable::set_static(const std::vector<config::StaticNeighbour>& neighbours) {
   std::erase_if(entries_, [](const auto& item) { return item.second.is_static(); });
-  for (const StaticNeighbour& neighbour : neighbours) {
+  for (const config::StaticNeighbour& neighbour : neighbours) {
     Entry& entry = entries_[neighbour.address];
     if (!entry.is_static()) entry = {neighbour.mac, transport::kNever};
   }

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "dataplane/settings.h"
+#include "config/settings.h"
 #include "transport/timeouts.h"
 #include "wire/address.h"
 
@@ -42,7 +42,7 @@ class NeighbourTable {
   /// While the table is full of live entries, a new address gets no answer.
   Answer look_up(const wire::IpAddress& address, Time now, Use use);
   /// Replaces the entries that never age and that the network cannot change.
-  void set_static(const std::vector<StaticNeighbour>& neighbours);
+  void set_static(const std::vector<config::StaticNeighbour>& neighbours);
   void confirm(const wire::IpAddress& address, const wire::MacAddress& mac, Time now, bool may_add);
   /// The live entries, in order of address.
   [[nodiscard]] std::vector<Neighbour> list(Time now) const;

@@ -55,8 +55,8 @@ struct Management::Resolution {
   std::optional<mad::Timer> timer;
 };
 
-Management::Management(const DeviceSettings& settings, transport::Engine& engine, HostStack& host,
-                       const HostStack::Send& send,
+Management::Management(const config::DeviceSettings& settings, transport::Engine& engine,
+                       HostStack& host, const HostStack::Send& send,
                        std::function<transport::Counters()> all_counters)
     : settings_(settings),
       engine_(engine),

@@ -4,10 +4,10 @@
 #include <list>
 
 #include "dataplane/netstack/groups.h"
-#include "mad/sa/administrator.h"
 #include "mad/cm/connection_manager.h"
-#include "mad/sa/multicast.h"
 #include "mad/performance.h"
+#include "mad/sa/administrator.h"
+#include "mad/sa/multicast.h"
 
 namespace urnic::dataplane {
 
@@ -16,7 +16,7 @@ class Management {
   /// Gets the MAC, or nothing if nobody answered.
   using Resolved = std::function<void(std::optional<wire::MacAddress>)>;
 
-  Management(const DeviceSettings& settings, transport::Engine& engine, HostStack& host,
+  Management(const config::DeviceSettings& settings, transport::Engine& engine, HostStack& host,
              const HostStack::Send& send, std::function<transport::Counters()> all_counters);
 
   mad::Clock& clock() { return clock_; }
@@ -62,7 +62,7 @@ class Management {
   void put_on_wire(const mad::Peer& peer, const wire::MacAddress& mac, wire::Bytes mad);
   [[nodiscard]] std::vector<wire::IpAddress> known_addresses() const;
 
-  const DeviceSettings& settings_;
+  const config::DeviceSettings& settings_;
   transport::Engine& engine_;
   HostStack& host_;
   HostStack::Send send_;

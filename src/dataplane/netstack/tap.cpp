@@ -11,7 +11,7 @@
 
 namespace urnic::dataplane {
 
-Tap::Tap(const DeviceSettings& settings)
+Tap::Tap(const config::DeviceSettings& settings)
     : file_(::open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC)),
       frame_(settings.mtu + sizeof(wire::EthernetHeader)) {
   ifreq request{};

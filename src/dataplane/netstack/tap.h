@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "abi/fd.h"
-#include "dataplane/settings.h"
+#include "config/settings.h"
 #include "transport/timeouts.h"
 #include "wire/packet.h"
 
@@ -17,7 +17,7 @@ class Tap {
   using Time = transport::Time;
 
   /// Makes the interface, which goes when this does. Throws abi::Error.
-  explicit Tap(const DeviceSettings& settings);
+  explicit Tap(const config::DeviceSettings& settings);
 
   [[nodiscard]] int fd() const { return file_.get(); }
 

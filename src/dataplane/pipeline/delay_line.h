@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "dataplane/dpdk/eal.h"
 #include "dataplane/capture/recorder.h"
+#include "dataplane/dpdk/eal.h"
 #include "transport/timeouts.h"
 
 namespace urnic::dataplane {

@@ -26,7 +26,7 @@ bool is_to_roce_port(const wire::Headers& headers) {
 
 /// A frame beyond the MTU seems damaged because af_packet has cut it short. On a kernel interface
 /// most of them are the kernel's own traffic, which it has joined from segments or fragments.
-Counter counter_for_defect(const wire::Packet& packet, const DeviceSettings& settings) {
+Counter counter_for_defect(const wire::Packet& packet, const config::DeviceSettings& settings) {
   if (packet.frame.size() <= settings.mtu + sizeof(wire::EthernetHeader) + sizeof(wire::VlanTag)) {
     return counter_for(packet.outer.defect);
   }

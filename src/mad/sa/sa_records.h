@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "mad/sa/broadcast_group.h"
 #include "mad/rmpp.h"
+#include "mad/sa/broadcast_group.h"
 
 namespace urnic::mad {
 

@@ -10,8 +10,8 @@
 #include <span>
 #include <vector>
 
-#include "transport/memory/address_space.h"
 #include "transport/diagnostics/counters.h"
+#include "transport/memory/address_space.h"
 #include "transport/memory/extent_map.h"
 #include "wire/bytes.h"
 

@@ -11,8 +11,8 @@
 #include <span>
 
 #include "abi/work_queue.h"
-#include "transport/memory/dma.h"
 #include "transport/diagnostics/incident.h"
+#include "transport/memory/dma.h"
 #include "transport/slot_table.h"
 #include "wire/psn.h"
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <memory>
 
-#include "transport/queues/completion_queue.h"
 #include "transport/memory/memory_hold.h"
 #include "transport/memory/memory_keys.h"
+#include "transport/queues/completion_queue.h"
 
 namespace urnic::transport {
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "transport/diagnostics/activity.h"
-#include "transport/event.h"
 #include "transport/diagnostics/fault.h"
+#include "transport/event.h"
 #include "transport/memory/memory_keys.h"
 #include "wire/opcode.h"
 

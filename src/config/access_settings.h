@@ -1,0 +1,26 @@
+// Who may connect, who may operate, and whom the daemon runs as. docs/security.md has the model.
+#pragma once
+
+#include <unistd.h>
+
+#include <optional>
+
+namespace urnic::config {
+
+struct AccessSettings {
+  struct User {
+    uid_t uid;
+    gid_t gid;
+  };
+
+  // Of the socket's file. The daemon's own, unless they are set.
+  std::optional<uid_t> owner;
+  std::optional<gid_t> group;
+  mode_t mode = 0600;
+  gid_t starting_group = ::getegid();  ///< the daemon's when it makes the file
+
+  std::optional<gid_t> operators;  ///< besides root and the daemon's user
+  std::optional<User> run_as;      ///< once the ports and sockets are open
+};
+
+}  // namespace urnic::config

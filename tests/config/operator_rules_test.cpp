@@ -1,0 +1,68 @@
+#include "config/operator_rules.h"
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+
+#include "config/config.h"
+#include "steering/language/language.h"
+
+namespace urnic::config {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+using testing::ThrowsMessage;
+
+fs::path sample(const char* name) { return fs::path(URNIC_RULE_SAMPLES) / name; }
+
+std::vector<std::string> texts_of(const OperatorRules& rules) {
+  std::vector<std::string> texts;
+  for (const steering::Rule& rule : rules.rules()) texts.push_back(to_string(rule));
+  return texts;
+}
+
+auto parsing(const std::string& keys) {
+  return [=] { parse_config("[[device]]\n" + keys, "a.toml"); };
+}
+
+TEST(OperatorRules, AConfigurationLoadsHoweverItWasSaved) {
+  for (const char* name : {"plain.toml", "windows.toml"}) {
+    EXPECT_THAT(texts_of(load_config(sample(name)).flows.at("urnic0")),
+                ElementsAre("priority=1 vxlan.vni=42 inner.udp.dport=53 actions=tag:7,qp:0x12",
+                            "priority=2 ipv4.src=10.1.0.0/16 bth actions=tag:9,roce",
+                            "priority=0 tcp.dport=23 actions=drop"))
+        << name;
+  }
+}
+
+TEST(OperatorRules, ErrorsInAConfigurationNameTheLine) {
+  const std::pair<std::string, std::string> rows[] = {
+      {"flows = 'tcp actions=drop'", "a.toml:2: device.flows: expected a list"},
+      {"flows = [1]", "a.toml:2: device.flows: expected a rule in quotes"},
+      {"flows = [\n'tcp actions=drop',\n'vlan.id=x actions=drop']", "a.toml:4: vlan.id: expected"},
+      {"flows = ['tcp actions=tag:1',\n'tcp actions=tag:2']", "a.toml:3: the rule at a.toml:2 has"},
+      {"flow_file = '/nonexistent'", "a.toml:2: device.flow_file: cannot read the rule file"},
+  };
+  for (const auto& [keys, error] : rows) {
+    EXPECT_THAT(parsing(keys), ThrowsMessage<abi::Error>(StartsWith(error)));
+  }
+}
+
+TEST(OperatorRules, AFileThatIsNotUtf8IsRefused) {
+  EXPECT_THAT([] { read_rule_file(sample("utf16.rules")); },
+              ThrowsMessage<abi::Error>(HasSubstr("utf16.rules: it is UTF-16; save it as UTF-8")));
+}
+
+TEST(OperatorRules, AProgramsCountersAreNotAdopted) {
+  EXPECT_EQ(parse_operator_rule("tcp actions=count:5,qp:17 # id 3 owner pid:9\n"),
+            steering::parse_rule("tcp actions=qp:17"));
+  OperatorRules rules;
+  rules.add_file("tcp actions=count:5,qp:17", "a.rules");
+  EXPECT_EQ(rules.rules().at(0).counters, 0);
+}
+
+}  // namespace
+}  // namespace urnic::config
