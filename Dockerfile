@@ -1,5 +1,5 @@
-# An image with urnic in /opt/urnic. docs/containers.md shows how to use it, and how to copy that
-# folder into an image of your own.
+# An image with urnic in /opt/urnic. docs/how-to/containers.md shows how to use it, and how to copy
+# that folder into an image of your own.
 
 # urnic needs a C library about as new as the build image's, so that is the oldest supported system.
 ARG BUILD_IMAGE=debian:12-slim

@@ -18,7 +18,7 @@ meson.add_install_script('install-once', files('../config/urnicd.toml'), config_
 
 # These are made from the programs' own help, so a cross build has none.
 if not meson.is_cross_build()
-  manual = files('../docs/configuration.md')
+  manual = files('../docs/reference/configuration.md')
   man_tools = files('help_text.py', 'roff.py')
   man_commands = {}
   foreach page, source : {'urnic.1': urnic, 'urnicd.8': urnicd, 'urnicd.toml.5': manual}

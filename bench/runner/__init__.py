@@ -1,1 +1,4 @@
-"""Measures urnic beside its peers. scripts/bench starts it; docs/performance.md has the method."""
+"""Measures urnic beside its peers. scripts/bench starts it;
+
+docs/reference/performance.md has the method.
+"""

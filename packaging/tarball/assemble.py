@@ -66,7 +66,7 @@ def add_pkg_config(version: str, folder: Path) -> None:
 
 def add_manual(build: Path, folder: Path) -> None:
     documents = folder / "share/doc/urnic"
-    for pattern in ("*.md", "LICENSE", "docs/*", "examples/*.c"):
+    for pattern in ("*.md", "LICENSE", "docs/**/*.*", "examples/*.c"):
         for file in CHECKOUT.glob(pattern):
             copy(file, documents / file.relative_to(CHECKOUT))
     for file in CHECKOUT.glob("config/*.toml"):

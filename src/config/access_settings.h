@@ -1,4 +1,5 @@
-// Who may connect, who may operate, and whom the daemon runs as. docs/security.md has the model.
+// Who may connect, who may operate, and whom the daemon runs as.
+// docs/reference/security.md has the model.
 #pragma once
 
 #include <unistd.h>

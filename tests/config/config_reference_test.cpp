@@ -1,5 +1,5 @@
-// Makes the tables of keys in docs/configuration.md, from which the man page and the completion of
-// --set are made in turn.
+// Makes the tables of keys in docs/reference/configuration.md, from which the man page and the
+// completion of --set are made in turn.
 #include <gtest/gtest.h>
 
 #include <fstream>
@@ -43,7 +43,7 @@ void refresh_table(std::string& page, const std::string& heading, const std::str
 }
 
 TEST(ConfigReference, IsWhatTheTableOfKeysSays) {
-  const std::string path = URNIC_CHECKOUT "/docs/configuration.md";
+  const std::string path = URNIC_CHECKOUT "/docs/reference/configuration.md";
   Draft draft;
   const Keys keys = keys_of(draft);
   std::string page = contents_of(path);
@@ -58,7 +58,7 @@ TEST(ConfigReference, IsWhatTheTableOfKeysSays) {
   }
   if (std::getenv("URNIC_REFRESH_REFERENCE") != nullptr) std::ofstream(path) << page;
   EXPECT_EQ(contents_of(path), page)
-      << "docs/configuration.md is stale. To refresh it, run:\n"
+      << "docs/reference/configuration.md is stale. To refresh it, run:\n"
          "  meson compile -C build-test config_test && "
          "URNIC_REFRESH_REFERENCE=1 build-test/tests/config/config_test";
 }

@@ -252,7 +252,7 @@ def test_the_configuration_has_rules(urnic, control_socket, scratch):
 
 
 def test_the_documented_script_runs(control_socket):
-    page = (CHECKOUT / "docs/control-protocol.md").read_text()
+    page = (CHECKOUT / "docs/reference/control-protocol.md").read_text()
     script, output = re.search(r"```python\n(.*?)```.*?```\n(.*?)```", page, re.DOTALL).groups()
     assert len(script.splitlines()) <= 10
     assert run([PYTHON, "-c", script], env={"URNIC_SOCKET": control_socket}).stdout == output

@@ -126,7 +126,7 @@ def test_actionlint_accepts_the_action_and_the_manuals_workflow(scratch):
     for folder in (workflows, action, scratch / ".git"):
         folder.mkdir(parents=True)
     shutil.copy(CHECKOUT / "action.yml", action)
-    [example] = [block for block in blocks_of("containers.md", "yaml") if "runs-on" in block]
+    [example] = [block for block in blocks_of("how-to/containers.md", "yaml") if "runs-on" in block]
     (workflows / "example.yml").write_text(example)
     # actionlint does not look into an action's steps, so they also become a workflow's.
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}

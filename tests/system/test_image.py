@@ -37,7 +37,7 @@ def test_netns_works_and_says_what_the_container_denies_it(podman, options, warn
 
 
 def test_another_image_can_copy_urnic(podman, scratch):
-    [dockerfile] = blocks_of("containers.md", "dockerfile")
+    [dockerfile] = blocks_of("how-to/containers.md", "dockerfile")
     (scratch / "Dockerfile").write_text(dockerfile)
     podman.build("copied", scratch)
     devices = podman.run("run", "--rm", "copied", *"urnic run -- urnic device --json".split())
@@ -46,7 +46,7 @@ def test_another_image_can_copy_urnic(podman, scratch):
 
 @pytest.mark.parametrize("tests, status", [(PINGPONG, 0), ("true", 66)])
 def test_the_gitlab_job_passes_only_if_its_tests_use_rdma(podman, scratch, tests, status):
-    [job] = [yaml.safe_load(block)["rdma"] for block in blocks_of("containers.md", "yaml")
+    [job] = [yaml.safe_load(block)["rdma"] for block in blocks_of("how-to/containers.md", "yaml")
              if "CI_REGISTRY_IMAGE" in block]
     (scratch / "run-tests").write_text(f"#!/bin/sh\n{tests}\n")
     (scratch / "run-tests").chmod(0o755)

@@ -318,7 +318,7 @@ def test_prometheus_reads_every_counter(urnic, ask, devices):
 
 
 def test_the_manual_explains_every_counter(ask):
-    manual = (CHECKOUT / "docs/inspection.md").read_text()
+    manual = (CHECKOUT / "docs/reference/inspection.md").read_text()
     assert [name for name in ask("stats")[0]["counters"] if f"`{name}`" not in manual] == []
 
 
@@ -350,7 +350,7 @@ def test_dpdks_client_reads_the_counters_of_several_lcores(urnic, host, scratch)
 
 
 def test_the_manual_explains_every_reason_for_copying(urnic, devices):
-    manual = (CHECKOUT / "docs/inspection.md").read_text().replace("`", "")
+    manual = (CHECKOUT / "docs/reference/inspection.md").read_text().replace("`", "")
     text = devices[0].run(urnic.cli, "stats", "urnic0", "--all").stdout
     reasons = re.findall(r"^ {6}(\w+) +\d+  (.+)$", text, re.MULTILINE)
     assert "partial_page" in dict(reasons)

@@ -31,11 +31,11 @@ def paste(steps, launcher, **options):
 
 def test_testing_your_program(urnic, host, scratch):
     env = {"PATH": f"{urnic.prefix}/bin:{ENVIRONMENT['PATH']}", "HOME": str(scratch)}
-    paste(steps_of("testing.md"), host.as_user(), env=env, cwd=scratch)
+    paste(steps_of("tutorials/testing.md"), host.as_user(), env=env, cwd=scratch)
 
 
 def test_the_tutorial(tarball, podman, scratch):
-    (installing, _), *steps = steps_of("tutorial.md")
+    (installing, _), *steps = steps_of("tutorials/first-test.md")
     installed = run([CHECKOUT / "scripts/install-packages", "--list", "build", "demo", "test"])
     assert set(installing.partition("--yes")[2].split()) <= set(installed.stdout.split())
 

@@ -115,7 +115,8 @@ TEST(Dcqcn, APacedQueuePairStillAcknowledgesAtOnce) {
   EXPECT_EQ(acks_in(link.first.answer(link.second.transmit())).size(), 1);
 }
 
-/// Eight hosts send to host 0, by their WRITEs or its READs. Prints a row of docs/congestion.md.
+/// Eight hosts send to host 0, by their WRITEs or its READs.
+/// Prints a row of the incast table in docs/reference/performance.md.
 Fabric::Report run_incast(FabricOptions options, ibv_wr_opcode opcode) {
   options.hosts = 9;
   options.queue_frames = 512;

@@ -1,5 +1,5 @@
-// The commands of docs/control-protocol.md. Each runs on its connection's thread, borrows the loop
-// only to read or change a device, and returns the reply's result or throws.
+// The commands of docs/reference/control-protocol.md. Each runs on its connection's thread,
+// borrows the loop only to read or change a device, and returns the reply's result or throws.
 #pragma once
 
 #include "ctrl/json/request.h"

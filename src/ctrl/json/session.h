@@ -1,4 +1,4 @@
-// Serves one connection that speaks the JSON protocol of docs/control-protocol.md.
+// Serves one connection that speaks the JSON protocol of docs/reference/control-protocol.md.
 #pragma once
 
 #include "ctrl/adapter.h"

@@ -1,4 +1,5 @@
-// Applies the access settings to connections and to the daemon. docs/security.md has the model.
+// Applies the access settings to connections and to the daemon.
+// docs/reference/security.md has the model.
 #pragma once
 
 #include <sys/socket.h>

@@ -1,5 +1,6 @@
 // Registers regions so that their keys reach the pages that were registered and no others, as if
-// those were pinned. docs/architecture.md describes the whole; page_table.h is the place to start.
+// those were pinned. docs/internals/architecture.md describes the whole; page_table.h is the
+// place to start.
 #pragma once
 
 #include "abi/commands.h"
