@@ -1,4 +1,4 @@
-#include "provider/libc/call_sites.h"
+#include "provider/linking/call_sites.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -13,8 +13,8 @@
 
 #include "child.h"
 #include "provider/bare/bare_call.h"
-#include "provider/libc/dynamic_linker.h"
-#include "provider/libc/machine_code.h"
+#include "provider/linking/dynamic_linker.h"
+#include "provider/linking/machine_code.h"
 
 namespace urnic::provider {
 namespace {

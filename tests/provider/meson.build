@@ -1,8 +1,8 @@
 # The parts of the shim that need no daemon, linked into the program with their hooks. It is not
 # among the unit tests, as a sanitizer's own hooks and stack frames keep a pause from being complete.
 shim_sources = []
-foreach name : ['libc/call_sites', 'libc/dynamic_linker', 'libc/machine_code', 'libc/wait_hooks',
-                'bare/kernel_access', 'bare/memory_map', 'threads/signal_gate',
+foreach name : ['bare/kernel_access', 'bare/memory_map', 'libc/wait_hooks', 'linking/call_sites',
+                'linking/dynamic_linker', 'linking/machine_code', 'threads/signal_gate',
                 'threads/sleepers', 'threads/thread_pause', 'threads/wait']
   shim_sources += meson.project_source_root() / 'src/provider' / name + '.cpp'
 endforeach

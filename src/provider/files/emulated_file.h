@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace urnic::provider {
 

@@ -12,7 +12,7 @@
 #include "provider/files/descriptor_table.h"
 #include "provider/libc/hook.h"
 #include "provider/threads/wait.h"
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace urnic::provider {
 namespace {

@@ -9,9 +9,9 @@
 #include <cstring>
 
 #include "provider/daemon/guards.h"
-#include "provider/libc/dynamic_linker.h"
-#include "provider/verbs/devices.h"
-#include "provider/verbs/stock_library.h"
+#include "provider/linking/dynamic_linker.h"
+#include "provider/verbs/device/devices.h"
+#include "provider/verbs/dispatch/stock_library.h"
 
 namespace urnic::provider {
 namespace {

@@ -15,7 +15,7 @@
 #include "abi/socket.h"
 #include "provider/libc/hook.h"
 #include "provider/sysfs/sysfs.h"
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace urnic::provider {
 namespace {

@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "abi/explanation.h"
-#include "provider/daemon/explain.h"
+#include "provider/explain/explain.h"
 #include "provider/libc/hook.h"
 #include "provider/process/hardening.h"
 

@@ -14,8 +14,8 @@
 #include <cstring>
 
 #include "provider/bare/kernel_access.h"
-#include "provider/libc/call_sites.h"
 #include "provider/libc/hook.h"
+#include "provider/linking/call_sites.h"
 #include "provider/mappings/forking.h"
 #include "provider/mappings/mapping_changes.h"
 #include "provider/process/hardening.h"

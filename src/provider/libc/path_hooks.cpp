@@ -13,7 +13,7 @@
 #include "provider/libc/hook.h"
 #include "provider/sysfs/sysfs.h"
 #include "provider/sysfs/working_directory.h"
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace urnic::provider {
 namespace {

@@ -9,7 +9,7 @@
 #include "provider/libc/hook.h"
 #include "provider/netlink/netlink_socket.h"
 #include "provider/threads/wait.h"
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace urnic::provider {
 namespace {

@@ -19,7 +19,7 @@
 #include "provider/daemon/guards.h"
 #include "provider/files/descriptor_table.h"
 #include "provider/netlink/kernel_netlink.h"
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace urnic::provider {
 namespace {

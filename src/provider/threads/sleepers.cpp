@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "provider/libc/dynamic_linker.h"
+#include "provider/linking/dynamic_linker.h"
 
 namespace urnic::provider {
 namespace {

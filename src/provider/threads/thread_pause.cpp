@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <ctime>
 
-#include "provider/libc/dynamic_linker.h"
+#include "provider/linking/dynamic_linker.h"
 #include "provider/threads/signal_gate.h"
 #include "provider/threads/sleepers.h"
 

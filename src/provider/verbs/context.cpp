@@ -1,5 +1,4 @@
 #include "provider/verbs/context.h"
-#include "provider/daemon/process_lines.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -9,6 +8,7 @@
 #include <cstring>
 
 #include "provider/daemon/guards.h"
+#include "provider/explain/process_lines.h"
 #include "provider/files/descriptor_table.h"
 
 namespace urnic::provider {

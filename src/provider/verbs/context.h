@@ -12,8 +12,8 @@
 #include "provider/events/event_file.h"
 #include "provider/memory/pinned_regions.h"
 #include "provider/process/memory_access.h"
-#include "provider/verbs/api.h"
-#include "provider/verbs/command_fd.h"
+#include "provider/verbs/device/command_fd.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace urnic::provider {
 

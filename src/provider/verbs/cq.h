@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/completion_queue.h"
-#include "provider/datapath/feeders.h"
+#include "provider/datapath/attached_queues.h"
 #include "provider/verbs/domains.h"
 
 namespace urnic::provider {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "provider/datapath/feeders.h"
+#include "provider/datapath/attached_queues.h"
 
 namespace urnic::provider {
 

@@ -1,4 +1,4 @@
-#include "provider/libc/machine_code.h"
+#include "provider/linking/machine_code.h"
 
 #include <cstring>
 #include <string_view>

@@ -1,7 +1,7 @@
 // What other verbs need of the list of devices.
 #pragma once
 
-#include "provider/verbs/stock_library.h"
+#include "provider/verbs/dispatch/stock_library.h"
 
 namespace urnic::provider {
 

@@ -10,7 +10,7 @@
 #include <sys/vfs.h>
 
 #include "abi/memory_commands.h"
-#include "provider/verbs/regions.h"
+#include "provider/verbs/memory/regions.h"
 
 namespace urnic::provider {
 namespace {

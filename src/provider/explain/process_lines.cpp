@@ -1,4 +1,4 @@
-#include "provider/daemon/process_lines.h"
+#include "provider/explain/process_lines.h"
 
 #include <sys/syscall.h>
 

@@ -1,6 +1,6 @@
 // Listing, opening and closing devices. The daemon's come after those of the stock library.
 
-#include "provider/verbs/devices.h"
+#include "provider/verbs/device/devices.h"
 
 #include <cstdio>
 #include <cstdlib>

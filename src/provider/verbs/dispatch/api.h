@@ -6,8 +6,8 @@
 #include <exception>
 
 #include "abi/error.h"
-#include "provider/daemon/explain.h"
-#include "provider/verbs/stock_library.h"
+#include "provider/explain/explain.h"
+#include "provider/verbs/dispatch/stock_library.h"
 
 // The header puts macros in front of these functions, which the shim defines.
 #undef ibv_query_port

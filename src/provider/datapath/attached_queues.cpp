@@ -1,4 +1,4 @@
-#include "provider/datapath/feeders.h"
+#include "provider/datapath/attached_queues.h"
 
 namespace urnic::provider {
 

@@ -1,4 +1,4 @@
-#include "provider/verbs/stock_library.h"
+#include "provider/verbs/dispatch/stock_library.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -12,7 +12,7 @@
 #include <span>
 
 #include "provider/daemon/guards.h"
-#include "provider/libc/dynamic_linker.h"
+#include "provider/linking/dynamic_linker.h"
 
 namespace urnic::provider {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "abi/import_commands.h"
 #include "provider/daemon/guards.h"
-#include "provider/verbs/devices.h"
-#include "provider/verbs/regions.h"
+#include "provider/verbs/device/devices.h"
+#include "provider/verbs/memory/regions.h"
 
 using namespace urnic;
 using namespace urnic::provider;

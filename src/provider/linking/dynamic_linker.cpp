@@ -1,7 +1,7 @@
 // Every other hook finds the function that it replaces with dlsym. These two cannot, so they read
 // the symbol tables of the loaded objects.
 
-#include "provider/libc/dynamic_linker.h"
+#include "provider/linking/dynamic_linker.h"
 
 #include <link.h>
 #include <sys/auxv.h>

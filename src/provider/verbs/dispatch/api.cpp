@@ -1,4 +1,4 @@
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 #include <cstdio>
 

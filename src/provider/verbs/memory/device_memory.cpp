@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "abi/import_commands.h"
-#include "provider/verbs/regions.h"
+#include "provider/verbs/memory/regions.h"
 
 namespace urnic::provider {
 namespace {

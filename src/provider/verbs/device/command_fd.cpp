@@ -1,4 +1,4 @@
-#include "provider/verbs/command_fd.h"
+#include "provider/verbs/device/command_fd.h"
 
 #include "abi/import_commands.h"
 

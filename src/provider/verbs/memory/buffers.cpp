@@ -6,7 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "provider/verbs/regions.h"
+#include "provider/verbs/memory/regions.h"
 
 namespace urnic::provider::recent {
 

@@ -1,4 +1,4 @@
-#include "provider/daemon/explain.h"
+#include "provider/explain/explain.h"
 
 #include <algorithm>
 #include <cstdarg>
@@ -6,7 +6,7 @@
 
 #include "provider/daemon/connection.h"
 #include "provider/daemon/guards.h"
-#include "provider/daemon/process_lines.h"
+#include "provider/explain/process_lines.h"
 
 namespace urnic::provider {
 namespace {

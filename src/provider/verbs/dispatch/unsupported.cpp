@@ -2,7 +2,7 @@
 // EOPNOTSUPP from StockLibrary::empty_driver. The inline verbs need nothing: they find a null
 // entry, or one beyond the context's size, and return EOPNOTSUPP themselves.
 
-#include "provider/verbs/api.h"
+#include "provider/verbs/dispatch/api.h"
 
 namespace {
 

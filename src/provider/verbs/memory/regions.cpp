@@ -1,6 +1,6 @@
 // Memory regions and windows.
 
-#include "provider/verbs/regions.h"
+#include "provider/verbs/memory/regions.h"
 
 #include <unistd.h>
 
