@@ -1,5 +1,5 @@
-// The work queues that complete on one CQ. While the daemon lives, only it needs to know them. Once
-// it has gone, the shim flushes them itself, as a driver does for a device that has died.
+// The work queues that complete on one CQ. The shim needs this list only once the daemon has gone.
+// It then flushes the queues itself, as a driver does after a fatal device error.
 #pragma once
 
 #include <functional>
@@ -12,34 +12,34 @@
 namespace urnic::provider {
 
 /// Thread-safe.
-class Feeders {
+class AttachedQueues {
  public:
   using Queue = std::variant<SendQueue*, ReceiveQueue*>;
-  /// Keeps a queue on the list.
-  using Place = std::unique_ptr<Feeders, std::function<void(Feeders*)>>;
+  /// Keeps a queue on the list until the link is destroyed.
+  using Link = std::unique_ptr<AttachedQueues, std::function<void(AttachedQueues*)>>;
 
-  [[nodiscard]] Place add(Queue queue, uint32_t qp_number);
+  [[nodiscard]] Link add(Queue queue, uint32_t qp_number);
   [[nodiscard]] bool any();
 
-  /// Up to `room` completions for the work that remains. Those of the last call must all have been
-  /// polled.
+  /// Returns up to `room` flush completions for the outstanding work requests. The completions of
+  /// the previous call must all have been polled.
   std::vector<abi::Completion> flush(size_t room);
-  /// Whether it has flushed nothing though it has an SRQ, whose receives may have gone to another
-  /// CQ. Its poller would then have no way to learn that nothing more will come.
-  [[nodiscard]] bool has_missed_out();
+  /// Whether an SRQ is attached but this CQ has had no flush completion, as when the SRQ's receives
+  /// were flushed to another CQ. Only an error can then tell the poller that nothing will come.
+  [[nodiscard]] bool lacks_flush_completion();
 
  private:
-  struct Feeder {
+  struct Entry {
     Queue queue;
     uint32_t qp_number;
   };
 
   std::mutex mutex_;
-  std::list<Feeder> feeders_;
+  std::list<Entry> entries_;
   bool has_flushed_ = false;
 };
 
-/// The queue of an SRQ, which cannot be destroyed while the claim is held.
-ReceiveQueue& claim_srq(ibv_srq* srq, Users::Claim& claim);
+/// The queue of an SRQ, which cannot be destroyed while `reference` is held.
+ReceiveQueue& acquire_srq(ibv_srq* srq, UseCount::Reference& reference);
 
 }  // namespace urnic::provider

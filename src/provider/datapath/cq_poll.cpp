@@ -9,7 +9,8 @@ namespace {
 
 using abi::Completion;
 
-/// Without the daemon's hint, this would take lines from it that it has yet to write.
+/// Prefetches a later entry only if the daemon says that it is written. Otherwise the prefetch
+/// would take a cache line that the daemon has yet to write.
 void prefetch_follower(const Cq& cq, const Completion& completion) {
   constexpr uint32_t kEntriesAhead = 6;
   if (completion.followers < kEntriesAhead) return;
@@ -37,10 +38,11 @@ void release(Cq& cq) { cq.ring.record().polled.store(cq.polled, std::memory_orde
 /// Ends a poll that found nothing. Returns 0 if there is now something, or else an errno.
 int after_empty_poll(Cq& cq) {
   if (cq.owner.is_lifeline_cut()) [[unlikely]] {
-    if (cq.flush_if_orphaned()) return 0;
-    if (cq.owner.is_orphaned() && cq.feeders.has_missed_out()) return kDaemonGone;
+    if (cq.flush_if_daemon_gone()) return 0;
+    if (cq.owner.is_daemon_gone() && cq.attached_queues.lacks_flush_completion())
+      return kDaemonGone;
   }
-  if (!cq.owner.give_way()) return ENOENT;
+  if (!cq.owner.yield_if_contended()) return ENOENT;
   // Milliseconds may have passed. A program that was told "empty" now could read its peer's
   // disconnect before a completion that came first.
   const std::scoped_lock guard(cq.lock);
@@ -84,8 +86,8 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
     abi::Arming off = abi::Arming::kOff;
     arming.compare_exchange_strong(off, abi::Arming::kSolicited);
   }
-  // Pairs with the daemon's fence: it sees the arming, or this sees its entry and has it look
-  // again.
+  // Pairs with the daemon's fence: either the daemon sees the arming, or this thread sees the new
+  // entry and rings the doorbell.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const bool has_entries = cq.ring.is_ready(cq.polled);
   guard.unlock();

@@ -56,7 +56,7 @@ void SendQueue::finish_data(const uint8_t* end, uint64_t length) {
   control.length = std::min<uint64_t>(length, UINT32_MAX);
   control.blocks = abi::blocks_for(end - ring_.block(newest_.block));
   tail_.block = newest_.block + control.blocks;
-  // The daemon read these blocks on the last lap.
+  // The daemon read the blocks ahead on the ring's last pass, so prefetch them for writing.
   constexpr uint32_t kEntriesAhead = 8;
   for (uint32_t i = 0; i < control.blocks; ++i) {
     abi::claim_cache_line(ring_.block(newest_.block + kEntriesAhead * control.blocks + i));

@@ -30,7 +30,7 @@ class QueueLock {
 };
 
 /// As on mlx5, a queue's entries are free again only when their completion has been polled. The
-/// cookie in a completion is the address of this.
+/// cookie in a completion is the address of this object.
 class Credits {
  public:
   /// Called under the completion queue's lock. The release pairs with freed() in a thread that
@@ -134,10 +134,11 @@ class SendQueue {
 
 class ReceiveQueue : private ForkGeneration {
  public:
-  /// A shared queue's entries complete out of order, so they are free once the daemon has them.
+  /// A shared queue's entries complete out of order, so they are free once the daemon has copied
+  /// them.
   ReceiveQueue(Context& context, uint32_t max_wr, uint32_t max_sge, bool shared);
 
-  /// Takes the lock. Calls on `doorbell` only if the daemon wants to flush what is posted.
+  /// Takes the lock. Rings `doorbell` only if the daemon wants to flush what is posted.
   int post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell);
   /// Needs the lock.
   void reset();

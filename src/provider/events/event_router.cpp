@@ -14,7 +14,7 @@ void await_acknowledgements(Object* object, const uint32_t& acknowledged, uint32
 }
 
 bool takes_flush_event(Cq& cq) {
-  return cq.flush_if_orphaned() &&
+  return cq.flush_if_daemon_gone() &&
          cq.ring.record().arming.exchange(abi::Arming::kOff) != abi::Arming::kOff;
 }
 

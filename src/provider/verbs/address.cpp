@@ -44,7 +44,7 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return object_or_null("create_ah", [&] {
     const auto created =
         Context::of(pd->context).connection().call(abi::CreateAh{pd->handle, *attr});
-    return new Ah{{pd->context, pd, created.handle}, created.vector, Pd::of(pd).users.claim()};
+    return new Ah{{pd->context, pd, created.handle}, created.vector, Pd::of(pd).uses.acquire()};
   });
 }
 

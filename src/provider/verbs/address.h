@@ -7,7 +7,7 @@ namespace urnic::provider {
 
 struct Ah : ibv_ah {
   abi::AddressVector vector;
-  Users::Claim domain;
+  UseCount::Reference domain;
 };
 
 }  // namespace urnic::provider

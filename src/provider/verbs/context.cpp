@@ -73,7 +73,7 @@ Attachment& Context::attachment(int imported_fd) {
                                               new_event_file(EventFile::Kind::kAsynchronous));
     command_fd_ = std::make_unique<CommandFd>(fresh->connection, imported_fd);
     attachment_ = std::move(fresh);
-    is_orphaned_ = false;
+    is_daemon_gone_ = false;
     context.cmd_fd = command_fd_->get();
     context.async_fd = attachment_->async_fd;
   }
@@ -97,23 +97,23 @@ void Context::wake_daemon() const {
   ::syscall(SYS_write, attachment_->wake_fd->get(), &one, sizeof(one));
 }
 
-bool Context::is_orphaned() {
+bool Context::is_daemon_gone() {
   if (attachment_->connection.is_inherited() || !is_lifeline_cut()) return false;
-  if (is_orphaned_) return true;
+  if (is_daemon_gone_) return true;
   // The lifeline is one thread's, and an lcore may outlast it. The pipe of events closes only with
   // the last queue, or the last thread. Not poll(), which is a cancellation point.
   pollfd watched{.fd = context.async_fd};
-  timespec patience{.tv_sec = 1};
+  timespec timeout{.tv_sec = 1};
   if (attachment_->async_file->is_behind(watched.fd) &&
-      ::syscall(SYS_ppoll, &watched, 1, &patience, nullptr, 0) <= 0) {
+      ::syscall(SYS_ppoll, &watched, 1, &timeout, nullptr, 0) <= 0) {
     return false;
   }
   const KeptErrno kept;
   report("IBV_EVENT_DEVICE_FATAL", daemon_gone());
-  return is_orphaned_ = true;
+  return is_daemon_gone_ = true;
 }
 
-bool Context::give_way() const {
+bool Context::yield_if_contended() const {
   if (attachment_->page().crowded()) {
     ::sched_yield();
     return true;

@@ -40,13 +40,12 @@ struct Attachment {
 };
 
 /// A forked child that uses the context attaches anew. It can then make objects of its own, while
-/// those that it inherited are unknown to the daemon and refuse all work.
+/// the objects that it inherited are unknown to the daemon and refuse all work.
 class Context : public verbs_context {
  public:
   /// `imported_fd` is the command descriptor of the context to import, or -1.
   Context(ibv_device* device, std::string socket_path, int imported_fd);
-  /// The program may have put a copy of the descriptor in its place, which is then the one to
-  /// close.
+  /// The program may have replaced `async_fd` with a duplicate, which is then the one to close.
   ~Context() { attachment_->async_fd = context.async_fd; }
 
   static Context& of(ibv_context* context) {
@@ -67,14 +66,14 @@ class Context : public verbs_context {
   }
   /// Prints why work has failed. Only an object made in this process may call it.
   void explain() const { fetch_explanations(attachment_->connection); }
-  /// For a poll that found nothing. True if this core was given up, as the daemon may need it.
-  [[nodiscard]] bool give_way() const;
+  /// After an empty poll, yields the CPU if the daemon is competing for one. True if it yielded.
+  [[nodiscard]] bool yield_if_contended() const;
 
   /// Whether the daemon has gone or is going. It costs one load.
   [[nodiscard]] bool is_lifeline_cut() const { return attachment_->page().is_lifeline_cut(); }
-  /// Whether the daemon has gone, and so has finished writing to the queues. If it is going, this
-  /// waits for that.
-  bool is_orphaned();
+  /// Whether the daemon has gone, and so has finished writing to the queues. If the daemon is still
+  /// exiting, this waits for it.
+  bool is_daemon_gone();
 
   /// Has the daemon destroy the object, then runs `clean_up`, and returns an errno. A child leaves
   /// its parent's objects alone, and the objects of a daemon that has gone are gone, unless the
@@ -96,8 +95,8 @@ class Context : public verbs_context {
     std::unordered_map<uint32_t, const ibv_mr*> regions;
   } on_demand;
 
-  /// The shim's own mappings of files that are registered by descriptor. They go only after the
-  /// attachment has.
+  /// The shim's own mappings of files that are registered by descriptor. They must outlive the
+  /// attachment.
   struct HiddenMappings {
     std::mutex mutex;
     std::unordered_map<abi::Handle, std::shared_ptr<void>> by_region;
@@ -110,7 +109,7 @@ class Context : public verbs_context {
 
   ForkGeneration generation_;
   std::string socket_path_;
-  std::atomic<bool> is_orphaned_ = false;
+  std::atomic<bool> is_daemon_gone_ = false;
   std::mutex attaching_;
   std::unique_ptr<Attachment> attachment_;
   /// It is closed before the connection, so that the daemon frees everything before it answers.

@@ -23,7 +23,7 @@ ibv_cq_ex* create_cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes) 
   if ((attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0) {
     if (handle_in(context, attributes.parent_domain) == 0)
       throw abi::Error(EINVAL, "parent_domain is null");
-    cq->parent_domain = Pd::of(attributes.parent_domain).users.claim();
+    cq->parent_domain = Pd::of(attributes.parent_domain).uses.acquire();
     single_threaded |= Pd::of(attributes.parent_domain).is_single_threaded();
   }
   const abi::Created created = context.connection().call(
@@ -64,13 +64,13 @@ void Cq::purge(uint32_t qp_number) {
   ring.record().polled.store(polled, std::memory_order_release);
 }
 
-bool Cq::flush_if_orphaned() {
-  if (is_inherited() || !owner.is_orphaned()) return false;
+bool Cq::flush_if_daemon_gone() {
+  if (is_inherited() || !owner.is_daemon_gone()) return false;
   const std::scoped_lock guard(lock);
   if (ring.is_ready(polled)) return true;
   errno_of("poll_cq", [&] {
     uint32_t index = polled;
-    for (const abi::Completion& completion : feeders.flush(ring.depth())) {
+    for (const abi::Completion& completion : attached_queues.flush(ring.depth())) {
       ring.publish(index++, completion);
     }
   });
@@ -118,5 +118,5 @@ int ibv_destroy_cq(ibv_cq* cq) {
         own->owner.events().remove(own->handle);
         delete own;
       },
-      own->feeders.any());
+      own->attached_queues.any());
 }

@@ -19,7 +19,7 @@ struct Cq : ibv_cq_ex, ForkGeneration {
   void purge(uint32_t qp_number);
   /// If the daemon has gone and the CQ is empty, fills it with flushed work. True if it then has an
   /// entry. Takes the lock.
-  [[gnu::cold]] bool flush_if_orphaned();
+  [[gnu::cold]] bool flush_if_daemon_gone();
 
   Context& owner;
   abi::CompletionRing ring;
@@ -28,11 +28,11 @@ struct Cq : ibv_cq_ex, ForkGeneration {
   uint32_t polled = 0;
   uint32_t doorbell = 0;
   const abi::Completion* current = nullptr;  ///< between ibv_start_poll and ibv_end_poll
-  Feeders feeders;
-  Users::Claim parent_domain = Users::none();
+  AttachedQueues attached_queues;
+  UseCount::Reference parent_domain;
 };
 
-/// Picks the polling functions. Fields are read only when asked for, so all are always there.
+/// Picks the polling functions. Fields are read on demand, so every reader is always installed.
 void install_readers(ibv_cq_ex& cq, bool single_threaded);
 
 }  // namespace urnic::provider

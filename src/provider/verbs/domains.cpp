@@ -4,7 +4,7 @@ namespace urnic::provider {
 namespace {
 
 struct Td : ibv_td {
-  Users users;
+  UseCount uses;
 };
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
@@ -16,7 +16,7 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {
 
 int dealloc_td(ibv_td* td) {
   auto* own = static_cast<Td*>(td);
-  if (own->users.any())
+  if (own->uses.any())
     return report("dealloc_td",
                   abi::Error(EBUSY, "a parent domain still uses it; deallocate that first"));
   delete own;
@@ -38,9 +38,9 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
                        "thread domain must be of this context");
     }
     auto* parent = new Pd{{context, handle_in(Context::of(context), attributes->pd)}, {}};
-    parent->protection_domain = Pd::of(attributes->pd).users.claim();
+    parent->protection_domain = Pd::of(attributes->pd).uses.acquire();
     if (attributes->td != nullptr)
-      parent->thread_domain = static_cast<Td*>(attributes->td)->users.claim();
+      parent->thread_domain = static_cast<Td*>(attributes->td)->uses.acquire();
     return parent;
   });
 }
@@ -90,7 +90,7 @@ int ibv_dealloc_pd(ibv_pd* pd) {
   Context& context = Context::of(pd->context);
   Pd* own = &Pd::of(pd);
   if (own->is_inherited()) return 0;
-  if (own->users.any()) {
+  if (own->uses.any()) {
     return report("dealloc_pd",
                   abi::Error(EBUSY,
                              "it is still used by a region, a window, an address handle, a QP, an "

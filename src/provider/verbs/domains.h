@@ -7,18 +7,17 @@
 
 namespace urnic::provider {
 
-/// Counts the objects that depend on one which the daemon does not know about.
-class Users {
+/// Counts the objects that depend on its owner, for dependencies that the daemon cannot check.
+class UseCount {
  public:
-  /// It may outlive what it is a claim on, as a domain can be unimported while it is in use.
-  using Claim = std::shared_ptr<const void>;
+  /// A reference may outlive the owner, as a domain can be unimported while it is in use.
+  using Reference = std::shared_ptr<const void>;
 
-  static Claim none() { return nullptr; }
-  [[nodiscard]] Claim claim() const { return token_; }
+  [[nodiscard]] Reference acquire() const { return token_; }
   [[nodiscard]] bool any() const { return token_.use_count() > 1; }
 
  private:
-  Claim token_ = std::make_shared<char>();
+  Reference token_ = std::make_shared<char>();
 };
 
 /// A parent domain is another name for its protection domain, and has the same handle.
@@ -28,9 +27,9 @@ struct Pd : ibv_pd, ForkGeneration {
   /// With a thread domain, the program promises that one thread at a time uses its queues.
   [[nodiscard]] bool is_single_threaded() const { return thread_domain != nullptr; }
 
-  Users users;
-  Users::Claim protection_domain = Users::none();
-  Users::Claim thread_domain = Users::none();
+  UseCount uses;
+  UseCount::Reference protection_domain;
+  UseCount::Reference thread_domain;
 };
 
 struct Xrcd : ibv_xrcd {

@@ -8,7 +8,7 @@ namespace urnic::provider {
 namespace {
 
 /// For a post to a queue that the QP does not have.
-int refuse_for_lack(const ibv_qp& qp, const char* verb, const char* reason) {
+int refuse_missing_queue(const ibv_qp& qp, const char* verb, const char* reason) {
   PostRefuser refuse;
   refuse.name(qp.context, verb, qp.qp_num);
   return refuse(EINVAL, "%s", reason);
@@ -22,16 +22,17 @@ ibv_qp* adopt(std::unique_ptr<Qp> qp, const abi::Created& created) {
   qp->doorbell = created.doorbell;
   if (qp->sends) qp->sends->refuse.name(base.context, "post_send", base.qp_num);
   if (qp->receives) qp->receives->refuse.name(base.context, "post_recv", base.qp_num);
-  if (qp->sends) qp->places[0] = Cq::of(base.send_cq).feeders.add(&*qp->sends, base.qp_num);
+  if (qp->sends)
+    qp->cq_links[0] = Cq::of(base.send_cq).attached_queues.add(&*qp->sends, base.qp_num);
   if (base.recv_cq != nullptr) {
-    ReceiveQueue& queue = qp->receives ? *qp->receives : claim_srq(base.srq, qp->srq);
-    qp->places[1] = Cq::of(base.recv_cq).feeders.add(&queue, base.qp_num);
+    ReceiveQueue& queue = qp->receives ? *qp->receives : acquire_srq(base.srq, qp->srq);
+    qp->cq_links[1] = Cq::of(base.recv_cq).attached_queues.add(&queue, base.qp_num);
   }
   qp->owner.events().add(base.handle, &base);
   return &qp.release()->qp_base;
 }
 
-/// What the QP will really have. It has no limits for a half that it lacks.
+/// The capacities that the QP will really have. They are 0 for a queue that the QP lacks.
 ibv_qp_cap grant(ibv_qp_cap cap, bool sends, bool receives) {
   if (!sends) cap.max_send_wr = cap.max_send_sge = cap.max_inline_data = 0;
   if (!receives) cap.max_recv_wr = cap.max_recv_sge = 0;
@@ -63,7 +64,7 @@ ibv_qp* create_qp(Context& context, ibv_qp_init_attr_ex& attributes) {
   base.qp_context = attributes.qp_context;
   base.qp_type = type;
   base.pd = sends && has(IBV_QP_INIT_ATTR_PD) ? attributes.pd : nullptr;
-  if (handle_in(context, base.pd) != 0) qp->domain = Pd::of(base.pd).users.claim();
+  if (handle_in(context, base.pd) != 0) qp->domain = Pd::of(base.pd).uses.acquire();
   if (has(IBV_QP_INIT_ATTR_IND_TABLE) || has(IBV_QP_INIT_ATTR_RX_HASH)) {
     return adopt(std::move(qp), create_rss_qp(context, attributes));
   }
@@ -151,15 +152,16 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad_request) {
   }
   *bad_request = request;
   if (qp.receives) return qp.receives->refuse(EINVAL, "the QP is in RESET; move it to INIT first");
-  return refuse_for_lack(*verbs, "post_recv",
-                         verbs->srq != nullptr ? "the QP has an SRQ; use ibv_post_srq_recv"
-                                               : "this type of QP has no receive queue");
+  return refuse_missing_queue(*verbs, "post_recv",
+                              verbs->srq != nullptr ? "the QP has an SRQ; use ibv_post_srq_recv"
+                                                    : "this type of QP has no receive queue");
 }
 
 }  // namespace
 
 int Qp::refuse_sends() {
-  if (!sends) return refuse_for_lack(qp_base, "post_send", "this type of QP has no send queue");
+  if (!sends)
+    return refuse_missing_queue(qp_base, "post_send", "this type of QP has no send queue");
   if (is_inherited()) return sends->refuse(EPERM, kInheritedQueue);
   return sends->refuse(EINVAL, in_reset ? "the QP is in RESET; move it through INIT and RTR to RTS"
                                         : "the QP has not reached RTS; move it there first");
@@ -246,7 +248,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
   URNIC_FORWARD(qp->context, ibv_destroy_qp, qp);
   Qp* own = &Qp::of(qp);
   return own->owner.destroy("destroy_qp", qp->handle, [&] {
-    own->places = {};
+    own->cq_links = {};
     purge_completions(*qp);
     own->owner.events().remove(qp->handle);
     delete own;

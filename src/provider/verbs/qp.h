@@ -36,9 +36,9 @@ struct Qp : ibv_qp_ex, ForkGeneration {
   std::atomic<bool> has_reached_rts = false;  ///< since the last reset
   bool signal_all = false;
   int batch_error = 0;  ///< the first since ibv_wr_start
-  Users::Claim domain = Users::none();
-  Users::Claim srq = Users::none();
-  std::array<Feeders::Place, 2> places;  ///< on the send CQ and the receive CQ
+  UseCount::Reference domain;
+  UseCount::Reference srq;
+  std::array<AttachedQueues::Link, 2> cq_links;  ///< on the send CQ and the receive CQ
 };
 
 /// Has the daemon make a QP that spreads frames over work queues.

@@ -14,8 +14,8 @@ struct Wq : ibv_wq {
 
   ReceiveQueue queue;
   uint32_t doorbell = 0;
-  Users::Claim domain = Users::none();
-  Feeders::Place place;
+  UseCount::Reference domain;
+  AttachedQueues::Link cq_link;
 };
 
 struct IndirectionTable : ibv_rwq_ind_table {
@@ -49,8 +49,8 @@ ibv_wq* create_wq(ibv_context* verbs, ibv_wq_init_attr* attributes) {
     wq->handle = created.handle;
     wq->post_recv = post_wq_recv;
     wq->doorbell = created.doorbell;
-    wq->domain = Pd::of(wq->pd).users.claim();
-    wq->place = Cq::of(wq->cq).feeders.add(&wq->queue, wq->wq_num);
+    wq->domain = Pd::of(wq->pd).uses.acquire();
+    wq->cq_link = Cq::of(wq->cq).attached_queues.add(&wq->queue, wq->wq_num);
     context.events().add(wq->handle, wq.get());
     attributes->max_wr = max_wr;
     attributes->max_sge = max_sge;
@@ -77,7 +77,7 @@ int modify_wq(ibv_wq* wq, ibv_wq_attr* attributes) {
 int destroy_wq(ibv_wq* wq) {
   Context& context = Context::of(wq->context);
   return context.destroy("destroy_wq", wq->handle, [&] {
-    Wq::of(wq).place.reset();
+    Wq::of(wq).cq_link.reset();
     Cq::of(wq->cq).purge(wq->wq_num);
     context.events().remove(wq->handle);
     delete &Wq::of(wq);

@@ -13,9 +13,9 @@ struct Srq : ibv_srq {
 
   ReceiveQueue queue;
   uint32_t number = 0;  ///< only an XRC SRQ has one
-  Users::Claim domain = Users::none();
-  Users users;
-  Feeders::Place place;  ///< on the CQ of an XRC SRQ
+  UseCount::Reference domain;
+  UseCount uses;
+  AttachedQueues::Link cq_link;  ///< on the CQ of an XRC SRQ
 };
 
 void check_depth(uint32_t max_wr) { abi::check_limit("max_wr", max_wr, 1, abi::kMaxWorkRequests); }
@@ -53,8 +53,8 @@ ibv_srq* create_srq(Context& context, ibv_srq_init_attr_ex& attributes) {
   srq->pd = attributes.pd;
   srq->handle = created.handle;
   srq->number = created.number;
-  srq->domain = Pd::of(srq->pd).users.claim();
-  if (is_xrc) srq->place = Cq::of(attributes.cq).feeders.add(&srq->queue, 0);
+  srq->domain = Pd::of(srq->pd).uses.acquire();
+  if (is_xrc) srq->cq_link = Cq::of(attributes.cq).attached_queues.add(&srq->queue, 0);
   context.events().add(srq->handle, srq.get());
   attributes.attr.max_wr = size.max_wr;
   attributes.attr.max_sge = size.max_sge;
@@ -78,8 +78,8 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad_request)
 
 }  // namespace
 
-ReceiveQueue& claim_srq(ibv_srq* srq, Users::Claim& claim) {
-  claim = Srq::of(srq).users.claim();
+ReceiveQueue& acquire_srq(ibv_srq* srq, UseCount::Reference& reference) {
+  reference = Srq::of(srq).uses.acquire();
   return Srq::of(srq).queue;
 }
 
@@ -136,5 +136,5 @@ int ibv_destroy_srq(ibv_srq* srq) {
         context.events().remove(srq->handle);
         delete &Srq::of(srq);
       },
-      Srq::of(srq).users.any());
+      Srq::of(srq).uses.any());
 }

@@ -14,7 +14,7 @@ constexpr uint32_t kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE 
                                IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
 
 struct Mw : ibv_mw {
-  Users::Claim domain;
+  UseCount::Reference domain;
 };
 
 uint64_t page_offset(uint64_t address) { return address % ::getpagesize(); }
@@ -25,7 +25,7 @@ void describe_region(Mr& mr, ibv_pd* pd, const abi::RegisterRegion& registration
   const std::scoped_lock lock(on_demand.mutex);
   mr.registration = registration;
   mr.pd = pd;
-  mr.domain = Pd::of(pd).users.claim();
+  mr.domain = Pd::of(pd).uses.acquire();
   if (mr.source == Mr::Source::kProgram) mr.addr = reinterpret_cast<void*>(registration.address);
   mr.length = registration.length;
   mr.handle = created.handle;
@@ -111,7 +111,7 @@ ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
     const abi::Created created =
         Context::of(pd->context).connection().call(abi::AllocWindow{pd->handle, type});
     return new Mw{{pd->context, pd, created.number, created.handle, type},
-                  Pd::of(pd).users.claim()};
+                  Pd::of(pd).uses.acquire()};
   });
 }
 

@@ -10,7 +10,7 @@ struct Mr : ibv_mr {
 
   abi::RegisterRegion registration;
   Source source = Source::kProgram;
-  Users::Claim domain = Users::none();
+  UseCount::Reference domain;
 };
 
 // These three throw abi::Error.
