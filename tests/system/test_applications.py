@@ -1,6 +1,6 @@
 """Debian's communication libraries and benchmarks, unmodified.
 
-They run as docs/reference/applications.md shows.
+They run as docs/how-to/run-applications.md shows.
 Where a program could fall back to TCP or shared memory, the counters show that RoCE carried it.
 """
 
