@@ -1,18 +1,43 @@
-"""Runs the commands of the manual's tutorials, and checks that they print what the pages show."""
+"""Checks the manual's links, and that its tutorials' commands print what the pages show."""
 
 import os
 import re
+from collections import Counter
+from urllib.parse import urlsplit
 
 from harness.podman import source_that_builds
 from harness.process import AS_ORDINARY_USER, CHECKOUT, ENVIRONMENT, run
 from harness.stacks import DOWNLOAD_SECONDS
 
 NEXT_STEP = "== next step =="
+MANUAL = CHECKOUT / "docs"
+PAGES = sorted(MANUAL.rglob("*.md"))
+
+
+def prose_of(page):
+    """The page without its fenced blocks, whose comments would look like headings."""
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def links_of(page):
+    """The file and the anchor, which may be empty, of each relative link and image."""
+    for target in re.findall(r"\]\(([^)]+)\)", prose_of(page)):
+        if not urlsplit(target).scheme:
+            path, _, anchor = target.partition("#")
+            yield (page.parent / (path or page.name)).resolve(), anchor
+
+
+def anchors_of(page):
+    """The anchors that GitHub gives the page's headings. It numbers those that repeat."""
+    counts = Counter(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+                     for heading in re.findall(r"^#+ (.+)$", prose_of(page), re.MULTILINE))
+    return {f"{name}-{repeat}" if repeat else name
+            for name, count in counts.items() for repeat in range(count)}
 
 
 def steps_of(page):
     """Each block of commands, with the lines that the page shows after it."""
-    text = (CHECKOUT / "docs" / page).read_text()
+    text = (MANUAL / page).read_text()
     steps = re.findall(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", text,
                        re.DOTALL | re.MULTILINE)
     assert len(steps) == text.count("```sh") > 0
@@ -27,6 +52,21 @@ def paste(steps, launcher, **options):
     for (_, shown), printed in zip(steps, shell.stdout.split(NEXT_STEP), strict=True):
         for line in shown.splitlines():
             assert re.search(re.escape(line).replace(r"\.\.\.", ".*"), printed), printed
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [(page, file, anchor)
+             for page in (CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *PAGES)
+             for file, anchor in links_of(page)]
+    assert any(anchor for _, _, anchor in links)
+    assert [f"{page}: {file}#{anchor}" for page, file, anchor in links
+            if not file.exists() or (anchor and anchor not in anchors_of(file))] == []
+
+
+def test_the_index_lists_every_page():
+    index = MANUAL / "README.md"
+    listed = {file for file, _ in links_of(index)}
+    assert [page for page in PAGES if page.resolve() not in listed] == [index]
 
 
 def test_testing_your_program(urnic, host, scratch):
