@@ -1,6 +1,6 @@
-"""Measures urnic beside its peers, in turns, and compares each ratio with its target.
+"""Measures urnic beside its peers, in turns, and gives the ratio of each pair.
 
-Exits 1 if a measurement fails. A missed target is not a failure.
+Exits 1 if a measurement fails.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from .lab import CHECKOUT, MODES, Lab, enter_private_network
 from .measure import Row, measure
 from .plot import plot
 from .process import Failure
-from .report import as_markdown, as_text
+from .report import as_markdown, as_text, comparison
 from .results import Run, load_run, new_run
 from .rows import row_groups
 
@@ -33,9 +33,13 @@ def parse_options() -> tuple[argparse.Namespace, list[list[Row]]]:
         help="use this build directory as it is; install and build nothing")
     add("--json", type=Path, metavar="FILE", help="where the results go (default: DIR/bench.json)")
     add("--show", type=Path, metavar="FILE", help="take the results from FILE; measure nothing")
+    add("--compare", type=Path, metavar="OLD",
+        help="with --show, print each row of FILE beside the same row of the run in OLD")
     add("--markdown", action="store_true", help="print the table in Markdown")
     add("--plot", type=Path, metavar="FILE", help="draw the sweep in FILE, as SVG")
     options = parser.parse_args()
+    if options.compare and not options.show:
+        parser.error("--compare needs two saved runs; name the newer one with --show")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
     try:
@@ -81,7 +85,10 @@ def main() -> int:
         print("\n".join(f"{row.name:36}{row.work}" for rows in groups for row in rows))
         return 0
     run = read_run(options.show) if options.show else run_rows(options, groups)
-    print(as_markdown(run) if options.markdown else as_text(run))
+    if options.compare:
+        print(comparison(read_run(options.compare), run, options.markdown))
+    else:
+        print(as_markdown(run) if options.markdown else as_text(run))
     if options.plot:
         plot(run, options.plot)
     return int(any(result.error for result in run.results))

@@ -26,15 +26,11 @@ class Row:
     ours: tuple[Probe, str]  # with the name of the figure
     peer_title: str = ""
     peer: tuple[Probe, str] | None = None
-    at_least: tuple[float | None, float | None] = (None, None)  # in copy mode, and in mapped
-    at_most: tuple[float | None, float | None] = (None, None)
     message_bytes: int | None = None
     rounds: int = 3
 
     def blank_result(self, dma: str) -> Result:
-        mode = dma == "mapped"
-        return Result(self.name, dma, self.work, self.unit, self.peer_title, self.at_least[mode],
-                      self.at_most[mode], self.message_bytes)
+        return Result(self.name, dma, self.work, self.unit, self.peer_title, self.message_bytes)
 
 
 class Round:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 
@@ -18,9 +18,6 @@ class Result:
     work: str
     unit: str
     peer_title: str
-    # These bound the ratio, or the figure itself in a row that has no peer.
-    at_least: float | None = None
-    at_most: float | None = None
     message_bytes: int | None = None  # set in the sweep alone
     ours: list[float] = field(default_factory=list)
     peer: list[float] = field(default_factory=list)
@@ -31,19 +28,9 @@ class Result:
     def ratios(self) -> list[float]:
         return [ours / peer for ours, peer in zip(self.ours, self.peer)]
 
-    @property
-    def is_met(self) -> bool | None:
-        if not self.ours or self.error:
-            return None
-        judged = statistics.median(self.ratios or self.ours)
-        if self.at_least is not None:
-            return judged >= self.at_least
-        return None if self.at_most is None else judged <= self.at_most
-
-    def summary(self) -> dict[str, float | bool | None]:
+    def summary(self) -> dict[str, float]:
         series = {"ours": self.ours, "peer": self.peer, "ratio": self.ratios}
-        return {"met": self.is_met, **{name: statistics.median(samples)
-                                       for name, samples in series.items() if samples}}
+        return {name: statistics.median(samples) for name, samples in series.items() if samples}
 
 
 @dataclass
@@ -69,6 +56,6 @@ def new_run(is_quick: bool) -> Run:
 
 def load_run(path: Path) -> Run:
     document = json.loads(path.read_text())
-    results = [Result(**{key: entry[key] for key in entry if key != "summary"})
+    results = [Result(**{each.name: entry[each.name] for each in fields(Result)})
                for entry in document["results"]]
     return Run(document["machine"], document["date"], document["is_quick"], results)

@@ -1,4 +1,4 @@
-"""What is measured, against what, and the targets. Rows that share a peer stand together."""
+"""What is measured, and against what. Rows that share a peer stand together."""
 
 from . import footprint, guest, memory, ports, programs, stock
 from .measure import Probe, Row
@@ -34,58 +34,56 @@ def bandwidth_rows() -> list[Row]:
     return [
         Row("read_bw", "`ib_read_bw -s 65536`", "Gb/s",
             (perftest(f"ib_read_bw -s 65536 {ONE_SECOND}"), "gbps"),
-            "kernel TCP", kernel, at_least=(1, 2.2)),
+            "kernel TCP", kernel),
         Row("write_bw", "`ib_write_bw -s 65536`", "Gb/s", write,
-            "kernel TCP", kernel, at_least=(1, 2.2)),
+            "kernel TCP", kernel),
         Row("limit", "`ib_write_bw -s 65536`", "Gb/s", write,
             "copies and CRCs alone", (Probe(programs.machine_limit), "gbps")),
         Row("loss", "`ib_write_bw` with 0.1% loss", "Gb/s",
-            (perftest(WRITE_64K, "--loss", "0.1%"), "gbps"), "no loss", write, at_least=(0.7, 0.7)),
+            (perftest(WRITE_64K, "--loss", "0.1%"), "gbps"), "no loss", write),
         Row("many_qps", "`ib_write_bw` with 1,024 QPs", "Gb/s", (many_qps, "gbps"),
-            "one QP", write, at_least=(0.7, 0.7)),
+            "one QP", write),
         Row("idle_qps", "`ib_write_bw` with 10,000 more QPs idle", "Gb/s", (idle, "gbps"),
-            "none idle", (idle, "gbps_before"), at_least=(0.95, 0.95)),
-        Row("idle_qp_memory", "The daemon's memory for an idle QP", "KiB", (idle, "kib_per_qp"),
-            at_most=(4, 4)),
+            "none idle", (idle, "gbps_before")),
+        Row("idle_qp_memory", "The daemon's memory for an idle QP", "KiB", (idle, "kib_per_qp")),
     ]
 
 
 def small_message_rows() -> list[Row]:
     rows = [Row("write_rate", "`ib_write_bw -s 64 -l 16 -Q 16`", "M/s",
                 (perftest(f"ib_write_bw -s 64 -l 16 -Q 16 {ONE_SECOND}"), "rate"),
-                "UCX over TCP", (ucx("tag_bw", 64, 300000), "rate"), at_least=(8, 40))]
+                "UCX over TCP", (ucx("tag_bw", 64, 300000), "rate"))]
     tag_lat = ucx("tag_lat", 64, LATENCY_ITERATIONS)
     read = latency("ib_read_lat")
     rows += [Row(f"read_lat_{figure}", f"`ib_read_lat -s 64`, {figure}", "µs", (read, figure),
-                 "UCX over TCP, round trip", (tag_lat, f"{figure}_round_trip"), at_most=(0.4, 0.12))
+                 "UCX over TCP, round trip", (tag_lat, f"{figure}_round_trip"))
              for figure in ("median", "mean")]
     for verb in ("write", "send"):
         probe = latency(f"ib_{verb}_lat")
         rows += [Row(f"{verb}_lat_{figure}", f"`ib_{verb}_lat -s 64`, {figure}", "µs",
-                     (probe, figure), "UCX over TCP, one way", (tag_lat, figure),
-                     at_most=(bound, bound)) for figure, bound in (("median", 2.5), ("mean", 5))]
+                     (probe, figure), "UCX over TCP, one way", (tag_lat, figure))
+                 for figure in ("median", "mean")]
     return rows
 
 
 def steering_rows() -> list[Row]:
     udp = Probe(lambda lab, _: programs.udp_rate(lab), depends_on_dma=False)
     return [Row("vxlan", "VXLAN frames through 1,000 rules", "M/s",
-                (Probe(programs.vxlan_rate), "rate"), "a kernel UDP socket", (udp, "rate"),
-                at_least=(15, 30))]
+                (Probe(programs.vxlan_rate), "rate"), "a kernel UDP socket", (udp, "rate"))]
 
 
 def port_row(port: ports.Port) -> Row:
     ours = Probe(lambda lab, dma: ports.two_daemons(lab, dma, port, WRITE_64K))
     testpmd = Probe(lambda lab, _: ports.two_testpmds(lab, port), depends_on_dma=False)
     return Row(f"port_{port.driver}", f"Two daemons over {port.driver}, {port.frame_bytes:,} B",
-               "M/s", (ours, "rate"), "`dpdk-testpmd`", (testpmd, "rate"), at_least=(None, 0.5))
+               "M/s", (ours, "rate"), "`dpdk-testpmd`", (testpmd, "rate"))
 
 
 def footprint_rows() -> list[Row]:
     start, rest = Probe(footprint.start_and_stop), Probe(footprint.at_rest)
     return [
-        Row("start_time", "`urnic run -- true`", "s", (start, "seconds"), at_most=(1, 1)),
-        Row("start_memory", "`urnic run`, peak memory", "MiB", (rest, "mib"), at_most=(200, 200)),
+        Row("start_time", "`urnic run -- true`", "s", (start, "seconds")),
+        Row("start_memory", "`urnic run`, peak memory", "MiB", (rest, "mib")),
         Row("idle_cpu", "An idle daemon", "% of a core", (rest, "percent")),
     ]
 
@@ -95,26 +93,25 @@ def registration_rows(label: str, size: int, state: str) -> list[Row]:
     name, work = f"{label[0]}{label[2].lower()}_{state}", f"{label}, {state}"
     rows = []
     for verb in ("register", "deregister"):
-        bound = 1 if (verb, state) == ("register", "touched") else None
         rows.append(Row(f"memory_{verb}_{name}", f"{verb.capitalize()} {work}", "µs", (probe, verb),
-                        "a copy to fresh pages", (probe, "copy_to_fresh"), at_most=(bound, bound)))
+                        "a copy to fresh pages", (probe, "copy_to_fresh")))
         if state == "touched":
             rows.append(Row(f"memory_{verb}_{name}_warm", f"{verb.capitalize()} {work}", "µs",
                             (probe, verb), "a copy to touched pages", (probe, "copy_to_touched")))
     return [*rows, Row(f"memory_extra_{name}", f"Peak extra memory for {work}", "MiB",
-                       (probe, "extra_mib"), at_most=(64, 64))]
+                       (probe, "extra_mib"))]
 
 
 def process_rows(state: str) -> list[Row]:
     ours = Probe(lambda lab, dma: memory.process_costs(lab, dma, state))
     bare = Probe(lambda lab, _: memory.process_costs(lab, None, "unregistered"))
     return [Row(f"memory_{figure.removesuffix('_us')}_{state}", f"{work}, 64 MiB {state}", unit,
-                (ours, figure), "no shim", (bare, figure), at_most=(bound, bound))
-            for figure, work, unit, bound in (
-                ("free_small", "`malloc` and `free` of 64 B", "ns", 1.1),
-                ("free_large", "`malloc` and `free` of 1 MiB", "ns", 1.1),
-                ("fork_us", "`fork` and `wait`", "µs", None),
-                ("spawn_us", "Starting `/bin/true`", "µs", None))]
+                (ours, figure), "no shim", (bare, figure))
+            for figure, work, unit in (
+                ("free_small", "`malloc` and `free` of 64 B", "ns"),
+                ("free_large", "`malloc` and `free` of 1 MiB", "ns"),
+                ("fork_us", "`fork` and `wait`", "µs"),
+                ("spawn_us", "Starting `/bin/true`", "µs"))]
 
 
 def memory_groups() -> list[list[Row]]:
@@ -129,7 +126,7 @@ def emulated_rows() -> list[Row]:
     ours = Probe(lambda lab, dma: guest.on_urnic(lab, dma, command))
     rxe = Probe(lambda lab, _: guest.on_rxe(lab, command), depends_on_dma=False)
     return [Row("rxe_emulated", "`ib_write_bw -s 65536`, under emulation", "Gb/s", (ours, "gbps"),
-                "rxe in the same guest", (rxe, "gbps"), at_least=(3, 3))]
+                "rxe in the same guest", (rxe, "gbps"))]
 
 
 def sweep_rows(size: int) -> list[Row]:

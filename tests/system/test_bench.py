@@ -16,10 +16,9 @@ def test_a_row_is_measured_saved_and_shown(build_dir, scratch):
                    "--rounds", "1", "--json", path]).stdout
 
     [result] = json.loads(path.read_text())["results"]
-    assert (result["name"], result["dma"], result["at_least"]) == ("write_bw", "mapped", 2.2)
+    assert (result["name"], result["dma"]) == ("write_bw", "mapped")
     [ours], [peer] = result["ours"], result["peer"]
-    assert result["summary"] == {"ours": ours, "peer": peer, "ratio": ours / peer,
-                                 "met": ours / peer >= 2.2}
+    assert result["summary"] == {"ours": ours, "peer": peer, "ratio": ours / peer}
     assert run([BENCH, "--show", path]).stdout == printed
     assert "| `ib_write_bw -s 65536`, Gb/s | kernel TCP |" in run(
         [BENCH, "--show", path, "--markdown"]).stdout
@@ -37,3 +36,46 @@ def test_the_memory_rows_are_measured_in_both_modes(build_dir, scratch):
     assert [(result["name"], result["dma"]) for result in results] == [
         (f"memory_{name}", dma) for name in names for dma in ("mapped", "copy")]
     assert all(result["summary"]["ratio"] > 0 for result in results if result["peer_title"])
+
+
+def saved_run(path, rows):
+    """Writes what --json would for rows of (urnic's samples, the peer's samples), by name."""
+    results = [{"name": name, "dma": "mapped", "work": name.title(), "unit": "Gb/s",
+                "peer_title": "TCP" if peer else "", "message_bytes": None, "ours": ours,
+                "peer": peer, "left_out": "", "error": "", "summary": {}}
+               for name, (ours, peer) in rows.items()]
+    path.write_text(json.dumps({"machine": "2 cores", "date": "2026-01-01", "is_quick": False,
+                                "results": results}))
+    return path
+
+
+def table_in(output):
+    return [line for line in output.splitlines() if line.startswith("| ")]
+
+
+def test_the_table_has_medians_and_the_lowest_round(scratch):
+    path = saved_run(scratch / "run.json", {"paired": ([40, 30, 38], [20, 20, 20]),
+                                            "alone": ([-2, 5, 1], [])})
+
+    assert table_in(run([BENCH, "--show", path, "--markdown"]).stdout) == [
+        "| Work | Peer | Default / peer |",
+        "| Paired, Gb/s | TCP | 38.0 / 20.0 = 1.90x (1.50-2.00) |",
+        "| Alone, Gb/s |  | 1.00 (-2.00 to 5.00) |"]
+
+
+def test_two_runs_are_compared_row_by_row(scratch):
+    old = saved_run(scratch / "old.json", {"both": ([40], [20]), "zero": ([0], []),
+                                           "gone": ([1], [])})
+    new = saved_run(scratch / "new.json", {"both": ([30], [10]), "zero": ([0], []),
+                                           "added": ([2], [])})
+    command = [BENCH, "--show", new, "--compare", old]
+
+    assert table_in(run([*command, "--markdown"]).stdout) == [
+        "| row | dma | unit | old | new | new/old | old ratio | new ratio | new/old |",
+        "| both | mapped | Gb/s | 40.0 | 30.0 | 0.750x | 2.00x | 3.00x | 1.50x |",
+        "| zero | mapped | Gb/s | 0.00 | 0.00 |  |  |  |  |",
+        "| gone | mapped | Gb/s | 1.00 | left out: not in this run |  |  |  |  |",
+        "| added | mapped | Gb/s | left out: not in this run | 2.00 |  |  |  |  |"]
+    assert run(command).stdout.splitlines()[3].split() == [
+        "both", "mapped", "Gb/s", "40.0", "30.0", "0.750x", "2.00x", "3.00x", "1.50x"]
+    assert "name the newer one with --show" in run([BENCH, "--compare", old], status=2).stderr
