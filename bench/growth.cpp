@@ -3,7 +3,6 @@
 
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <fstream>
@@ -153,10 +152,7 @@ int main(int argc, char** argv) {
   constexpr const char* kUsage = "clients|qps|regions|rules|connections COUNT";
   const bool has_kind = argc > 1 && kinds.contains(argv[1]);
   const double count = positive_argument(has_kind ? argc - 1 : 0, argv + 1, kUsage);
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &files);
+  raise_descriptor_limit();
 
   const Device device("urnic0");
   const Make make = kinds.at(argv[1])(device);

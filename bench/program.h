@@ -1,6 +1,9 @@
 // What the measuring programs share.
 #pragma once
 
+#include <poll.h>
+#include <sys/resource.h>
+
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -30,6 +33,27 @@ inline double positive_argument(int argc, char** argv, const char* name) {
   if (value > 0 && value < 1e6 && *end == '\0') return value;
   std::fprintf(stderr, "usage: %s %s\n", program_invocation_short_name, name);
   std::exit(EXIT_FAILURE);
+}
+
+/// Prints `word` for the runner, then reads the input up to the character `until`.
+inline void say_and_wait(const char* word, int until) {
+  std::puts(word);
+  std::fflush(stdout);
+  for (int read = 0; read != until && read != EOF;) read = std::getchar();
+}
+
+/// Whether the input has something to read, or has ended, within `milliseconds`.
+inline bool has_input(int milliseconds) {
+  pollfd input{.fd = fileno(stdin), .events = POLLIN};
+  return ::poll(&input, 1, milliseconds) > 0;
+}
+
+/// Each open context takes several descriptors, so the usual soft limit of 1,024 is too low.
+inline void raise_descriptor_limit() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
 }
 
 class Stopwatch {
