@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <sys/mman.h>
 
 #include <string_view>
 
@@ -33,6 +34,29 @@ struct Device {
 
   ibv_context* context = nullptr;
   ibv_pd* pd = nullptr;
+};
+
+/// Whole pages, already touched.
+class Buffer {
+ public:
+  explicit Buffer(size_t bytes)
+      : bytes_(bytes),
+        start_(::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    check(start_ != MAP_FAILED, "map a buffer");
+    std::memset(start_, 1, bytes_);
+  }
+
+  /// Makes a region that the peer may write to.
+  [[nodiscard]] ibv_mr* register_with(const Device& device) const {
+    ibv_mr* region =
+        ibv_reg_mr(device.pd, start_, bytes_, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    check(region != nullptr, "register a region");
+    return region;
+  }
+
+ private:
+  size_t bytes_;
+  void* start_;
 };
 
 }  // namespace bench

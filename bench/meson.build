@@ -1,8 +1,9 @@
 # What scripts/bench runs beside the stock programs. Those that use verbs link the stock library.
 bench_programs = []
-foreach name, needs : {'growth': [ibverbs, dependency('librdmacm')], 'idle_qps': ibverbs,
-                       'machine_limit': wire, 'process_costs': ibverbs, 'registration': ibverbs,
-                       'udp_rate': threads, 'vxlan_rate': ibverbs}
+foreach name, needs : {'churn': ibverbs, 'growth': [ibverbs, dependency('librdmacm')],
+                       'idle_contexts': ibverbs, 'idle_qps': ibverbs, 'machine_limit': wire,
+                       'process_costs': ibverbs, 'registration': ibverbs, 'udp_rate': threads,
+                       'vxlan_rate': ibverbs, 'write_stream': ibverbs}
   bench_programs += executable(name, name + '.cpp',
     dependencies: needs,
     build_by_default: get_option('tests'),

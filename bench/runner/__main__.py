@@ -27,7 +27,7 @@ def parse_options() -> tuple[argparse.Namespace, list[list[Row]]]:
     add("--list", action="store_true", help="name the rows, and exit")
     add("--only", metavar="REGEX", default="", help="run the rows whose names contain a match")
     add("--dma", choices=MODES, help="run in one mode (default: both)")
-    add("--rounds", type=int, metavar="N", help="samples of each row (default: 3; 1 of the sweep)")
+    add("--rounds", type=int, metavar="N", help="samples of each row (default: 3 of most rows)")
     add("--quick", action="store_true", help="cut the runs short, to check that they work")
     add("--build", type=Path, metavar="DIR", default=CHECKOUT / "build",
         help="use this build directory as it is; install and build nothing")

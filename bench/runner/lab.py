@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .process import Command, Failure, Process, run
+from .process import Command, Failure, Process, Unavailable, run
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 MODES = ("mapped", "copy")  # the default first
@@ -50,6 +50,21 @@ class Endpoint:
             credentials = control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return int(struct.unpack("3i", credentials)[0])
 
+    def daemon_threads(self) -> list[Path]:
+        """Each thread's folder in /proc."""
+        return list(Path(f"/proc/{self.daemon_pid()}/task").iterdir())
+
+    def lcore_thread(self, index: int) -> Path:
+        name = f"lcore-{index}"
+        for thread in self.daemon_threads():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+                if (thread / "comm").read_text().strip() != name:
+                    continue
+                if not (thread / "schedstat").exists():
+                    raise Unavailable("needs a kernel with CONFIG_SCHED_INFO")
+                return thread
+        raise Failure(f"the daemon has no thread named {name}; build it from this checkout")
+
 
 @dataclass(frozen=True, eq=False)
 class Lab:
@@ -85,10 +100,10 @@ class Lab:
             session.finish()
 
     @contextlib.contextmanager
-    def devices(self, dma: str, options: Command = ()) -> Iterator[list[Endpoint]]:
-        """urnic0 and urnic1 of a fresh `urnic run`."""
-        with self.environment("run", *dma_options(dma), *options) as env:
-            yield [Endpoint(env, f"urnic{node}", env[f"URNIC{node}_ADDR"]) for node in (0, 1)]
+    def devices(self, dma: str, options: Command = (), count: int = 2) -> Iterator[list[Endpoint]]:
+        """urnic0, urnic1 and so on, of a fresh `urnic run`."""
+        with self.environment("run", "--nodes", count, *dma_options(dma), *options) as env:
+            yield [Endpoint(env, f"urnic{node}", env[f"URNIC{node}_ADDR"]) for node in range(count)]
 
 
 def dma_options(dma: str) -> list[str]:

@@ -48,6 +48,10 @@ class Process:
         descriptor = self._log.fileno()
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
+    @property
+    def has_ended(self) -> bool:
+        return self._child.poll() is not None
+
     def failure(self, what: str) -> Failure:
         return Failure(f"`{' '.join(self.words)}` {what}:\n{self.output[-2000:]}")
 
@@ -58,7 +62,7 @@ class Process:
 
     def wait_until(self, is_ready: Callable[[], object], what: str) -> None:
         while True:
-            has_ended = self._child.poll() is not None
+            has_ended = self.has_ended
             if is_ready():
                 return
             if has_ended:
@@ -103,9 +107,17 @@ def is_listening(port: int) -> bool:
     return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
 
 
+def two_cpus() -> tuple[int, int]:
+    """The first and the last CPU that the runner may use."""
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2:
+        raise Unavailable("needs two cores")
+    return min(allowed), max(allowed)
+
+
 @contextlib.contextmanager
 def on_cores(count: int) -> Iterator[None]:
-    """Confines the processes that start in the block."""
+    """Confines the runner, and the processes that start in the block, to its first CPUs."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:count])
     try:

@@ -1,6 +1,6 @@
 """What is measured, and against what. Rows that share a peer stand together."""
 
-from . import footprint, guest, memory, ports, programs, stock
+from . import footprint, guest, isolation, lcores, memory, ports, programs, stock
 from .measure import Probe, Row
 from .stock import ONE_SECOND
 
@@ -35,8 +35,7 @@ def bandwidth_rows() -> list[Row]:
         Row("read_bw", "`ib_read_bw -s 65536`", "Gb/s",
             (perftest(f"ib_read_bw -s 65536 {ONE_SECOND}"), "gbps"),
             "kernel TCP", kernel),
-        Row("write_bw", "`ib_write_bw -s 65536`", "Gb/s", write,
-            "kernel TCP", kernel),
+        Row("write_bw", "`ib_write_bw -s 65536`", "Gb/s", write, "kernel TCP", kernel),
         Row("limit", "`ib_write_bw -s 65536`", "Gb/s", write,
             "copies and CRCs alone", (Probe(programs.machine_limit), "gbps")),
         Row("loss", "`ib_write_bw` with 0.1% loss", "Gb/s",
@@ -70,6 +69,50 @@ def steering_rows() -> list[Row]:
     udp = Probe(lambda lab, _: programs.udp_rate(lab), depends_on_dma=False)
     return [Row("vxlan", "VXLAN frames through 1,000 rules", "M/s",
                 (Probe(programs.vxlan_rate), "rate"), "a kernel UDP socket", (udp, "rate"))]
+
+
+def isolation_groups() -> list[list[Row]]:
+    idle = Probe(isolation.beside_idle_contexts)
+    churn = Probe(isolation.beside_churn)
+    load = Probe(isolation.while_rules_load)
+    gap = f"The longest gap in a stream while {isolation.RULES:,} rules load"
+    return [
+        [Row("idle_contexts",
+             f"`ib_write_bw -s 64 -t 1` beside {isolation.IDLE_CONTEXTS} idle contexts", "M/s",
+             (idle, "rate"), "none idle", (idle, "rate_before"), rounds=5)],
+        [Row("churn", "64 KiB WRITEs while QPs and regions are made and destroyed", "Gb/s",
+             (churn, "gbps"), "the stream alone", (churn, "gbps_alone")),
+         Row("churn_rate", "A QP and a region made and destroyed beside that stream", "pairs/s",
+             (churn, "rate"), "no stream", (churn, "rate_alone"))],
+        [Row("rule_load_gap", f"{gap}, in the lcore's own time", "ms", (load, "own_ms"),
+             "no rules loading", (load, "own_ms_quiet")),
+         Row("rule_load_gap_elapsed", f"{gap}, in elapsed time", "ms", (load, "elapsed_ms"),
+             "no rules loading", (load, "elapsed_ms_quiet"))],
+    ]
+
+
+def two_stream_row() -> Row:
+    one = Probe(lambda lab, dma: lcores.two_read_streams(lab, dma, 1))
+    two = Probe(lambda lab, dma: lcores.two_read_streams(lab, dma, 2))
+    return Row("lcores_read", "Two `ib_read_bw -e -s 1048576` streams on two lcores", "Gb/s",
+               (two, "gbps"), "one lcore", (one, "gbps"), rounds=5)
+
+
+def lcore_cost_rows(packet_bytes: int, command: str) -> list[Row]:
+    costs = Probe(lambda lab, dma: lcores.packet_costs(lab, dma, command))
+    packet = f"{packet_bytes:,}-byte packet"
+    return [Row(f"lcore_{figure}_{packet_bytes}", work, "ns", (costs, figure),
+                "both ends on one lcore", (costs, "together"))
+            for figure, work in (
+                ("send", f"The sending lcore's time for a {packet}"),
+                ("receive", f"The receiving lcore's time for a {packet}"),
+                ("crossing", f"Extra time for a frame that crosses lcores, with {packet}s"))]
+
+
+def lcore_groups() -> list[list[Row]]:
+    # The deep queue keeps the lcores from sleeping between the batches of small messages.
+    small_writes = f"ib_write_bw -s 64 -l 16 -Q 16 -t 2048 {ONE_SECOND}"
+    return [[two_stream_row()], lcore_cost_rows(4096, WRITE_64K), lcore_cost_rows(64, small_writes)]
 
 
 def port_row(port: ports.Port) -> Row:
@@ -144,5 +187,6 @@ def sweep_rows(size: int) -> list[Row]:
 def row_groups() -> list[list[Row]]:
     """Each group finishes its rounds before the next begins."""
     return [bandwidth_rows(), small_message_rows(), steering_rows(),
+            *isolation_groups(), *lcore_groups(),
             [port_row(port) for port in ports.PORTS], footprint_rows(), *memory_groups(),
             emulated_rows(), *(sweep_rows(4 ** power) for power in range(3, 11))]

@@ -40,12 +40,17 @@ def perftest_figures(report: str) -> Figures:
     return {"gbps": rate * size * 8e-3, "rate": rate}
 
 
-def perftest_between(server: Endpoint, client: Endpoint, command: str) -> Figures:
+def perftest_commands(server: Endpoint, client: Endpoint,
+                      command: str) -> tuple[int, Command, Command]:
+    """A new TCP port, and the server's and the client's command lines for it."""
     port = next(TCP_PORTS)
     words = [*perftest_words(command), "-p", port]
-    return perftest_figures(run_pair(port, [*words, "-d", server.device],
-                                     [*words, "-d", client.device, server.address],
-                                     server.env, client.env))
+    return port, [*words, "-d", server.device], [*words, "-d", client.device, server.address]
+
+
+def perftest_between(server: Endpoint, client: Endpoint, command: str) -> Figures:
+    port, server_command, client_command = perftest_commands(server, client, command)
+    return perftest_figures(run_pair(port, server_command, client_command, server.env, client.env))
 
 
 def perftest(lab: Lab, dma: str, command: str, run_options: Command = ()) -> Figures:

@@ -1,6 +1,7 @@
 """scripts/bench works. Nothing here depends on speed."""
 
 import json
+import os
 
 import pytest
 
@@ -36,6 +37,26 @@ def test_the_memory_rows_are_measured_in_both_modes(build_dir, scratch):
     assert [(result["name"], result["dma"]) for result in results] == [
         (f"memory_{name}", dma) for name in names for dma in ("mapped", "copy")]
     assert all(result["summary"]["ratio"] > 0 for result in results if result["peer_title"])
+
+
+def measure_quickly(build_dir, scratch, names):
+    """Takes one short round of the named rows, and gives their medians by name."""
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("these rows need two cores")
+    path = scratch / "bench.json"
+    run([BENCH, "--build", build_dir, "--only", f"^({'|'.join(names)})$", "--dma", "mapped",
+         "--quick", "--rounds", "1", "--json", path])
+    medians = {each["name"]: each["summary"] for each in json.loads(path.read_text())["results"]}
+    assert list(medians) == names
+    return medians
+
+
+@pytest.mark.usefixtures("host")
+@pytest.mark.parametrize("name", ["idle_contexts", "lcores_read"])
+def test_a_stream_is_measured_in_both_of_its_settings(build_dir, scratch, name):
+    medians = measure_quickly(build_dir, scratch, [name])[name]
+
+    assert medians["ours"] > 0 and medians["peer"] > 0
 
 
 def saved_run(path, rows):
