@@ -1,7 +1,7 @@
 #include "config/config.h"
 
-#include "config/assignment.h"
-#include "config/device.h"
+#include "config/keys/assignment.h"
+#include "config/keys/device.h"
 #include "config/text_file.h"
 
 namespace urnic::config {

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
-#include "config/keys.h"
+#include "config/keys/keys.h"
 #include "config_support.h"
 #include "support/settings_text.h"
 

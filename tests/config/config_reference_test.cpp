@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "config/keys.h"
+#include "config/keys/keys.h"
 #include "config_support.h"
 
 namespace urnic::config {

@@ -2,7 +2,7 @@
 // across devices.
 #pragma once
 
-#include "config/keys.h"
+#include "config/keys/keys.h"
 
 namespace urnic::config {
 

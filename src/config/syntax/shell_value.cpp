@@ -1,11 +1,11 @@
-#include "config/shell_value.h"
+#include "config/syntax/shell_value.h"
 
 #include <fmt/format.h>
 
 #include <charconv>
 
 #include "abi/error.h"
-#include "config/toml_text.h"
+#include "config/syntax/toml_text.h"
 
 namespace urnic::config {
 namespace {

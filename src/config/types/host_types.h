@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/access_settings.h"
-#include "config/key.h"
 #include "config/settings.h"
+#include "config/types/key.h"
 
 namespace urnic::config {
 

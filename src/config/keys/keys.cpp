@@ -1,11 +1,11 @@
 // To add a key, add a row: its name, its type with the variable that stores it, its meaning, and
 // its default in words if the variable's first value does not say it. The `config` test then says
 // how to refresh the manual.
-#include "config/keys.h"
+#include "config/keys/keys.h"
 
-#include "config/device.h"
-#include "config/host_types.h"
-#include "config/network.h"
+#include "config/keys/device.h"
+#include "config/types/host_types.h"
+#include "config/types/network_types.h"
 
 namespace urnic::config {
 namespace {

@@ -1,8 +1,8 @@
-#include "config/device.h"
+#include "config/keys/device.h"
 
 #include <filesystem>
 
-#include "config/network.h"
+#include "config/types/network_types.h"
 
 namespace urnic::config {
 namespace {

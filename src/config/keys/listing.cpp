@@ -1,5 +1,5 @@
 // What `urnicd --check` prints.
-#include "config/keys.h"
+#include "config/keys/keys.h"
 
 namespace urnic::config {
 namespace {

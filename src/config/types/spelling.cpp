@@ -1,4 +1,4 @@
-#include "config/spelling.h"
+#include "config/types/spelling.h"
 
 #include <algorithm>
 #include <cctype>

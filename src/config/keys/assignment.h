@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "config/key.h"
+#include "config/types/key.h"
 
 namespace urnic::config {
 

@@ -1,4 +1,4 @@
-#include "config/toml_text.h"
+#include "config/syntax/toml_text.h"
 
 #include <fmt/format.h>
 #include <toml++/toml.h>

@@ -1,4 +1,4 @@
-#include "config/value.h"
+#include "config/types/value.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,8 +6,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "config/spelling.h"
-#include "config/toml_text.h"
+#include "config/syntax/toml_text.h"
+#include "config/types/spelling.h"
 
 namespace urnic::config {
 namespace {

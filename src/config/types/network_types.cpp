@@ -1,4 +1,4 @@
-#include "config/network.h"
+#include "config/types/network_types.h"
 
 #include <charconv>
 

@@ -1,4 +1,4 @@
-#include "config/host_types.h"
+#include "config/types/host_types.h"
 
 #include <grp.h>
 #include <net/if.h>

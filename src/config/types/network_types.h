@@ -2,8 +2,8 @@
 // the device's own.
 #pragma once
 
-#include "config/key.h"
 #include "config/settings.h"
+#include "config/types/key.h"
 
 namespace urnic::config {
 

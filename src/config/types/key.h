@@ -7,8 +7,8 @@
 
 #include <functional>
 
-#include "config/toml_text.h"
-#include "config/value.h"
+#include "config/syntax/toml_text.h"
+#include "config/types/value.h"
 
 namespace urnic::config {
 

@@ -1,11 +1,11 @@
-#include "config/assignment.h"
+#include "config/keys/assignment.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "config/device.h"
-#include "config/shell_value.h"
-#include "config/spelling.h"
+#include "config/keys/device.h"
+#include "config/syntax/shell_value.h"
+#include "config/types/spelling.h"
 
 namespace urnic::config {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "abi/error.h"
-#include "config/node.h"
+#include "config/syntax/node.h"
 
 namespace urnic::config {
 

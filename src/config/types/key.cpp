@@ -1,6 +1,6 @@
-#include "config/key.h"
+#include "config/types/key.h"
 
-#include "config/spelling.h"
+#include "config/types/spelling.h"
 
 namespace urnic::config {
 namespace {
