@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "cli/capture_file.h"
-#include "cli/control_client.h"
-#include "cli/flow.h"
+#include "cli/client/control_client.h"
+#include "cli/commands/flow.h"
+#include "cli/input/capture_file.h"
 
 namespace urnic::cli {
 namespace {

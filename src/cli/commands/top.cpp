@@ -1,0 +1,196 @@
+#include "cli/commands/top.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "abi/error.h"
+#include "cli/output/screen.h"
+#include "cli/output/table.h"
+
+namespace urnic::cli {
+namespace {
+
+using TopClock = std::chrono::steady_clock;
+
+// clang-format off
+constexpr Column kDeviceRateColumns[] = {
+    {"DEVICE", "device"}, {"TX_BIT/S", "tx_bits_per_s"}, {"RX_BIT/S", "rx_bits_per_s"},
+    {"TX_PKT/S", "tx_packets_per_s"}, {"RX_PKT/S", "rx_packets_per_s"}, {"DROPS/S", "drops_per_s"}};
+constexpr Column kQpRateColumns[] = {
+    {"DEVICE", "device"}, {"QP", "qp"}, {"TX_BIT/S", "tx_bits_per_s"},
+    {"RX_BIT/S", "rx_bits_per_s"}, {"TX_PKT/S", "tx_packets_per_s"},
+    {"RX_PKT/S", "rx_packets_per_s"}, {"RESENT/S", "retransmissions_per_s"}, {"PROGRAM", "program"},
+    {"PID", "pid"}, {"TYPE", "type"}, {"STATE", "state"}, {"PEER", "peer"}};
+// clang-format on
+
+/// Turns successive readings of devices or of QPs into rates, and keeps the busiest.
+class RateMeter {
+ public:
+  /// The key for the rate of whatever goes wrong.
+  explicit RateMeter(const char* trouble_key) : trouble_key_(trouble_key) {}
+
+  /// Starts a round, in which each subject is read once. One that is new counts from zero.
+  void begin(size_t limit) {
+    const TopClock::time_point now = TopClock::now();
+    seconds_ = std::chrono::duration<double>(now - std::exchange(began_, now)).count();
+    before_ = std::exchange(current_, {});
+    busiest_.clear();
+    limit_ = limit;
+  }
+
+  /// `labels` are the members of `source` that its row repeats.
+  void read(const Json& source, uint64_t trouble, std::initializer_list<const char*> labels) {
+    const Subject subject{source.at("device").get<std::string>(), source.value("qp", 0U)};
+    const auto count = [&](const char* key) { return source.at(key).get<uint64_t>(); };
+    const Totals now{count("tx_bytes"), count("rx_bytes"), count("tx_packets"), count("rx_packets"),
+                     trouble};
+    current_[subject] = now;
+    const Totals& then = before_[subject];
+    const auto rate = [&](uint64_t Totals::* member) {
+      return static_cast<double>(now.*member - std::min(now.*member, then.*member)) / seconds_;
+    };
+
+    const double load = rate(&Totals::tx_bytes) + rate(&Totals::rx_bytes);
+    if (busiest_.size() == limit_) {
+      if (limit_ == 0 || load <= busiest_.rbegin()->first) return;
+      busiest_.erase(std::prev(busiest_.end()));
+    }
+    Json& row = busiest_.emplace(load, Json::object())->second;
+    for (const char* label : labels) row[label] = source.at(label);
+    row["tx_bits_per_s"] = 8 * rate(&Totals::tx_bytes);
+    row["rx_bits_per_s"] = 8 * rate(&Totals::rx_bytes);
+    row["tx_packets_per_s"] = rate(&Totals::tx_packets);
+    row["rx_packets_per_s"] = rate(&Totals::rx_packets);
+    row[trouble_key_] = rate(&Totals::trouble);
+  }
+
+  [[nodiscard]] double seconds() const { return seconds_; }
+  [[nodiscard]] size_t subjects() const { return current_.size(); }
+  [[nodiscard]] Json rows() const {
+    Json list = Json::array();
+    for (const auto& [load, row] : busiest_) list.push_back(row);
+    return list;
+  }
+
+ private:
+  using Subject = std::pair<std::string, uint32_t>;
+  struct Totals {
+    uint64_t tx_bytes, rx_bytes, tx_packets, rx_packets, trouble;
+  };
+
+  const char* trouble_key_;
+  TopClock::time_point began_;
+  double seconds_ = 0;
+  size_t limit_ = 0;
+  std::map<Subject, Totals> before_;
+  std::map<Subject, Totals> current_;
+  std::multimap<double, Json, std::greater<>> busiest_;
+};
+
+class RateSampler {
+ public:
+  /// Takes the first readings, and so throws if there is no such daemon or device.
+  RateSampler(const QueryOptions& query, const TopOptions& options)
+      : socket_(query.socket), options_(options) {
+    snapshot(0);
+  }
+
+  /// The rates since the last one.
+  Json snapshot(size_t limit) {
+    Json request = request_for("stats", options_.device);
+    devices_.begin(SIZE_MAX);
+    for (Json& device : ask_daemon(socket_, request)) {
+      Json& counters = device.at("counters");
+      uint64_t drops = 0;
+      for (const auto& counter : counters.items()) {
+        if (counter.key().starts_with("drop_")) drops += counter.value().get<uint64_t>();
+      }
+      counters["device"] = device.at("name");
+      devices_.read(counters, drops, {"device"});
+    }
+
+    request["command"] = "qp.list";
+    request["active"] = true;
+    if (options_.qp) request["qp"] = *options_.qp;
+    qps_.begin(options_.limit.value_or(limit));
+    for_each_item(socket_, request, [&](const Json& qp) {
+      qps_.read(qp, qp.at("retransmissions").get<uint64_t>(),
+                {"device", "qp", "pid", "program", "type", "state", "peer"});
+    });
+    return {{"seconds", devices_.seconds()},
+            {"devices", devices_.rows()},
+            {"active_qps", qps_.subjects()},
+            {"qps", qps_.rows()}};
+  }
+
+ private:
+  const std::string& socket_;
+  const TopOptions& options_;
+  RateMeter devices_{"drops_per_s"};
+  RateMeter qps_{"retransmissions_per_s"};
+};
+
+std::vector<Screen::Line> lay_out(const Json& snapshot, std::string_view hint) {
+  std::vector<Screen::Line> lines{
+      {fmt::format("Rates over {:.2f} s. Active QPs: {}.{}", snapshot.at("seconds").get<double>(),
+                   snapshot.at("active_qps").get<size_t>(), hint)}};
+  const auto add_table = [&](std::span<const Column> columns, const char* key) {
+    Table table(columns);
+    for (const Json& row : snapshot.at(key)) table.add(row);
+    for (size_t i = 0; i < table.lines(); ++i) lines.push_back({table.line(i), i == 0});
+  };
+  add_table(kDeviceRateColumns, "devices");
+  lines.emplace_back();
+  add_table(kQpRateColumns, "qps");
+  return lines;
+}
+
+void fill_screen(RateSampler& sampler, TopClock::duration interval) {
+  // More than fit, so that a window that grows is filled at once.
+  constexpr size_t kKeptQps = 500;
+  constexpr TopClock::duration kFirstWait = std::chrono::milliseconds(250);
+  Screen screen;
+  std::vector<Screen::Line> lines;
+  auto next = TopClock::now() + std::min(interval, kFirstWait);
+  for (Screen::Event event{}; (event = screen.wait_until(next)) != Screen::Event::kQuit;) {
+    if (event == Screen::Event::kTimeout) {
+      next = TopClock::now() + interval;
+      lines = lay_out(sampler.snapshot(kKeptQps), " Press q to quit.");
+    }
+    Screen::draw(lines);
+  }
+}
+
+void print_snapshot(const Json& snapshot, bool json) {
+  if (json) {
+    fmt::print("{}\n", snapshot.dump());
+  } else {
+    for (const Screen::Line& line : lay_out(snapshot, "")) fmt::print("{}\n", line.text);
+    fmt::print("\n");
+  }
+  if (std::fflush(stdout) != 0) throw abi::system_error("cannot write the output");
+}
+
+}  // namespace
+
+void show_top(const QueryOptions& query, const TopOptions& options) {
+  constexpr size_t kPrintedQps = 20;
+  const auto interval = std::chrono::duration_cast<TopClock::duration>(
+      std::chrono::duration<double>(options.interval_seconds));
+  RateSampler sampler(query, options);
+  if (!query.json && !options.count && ::isatty(STDOUT_FILENO) != 0) {
+    return fill_screen(sampler, interval);
+  }
+  auto next = TopClock::now() + interval;
+  for (uint32_t printed = 0; printed != options.count; ++printed) {
+    std::this_thread::sleep_until(next);
+    next = TopClock::now() + interval;
+    print_snapshot(sampler.snapshot(kPrintedQps), query.json);
+  }
+}
+
+}  // namespace urnic::cli

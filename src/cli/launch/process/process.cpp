@@ -1,0 +1,113 @@
+#include "cli/launch/process/process.h"
+
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <cstring>
+
+namespace urnic::cli {
+
+void replace_process(const Command& command) {
+  std::vector<char*> arguments;
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  ::execvp(arguments[0], arguments.data());
+
+  const int code = errno;
+  std::fprintf(stderr, "urnic: cannot run '%s': %s\n", arguments[0], std::strerror(code));
+  ::_exit(code == ENOENT ? 127 : 126);
+}
+
+int shell_status(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+std::string describe_end(int wait_status) {
+  if (WIFEXITED(wait_status)) return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
+  const char* name = ::sigabbrev_np(WTERMSIG(wait_status));
+  return name != nullptr ? fmt::format("was killed by SIG{}", name)
+                         : fmt::format("was killed by signal {}", WTERMSIG(wait_status));
+}
+
+// If SIGCHLD were inherited as ignored, the kernel would discard the children's statuses.
+SignalQueue::SignalQueue() : original_child_handler_(std::signal(SIGCHLD, SIG_DFL)) {
+  sigset_t held;
+  sigemptyset(&held);
+  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
+    sigaddset(&held, signal);
+  }
+  fd_ = abi::Fd(abi::checked(::signalfd(-1, &held, SFD_CLOEXEC), "cannot watch for signals"));
+  sigaddset(&held, SIGPIPE);
+  ::sigprocmask(SIG_BLOCK, &held, &original_mask_);
+}
+
+signalfd_siginfo SignalQueue::take() const {
+  signalfd_siginfo signal{};
+  abi::checked(TEMP_FAILURE_RETRY(::read(fd_.get(), &signal, sizeof(signal))),
+               "cannot wait for a signal");
+  return signal;
+}
+
+void SignalQueue::restore() const {
+  std::signal(SIGCHLD, original_child_handler_);
+  ::sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
+}
+
+Child::Child(const std::function<void()>& body) {
+  const pid_t parent = ::getpid();
+  pid_ = abi::checked(::fork(), "cannot start a process");
+  if (pid_ != 0) return;
+
+  // Nothing may unwind from here: the destructors above belong to the parent.
+  try {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() == parent) body();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "urnic: %s\n", error.what());
+  }
+  ::_exit(kLauncherFailedStatus);
+}
+
+Child::Child(const Command& command, const SignalQueue& signals,
+             const std::function<void()>& prepare)
+    : Child([&] {
+        if (prepare) prepare();
+        signals.restore();
+        replace_process(command);
+      }) {}
+
+void Child::send(int signal) const {
+  if (!status_) ::kill(pid_, signal);
+}
+
+std::optional<int> Child::status() {
+  reap(WNOHANG);
+  return status_;
+}
+
+int Child::wait() {
+  reap(0);
+  return status_.value_or(0);
+}
+
+int Child::stop(std::chrono::milliseconds patience) {
+  using Clock = std::chrono::steady_clock;
+  send(SIGTERM);
+  const auto deadline = Clock::now() + patience;
+  while (!status() && Clock::now() < deadline) ::usleep(2000);
+  kill();
+  return status_.value_or(0);
+}
+
+void Child::reap(int flags) {
+  int status = 0;
+  if (!status_ && TEMP_FAILURE_RETRY(::waitpid(pid_, &status, flags)) == pid_) status_ = status;
+}
+
+void Child::kill() {
+  send(SIGKILL);
+  reap(0);
+}
+
+}  // namespace urnic::cli

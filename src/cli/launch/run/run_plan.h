@@ -1,0 +1,39 @@
+// The devices of one `urnic run`, and the configuration of its daemon.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/launch/run/loopback_subnet.h"
+#include "config/config.h"
+
+namespace urnic::cli {
+
+class RunPlan {
+ public:
+  /// Applies --set to the run's defaults, and throws abi::Error unless the result suits a run.
+  /// Other runs cannot use the default addresses for as long as the plan lives.
+  explicit RunPlan(const RunOptions& options);
+
+  /// Each has an address. With --netns, each has a `netdev` to make.
+  [[nodiscard]] const std::vector<config::DeviceSettings>& devices() const {
+    return config_.dataplane.devices;
+  }
+
+  [[nodiscard]] std::vector<std::string> rule_files() const;
+
+  /// Puts the devices' rule files beside `path`. If the socket `admits_others`, its directory must
+  /// keep out those who lack the key.
+  void write_config(const std::filesystem::path& path, bool admits_others) const;
+
+ private:
+  std::optional<LoopbackSubnet> loopback_;  ///< a private network namespace needs none
+  config::Config config_;
+};
+
+/// The address by which the command knows a device: its first of IPv4, or else its first.
+const wire::IpAddress& main_address(const config::DeviceSettings& device);
+
+}  // namespace urnic::cli

@@ -1,0 +1,85 @@
+#include "cli/launch/run/run_report.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "abi/causes.h"
+#include "cli/client/control_client.h"
+#include "cli/launch/run/traffic_check.h"
+#include "cli/output/run_log.h"
+
+namespace urnic::cli {
+namespace {
+
+/// Each output empties its file, so no other option may name that.
+void check_files_differ(const RunOptions& options, const std::vector<std::string>& rule_files) {
+  std::map<std::filesystem::path, const char*> users;
+  // Returns the option that has named the file before, or null.
+  const auto add = [&](const char* option, const std::string& path) -> const char* {
+    std::error_code unknown;
+    if (std::filesystem::is_other(path, unknown)) return nullptr;
+    const auto real =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(path, unknown), unknown);
+    if (unknown) return nullptr;
+    const auto [first, is_new] = users.emplace(real, option);
+    return is_new ? nullptr : first->second;
+  };
+  for (const std::string& path : rule_files) add("--set device.flow_file", path);
+  for (const auto& [option, path] :
+       {std::pair("--flows", options.flows), std::pair("--capture", options.capture),
+        std::pair("--stats", options.stats), std::pair("--log", options.log)}) {
+    if (!path) continue;
+    if (const char* other = add(option, *path)) {
+      throw abi::Error(EINVAL, fmt::format("{} and {} both name '{}'; give each a file of its own",
+                                           other, option, *path));
+    }
+  }
+}
+
+Json ask_for_stats(const std::string& socket) {
+  try {
+    return ask_daemon(socket, {{"command", "stats"}});
+  } catch (const abi::Error& error) {
+    throw abi::Error(error.code(), fmt::format("--stats has nothing to write: {}", error.what()));
+  }
+}
+
+/// Those of processes that did not print them, because they crashed, were killed or succeeded.
+void show_withheld_lines(const std::string& socket) {
+  try {
+    for (const Json& line : ask_daemon(socket, {{"command", "withheld"}})) {
+      remark(abi::recalled(line.get<std::string>()));
+    }
+  } catch (const abi::Error&) {  // NOLINT(bugprone-empty-catch): the daemon's end is reported.
+  }
+}
+
+}  // namespace
+
+RunReport::RunReport(const RunOptions& options, const std::vector<std::string>& rule_files)
+    : options_(options) {
+  check_files_differ(options, rule_files);
+  if (options.stats) stats_.emplace("--stats", *options.stats);
+  if (options.log) open_run_log(*options.log);
+}
+
+int RunReport::finish(const std::string& socket, int status) const {
+  if (status != 0) show_withheld_lines(socket);
+  try {
+    if (stats_) stats_->write(ask_for_stats(socket).dump(2) + '\n');
+    if (status != 0 || !options_.require_traffic) return status;
+    const std::optional<std::string> reason = explain_missing_traffic(socket, options_.netns);
+    if (!reason) return status;
+    show_withheld_lines(socket);
+    complain(
+        fmt::format("--require-traffic: the command succeeded with no RoCE traffic: {}", *reason));
+    return kCheckFailedStatus;
+  } catch (const abi::Error& error) {
+    complain(error.what());
+    return status != 0 ? status : kLauncherFailedStatus;
+  }
+}
+
+}  // namespace urnic::cli
