@@ -14,9 +14,9 @@ constexpr int kProtocolVersion = 1;
 constexpr size_t kMaxReplyBytes = size_t{256} << 20;
 
 std::string receive_line(const abi::Fd& socket, const std::string& path,
-                         std::chrono::seconds patience) {
-  const timeval timeout{.tv_sec = patience.count()};
-  abi::checked(::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)),
+                         std::chrono::seconds timeout) {
+  const timeval limit{.tv_sec = timeout.count()};
+  abi::checked(::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit)),
                "cannot set a timeout on the control socket");
   std::string line;
   std::array<char, 16384> block{};
@@ -28,7 +28,7 @@ std::string receive_line(const abi::Fd& socket, const std::string& path,
       throw abi::Error(
           ETIMEDOUT,
           fmt::format("urnicd at {} did not answer in {} s; check that it is not stopped", path,
-                      timeout.tv_sec));
+                      timeout.count()));
     }
     if (got <= 0) {
       throw abi::Error(ECONNRESET,
@@ -43,13 +43,13 @@ std::string receive_line(const abi::Fd& socket, const std::string& path,
 }
 
 Json ask_on(const abi::Fd& connection, const std::string& socket, Json request,
-            std::chrono::seconds patience) {
+            std::chrono::seconds timeout) {
   request["version"] = kProtocolVersion;
   const std::string line = request.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
   abi::send_all(connection, {reinterpret_cast<const uint8_t*>(line.data()), line.size()});
 
   try {
-    Json reply = Json::parse(receive_line(connection, socket, patience));
+    Json reply = Json::parse(receive_line(connection, socket, timeout));
     if (!reply.at("ok").get<bool>()) {
       throw abi::Error(EREMOTEIO, reply.at("error").at("message").get<std::string>());
     }
@@ -71,8 +71,8 @@ Json request_for(const std::string& command, const std::string& device) {
   return request;
 }
 
-Json ask_daemon(const std::string& socket, Json request, std::chrono::seconds patience) {
-  return ask_on(abi::connect_to(socket), socket, std::move(request), patience);
+Json ask_daemon(const std::string& socket, Json request, std::chrono::seconds timeout) {
+  return ask_on(abi::connect_to(socket), socket, std::move(request), timeout);
 }
 
 abi::Fd open_stream(const std::string& socket, Json request) {

@@ -14,15 +14,17 @@ namespace urnic::cli {
 using Json = nlohmann::ordered_json;
 
 /// For the commands whose work grows with the number of flow rules.
-inline constexpr std::chrono::seconds kWholeTablePatience{120};
+inline constexpr std::chrono::seconds kWholeTableTimeout{120};
+/// For the commands that wait on another machine, so that the daemon's own timeout comes first.
+inline constexpr std::chrono::seconds kNetworkTimeout{60};
 
 /// A request about that device, or about all if `device` is empty.
 Json request_for(const std::string& command, const std::string& device);
 
 /// Sends `request`, an object with a "command", and returns the reply's result. Throws abi::Error
-/// if the daemon refuses it or does not answer within `patience`.
+/// if the daemon refuses it or does not answer within `timeout`.
 Json ask_daemon(const std::string& socket, Json request,
-                std::chrono::seconds patience = std::chrono::seconds(10));
+                std::chrono::seconds timeout = std::chrono::seconds(10));
 
 /// The same for a command whose reply is followed by a stream, which is left to be read.
 abi::Fd open_stream(const std::string& socket, Json request);

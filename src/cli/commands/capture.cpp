@@ -1,89 +1,18 @@
-#include "cli/commands/capture.h"
-
-#include <fcntl.h>
+// `urnic capture`: records frames as pcapng.
 #include <fmt/format.h>
-#include <sys/socket.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "cli/client/capture_stream.h"
 #include "cli/client/control_client.h"
-#include "cli/output/run_log.h"
-#include "wire/pcapng.h"
+#include "cli/commands/commands.h"
 
 namespace urnic::cli {
 namespace {
 
-namespace pcapng = wire::pcapng;
-
-/// False if nobody is reading any more.
-bool write_whole(const abi::Fd& file, wire::Bytes bytes, const std::string& path) {
-  while (!bytes.empty()) {
-    const ssize_t written = TEMP_FAILURE_RETRY(::write(file.get(), bytes.data(), bytes.size()));
-    if (written < 0 && errno == EPIPE) return false;
-    if (written < 0) throw abi::system_error("cannot write the capture " + path);
-    bytes = bytes.subspan(written);
-  }
-  return true;
-}
-
-/// Counts the whole blocks at the front of `bytes`, and returns them.
-wire::Bytes tally_blocks(wire::Bytes bytes, CaptureStream::Totals& totals) {
-  size_t used = 0;
-  for (pcapng::BlockHeader header{}; bytes.size() - used >= sizeof(header); used += header.bytes) {
-    std::memcpy(&header, &bytes[used], sizeof(header));
-    if (header.bytes < sizeof(header)) throw abi::Error(EPROTO, "urnicd sent a damaged capture");
-    if (header.bytes > bytes.size() - used) break;
-    const wire::Bytes block = bytes.subspan(used, header.bytes);
-    totals.frames += pcapng::is_frame(block) ? 1 : 0;
-    totals.missed += pcapng::missed_in(block);
-  }
-  return bytes.first(used);
-}
-
-}  // namespace
-
-CaptureStream::CaptureStream(const std::string& socket, const CaptureOptions& options)
-    : path_(options.file) {
-  Json request{{"command", "capture"}};
-  if (options.device) request["device"] = *options.device;
-  if (options.filter) request["filter"] = *options.filter;
-  if (options.count) request["count"] = *options.count;
-  if (options.snap_length) request["snap_length"] = *options.snap_length;
-  connection_ = open_stream(socket, request);
-  file_ =
-      abi::Fd(path_ == "-" ? ::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-                           : ::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file_) throw abi::system_error("cannot write the capture " + path_);
-}
-
-CaptureStream::Totals CaptureStream::copy() {
-  Totals totals;
-  std::vector<uint8_t> buffer(size_t{1} << 20);
-  for (size_t filled = 0;;) {
-    const ssize_t got =
-        TEMP_FAILURE_RETRY(::recv(fd(), &buffer[filled], buffer.size() - filled, 0));
-    if (got <= 0) return totals;
-    filled += got;
-    // Only whole blocks are written, so the file is sound however the daemon ends.
-    const wire::Bytes whole = tally_blocks(std::span(buffer).first(filled), totals);
-    if (!write_whole(file_, whole, path_)) return totals;
-    filled -= whole.size();
-    std::memmove(buffer.data(), buffer.data() + whole.size(), filled);
-  }
-}
-
-void CaptureStream::stop() const { ::shutdown(fd(), SHUT_WR); }
-
-void warn_of_missed(const CaptureStream::Totals& totals) {
-  if (totals.missed == 0) return;
-  remark(
-      fmt::format("the capture missed {} frames, because they came faster than they could be "
-                  "written; `urnic capture` can use --filter or --snaplen",
-                  totals.missed));
-}
-
-void capture(const QueryOptions& query, const CaptureOptions& options) {
+void record_capture(const QueryOptions& query, const CaptureOptions& options) {
   if (options.file == "-" && (query.json || ::isatty(STDOUT_FILENO) != 0)) {
     throw abi::Error(EINVAL,
                      "a capture is binary; name a file with -w, or pipe it to `wireshark -k -i -`");
@@ -104,6 +33,25 @@ void capture(const QueryOptions& query, const CaptureOptions& options) {
     fmt::print(stderr, "{} frames captured\n", totals.frames);
     warn_of_missed(totals);
   }
+}
+
+}  // namespace
+
+void add_capture_commands(CommandLine& line) {
+  auto& options = line.make_options<CaptureOptions>();
+  CLI::App& app =
+      line.add_query("capture", "Record frames as pcapng, with the reason for each drop",
+                     [&options](const QueryOptions& query) { record_capture(query, options); });
+  app.add_option("DEVICE", options.device, "Only this device's");
+  app.add_option("-w,--write", options.file, "Where to write (default: standard output)")
+      ->type_name("FILE");
+  app.add_option("-f,--filter", options.filter,
+                 "Only frames with these fields, such as 'bth.dqp=0x11'")
+      ->type_name("RULE");
+  app.add_option("-c,--count", options.count, "Stop after this many frames")->type_name("N");
+  app.add_option("-s,--snaplen", options.snap_length, "Keep only the start of each frame")
+      ->type_name("BYTES");
+  app.footer("It runs until it is interrupted. To watch live: urnic capture | wireshark -k -i -");
 }
 
 }  // namespace urnic::cli

@@ -1,5 +1,5 @@
-#include "cli/commands/cdi.h"
-
+// `urnic cdi`: tells container engines how to give a container a daemon's devices, in a spec of the
+// Container Device Interface.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 
 #include "abi/socket.h"
 #include "cli/client/control_client.h"
+#include "cli/commands/commands.h"
 #include "cli/launch/process/installation.h"
 #include "cli/output/whole_file.h"
 
@@ -21,6 +22,11 @@ constexpr const char* kCdiKind = "urnic/rdma";
 /// The oldest version that allows a device's name to start with a digit.
 constexpr const char* kCdiVersion = "0.5.0";
 constexpr const char* kShimFolderInContainer = "/usr/lib/urnic";
+
+struct CdiOptions {
+  std::string spec_dir = "/etc/cdi";
+  std::string name = "all";  ///< the CDI device is urnic/rdma=NAME
+};
 
 void check_cdi_name(const std::string& name) {
   const auto is_alphanumeric = [](unsigned char letter) { return std::isalnum(letter) != 0; };
@@ -72,8 +78,7 @@ Json read_only_mount(const fs::path& on_host, const fs::path& in_container) {
           {"options", {"bind", "ro", "nosuid", "nodev"}}};
 }
 
-}  // namespace
-
+/// Writes the spec for the daemon at `socket`, and prints the CDI device's full name.
 void write_cdi_spec(const std::string& socket, const CdiOptions& options) {
   check_cdi_name(options.name);
   abi::socket_address(socket);
@@ -100,6 +105,22 @@ void write_cdi_spec(const std::string& socket, const CdiOptions& options) {
   publish_file(preload_list, shim_in_container.string() + '\n');
   publish_file(spec_dir / fmt::format("urnic-{}.json", options.name), spec.dump(2) + '\n');
   fmt::print("{}={}\n", kCdiKind, options.name);
+}
+
+}  // namespace
+
+void add_cdi_commands(CommandLine& line) {
+  auto& options = line.make_options<CdiOptions>();
+  CLI::App& cdi = line.add_text_command(
+      "cdi", "Let container engines hand out a daemon's devices",
+      [&options](const QueryOptions& query) { write_cdi_spec(query.socket, options); });
+  cdi.add_option("--name", options.name, "The CDI device is urnic/rdma=NAME (default: all)")
+      ->type_name("NAME");
+  cdi.add_option("--spec-dir", options.spec_dir, "Where to write the spec (default: /etc/cdi)")
+      ->type_name("PATH");
+  cdi.footer(
+      "It writes a spec of the Container Device Interface, and prints the CDI device's name.\n"
+      "To use it: podman run --device urnic/rdma=all IMAGE ibv_devinfo");
 }
 
 }  // namespace urnic::cli

@@ -1,13 +1,14 @@
-// `urnic device`
+// `urnic device`: the devices, with their GIDs and routes.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "cli/client/control_client.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/output/fields.h"
 
 namespace urnic::cli {
+namespace {
 
 void show_devices(const QueryOptions& query) {
   const Json devices = ask_daemon(query.socket, {{"command", "device.list"}});
@@ -24,6 +25,12 @@ void show_devices(const QueryOptions& query) {
       fmt::print("    route {} {}\n", route.at("to").get<std::string>(), fields(route, {"via"}));
     }
   }
+}
+
+}  // namespace
+
+void add_device_commands(CommandLine& line) {
+  line.add_query("device", "List the devices and their GIDs", show_devices);
 }
 
 }  // namespace urnic::cli

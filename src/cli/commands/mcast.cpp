@@ -1,37 +1,28 @@
-#include "cli/commands/mcast.h"
-
+// `urnic mcast`: a device's multicast groups.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
-#include "abi/error.h"
 #include "cli/client/control_client.h"
+#include "cli/commands/commands.h"
 #include "cli/output/fields.h"
-#include "wire/address.h"
 
 namespace urnic::cli {
 namespace {
 
-/// For requests that wait on another machine, so that the daemon's own timeout comes first.
-constexpr std::chrono::seconds kNetworkPatience{60};
+struct MulticastOptions {
+  std::string device;
+  std::string group;
+  std::optional<uint32_t> qp;
+  bool send_only = false;
+};
 
 Json membership_request(const char* command, const MulticastOptions& options) {
   Json request{{"command", command}, {"device", options.device}, {"group", options.group}};
   if (options.qp) request["qp"] = *options.qp;
   if (options.send_only) request["send_only"] = true;
   return request;
-}
-
-}  // namespace
-
-void show_neighbours(const QueryOptions& query, const std::string& device) {
-  const Json table = ask_daemon(query.socket, request_for("neighbour.list", device));
-  if (query.json) return fmt::print("{}\n", table.dump(2));
-  for (const Json& entry : table) {
-    if (device.empty()) fmt::print("{}: ", entry.at("device").get<std::string>());
-    fmt::print("{} {}\n", entry.at("address").get<std::string>(),
-               fields(entry, {"mac", "expires_in_ms"}));
-  }
 }
 
 void list_groups(const QueryOptions& query, const MulticastOptions& options) {
@@ -56,7 +47,7 @@ void list_groups(const QueryOptions& query, const MulticastOptions& options) {
 
 void join_group(const QueryOptions& query, const MulticastOptions& options) {
   const Json group =
-      ask_daemon(query.socket, membership_request("mcast.join", options), kNetworkPatience);
+      ask_daemon(query.socket, membership_request("mcast.join", options), kNetworkTimeout);
   fmt::print("{}\n", query.json ? group.dump(2)
                                 : fields(group, {"group", "qkey", "mlid", "mtu", "service_level",
                                                  "hop_limit"}));
@@ -67,22 +58,30 @@ void leave_group(const QueryOptions& query, const MulticastOptions& options) {
   if (query.json) fmt::print("{}\n", left.dump(2));
 }
 
-void show_path(const QueryOptions& query, const PathOptions& options) {
-  const bool is_mac = wire::MacAddress::parse(options.destination).has_value();
-  if (!is_mac && !wire::IpAddress::parse(options.destination)) {
-    throw abi::Error(EINVAL,
-                     fmt::format("the destination {:?} is not a MAC or an IP address; write "
-                                 "one such as 02:00:00:00:00:01 or 192.0.2.1",
-                                 options.destination));
+}  // namespace
+
+void add_mcast_commands(CommandLine& line) {
+  auto& options = line.make_options<MulticastOptions>();
+  CLI::App& mcast = line.add_object("mcast", "Show, join and leave multicast groups");
+  line.add_query_options(mcast);
+  const auto verb = [&](const char* name, const char* summary, auto action) -> CLI::App& {
+    CLI::App& app =
+        line.add_query(mcast, name, summary,
+                       [&options, action](const QueryOptions& query) { action(query, options); });
+    app.add_option("DEVICE", options.device, "Such as urnic0")->required();
+    return app;
+  };
+
+  verb("list", "List the groups, the operator's joins and an administrator's members", list_groups);
+  CLI::App& join = verb("join", "Join a group until `leave`, and print its settings", join_group);
+  CLI::App& leave = verb("leave", "Undo a `join`", leave_group);
+  for (CLI::App* app : {&join, &leave}) {
+    app->add_option("GROUP", options.group, "Such as 239.1.2.3 or ff0e::1")->required();
   }
-  const Json request{{"command", "path.get"},
-                     {"port", options.port},
-                     {is_mac ? "mac" : "address", options.destination}};
-  const Json path = ask_daemon(query.socket, request, kNetworkPatience);
-  if (query.json) return fmt::print("{}\n", path.dump(2));
-  fmt::print("{}\n    {}\n    {}\n", fields(path, {"source", "destination", "mac"}),
-             fields(path, {"service_level", "flow_label", "hop_limit", "traffic_class"}),
-             fields(path, {"mtu", "rate_gbps", "packet_lifetime", "pkey", "paths"}));
+  join.add_option("--qp", options.qp, "Attach this UD queue pair, and give it the group's Q_Key")
+      ->type_name("N");
+  join.add_flag("--send-only", options.send_only, "Join without receiving");
+  leave.add_option("--qp", options.qp, "The queue pair that `join` was given")->type_name("N");
 }
 
 }  // namespace urnic::cli

@@ -1,10 +1,12 @@
-#include "cli/commands/resources.h"
-
+// `urnic qp`, `cq`, `mr` and `connection`: the resources that programs have made. The four differ
+// only in their columns.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
-#include "cli/commands/top.h"
+#include "cli/client/control_client.h"
+#include "cli/commands/commands.h"
 #include "cli/output/table.h"
 
 namespace urnic::cli {
@@ -55,7 +57,7 @@ struct ViewOptions {
   bool detail = false;
 };
 
-/// Puts the members of a key's "memory" beside its others.
+/// Puts the members of a row's "memory" object beside the row's other members.
 Json flattened(Json row) {
   if (row.contains("memory")) {
     const Json memory = row.at("memory");
@@ -90,48 +92,17 @@ void show_view(const QueryOptions& query, const View& view, const ViewOptions& o
   }
 }
 
-void add_filters(CLI::App& app, std::string& device, std::optional<uint32_t>& qp,
-                 const char* qp_help) {
-  app.add_option("DEVICE", device, "Only this device's");
-  app.add_option("--qp", qp, qp_help)->type_name("N")->check(CLI::Range(0, 0xffffff));
-}
-
-/// CLI::Range would let "nan" through.
-std::string check_top_interval(const std::string& text) {
-  const double seconds = std::strtod(text.c_str(), nullptr);
-  return seconds >= 0.01 && seconds <= 3600 ? "" : "expected 0.01 to 3600 seconds, found " + text;
-}
-
-void add_top(const QueryMaker& make, const QueryOptions& query) {
-  const auto options = std::make_shared<TopOptions>();
-  CLI::App& top = make("top", "Watch the rates of devices and queue pairs, busiest first",
-                       [&query, options] { show_top(query, *options); });
-  add_filters(top, options->device, options->qp, "Only this queue pair");
-  top.add_option("--interval", options->interval_seconds, "Seconds between updates (default: 1)")
-      ->type_name("S")
-      ->check(check_top_interval);
-  top.add_option("--count", options->count, "Print this many snapshots, and exit")
-      ->type_name("N")
-      ->check(CLI::Range(1, INT32_MAX));
-  top.add_option("--limit", options->limit, "The most queue pairs in a snapshot (default: 20)")
-      ->type_name("N")
-      ->check(CLI::Range(0, INT32_MAX));
-  top.footer(
-      "On a terminal it fills the screen until q or Ctrl-C. Otherwise, or with --count or --json,\n"
-      "it prints one snapshot after another.");
-}
-
 }  // namespace
 
-void add_inspection_commands(const QueryMaker& make, const QueryOptions& query) {
+void add_resource_commands(CommandLine& line) {
   for (const View& view : kViews) {
-    const auto options = std::make_shared<ViewOptions>();
-    CLI::App& app = make(view.name, view.summary,
-                         [&query, &view, options] { show_view(query, view, *options); });
-    add_filters(app, options->device, options->qp, view.qp_help);
-    app.add_flag("--detail", options->detail, "Show all that --json has, one fact to a line");
+    auto& options = line.make_options<ViewOptions>();
+    CLI::App& app = line.add_query(
+        view.name, view.summary,
+        [&view, &options](const QueryOptions& query) { show_view(query, view, options); });
+    add_device_and_qp_filters(app, options.device, options.qp, view.qp_help);
+    app.add_flag("--detail", options.detail, "Show all that --json has, one fact to a line");
   }
-  add_top(make, query);
 }
 
 }  // namespace urnic::cli

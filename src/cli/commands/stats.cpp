@@ -1,14 +1,22 @@
-// `urnic stats`
+// `urnic stats`: the devices' counters.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "abi/copy_reasons.h"
+#include "abi/error.h"
 #include "cli/client/control_client.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "cli/output/prometheus.h"
 
 namespace urnic::cli {
 namespace {
+
+struct StatsOptions {
+  std::string device;  ///< empty for every device
+  bool all = false;
+  bool prometheus = false;
+};
 
 void print_registered_memory(const Json& memory, bool shows_zeros) {
   const auto shared = memory.at("shared_bytes").get<uint64_t>();
@@ -30,7 +38,13 @@ void print_registered_memory(const Json& memory, bool shows_zeros) {
   }
 }
 
-}  // namespace
+void show_prometheus_metrics(const QueryOptions& query, const StatsOptions& options) {
+  if (query.json) throw abi::Error(EINVAL, "--json and --prometheus are two formats; choose one");
+  // Both queries come first, so that a failure prints nothing.
+  const Json devices = ask_daemon(query.socket, request_for("device.list", options.device));
+  const Json stats = ask_daemon(query.socket, request_for("stats", options.device));
+  print_prometheus_metrics(devices, stats);
+}
 
 void show_stats(const QueryOptions& query, const StatsOptions& options) {
   if (options.prometheus) return show_prometheus_metrics(query, options);
@@ -48,6 +62,18 @@ void show_stats(const QueryOptions& query, const StatsOptions& options) {
                rows.empty() ? "    every counter is zero\n" : rows);
     print_registered_memory(device.at("memory"), options.all);
   }
+}
+
+}  // namespace
+
+void add_stats_commands(CommandLine& line) {
+  auto& options = line.make_options<StatsOptions>();
+  CLI::App& stats = line.add_query("stats", "Show counters", [&options](const QueryOptions& query) {
+    show_stats(query, options);
+  });
+  stats.add_option("DEVICE", options.device, "Only this device's");
+  stats.add_flag("--all", options.all, "Include counters that are zero");
+  stats.add_flag("--prometheus", options.prometheus, "Print them all in Prometheus's text format");
 }
 
 }  // namespace urnic::cli

@@ -1,13 +1,15 @@
-#include "cli/commands/top.h"
-
+// `urnic top`: the rates of devices and queue pairs, from the difference between two samples.
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <thread>
 
 #include "abi/error.h"
+#include "cli/client/control_client.h"
+#include "cli/commands/commands.h"
 #include "cli/output/screen.h"
 #include "cli/output/table.h"
 
@@ -15,6 +17,14 @@ namespace urnic::cli {
 namespace {
 
 using TopClock = std::chrono::steady_clock;
+
+struct TopOptions {
+  std::string device;  ///< empty for every device
+  std::optional<uint32_t> qp;
+  double interval_seconds = 1;
+  std::optional<uint32_t> count;
+  std::optional<uint32_t> limit;
+};
 
 // clang-format off
 constexpr Column kDeviceRateColumns[] = {
@@ -30,10 +40,10 @@ constexpr Column kQpRateColumns[] = {
 /// Turns successive readings of devices or of QPs into rates, and keeps the busiest.
 class RateMeter {
  public:
-  /// The key for the rate of whatever goes wrong.
-  explicit RateMeter(const char* trouble_key) : trouble_key_(trouble_key) {}
+  /// `error_key` names the rate of drops or retransmissions in each row.
+  explicit RateMeter(const char* error_key) : error_key_(error_key) {}
 
-  /// Starts a round, in which each subject is read once. One that is new counts from zero.
+  /// Starts a sample, in which each device or QP is read once. A new one counts from zero.
   void begin(size_t limit) {
     const TopClock::time_point now = TopClock::now();
     seconds_ = std::chrono::duration<double>(now - std::exchange(began_, now)).count();
@@ -43,11 +53,11 @@ class RateMeter {
   }
 
   /// `labels` are the members of `source` that its row repeats.
-  void read(const Json& source, uint64_t trouble, std::initializer_list<const char*> labels) {
+  void read(const Json& source, uint64_t errors, std::initializer_list<const char*> labels) {
     const Subject subject{source.at("device").get<std::string>(), source.value("qp", 0U)};
     const auto count = [&](const char* key) { return source.at(key).get<uint64_t>(); };
     const Totals now{count("tx_bytes"), count("rx_bytes"), count("tx_packets"), count("rx_packets"),
-                     trouble};
+                     errors};
     current_[subject] = now;
     const Totals& then = before_[subject];
     const auto rate = [&](uint64_t Totals::* member) {
@@ -65,7 +75,7 @@ class RateMeter {
     row["rx_bits_per_s"] = 8 * rate(&Totals::rx_bytes);
     row["tx_packets_per_s"] = rate(&Totals::tx_packets);
     row["rx_packets_per_s"] = rate(&Totals::rx_packets);
-    row[trouble_key_] = rate(&Totals::trouble);
+    row[error_key_] = rate(&Totals::errors);
   }
 
   [[nodiscard]] double seconds() const { return seconds_; }
@@ -79,10 +89,10 @@ class RateMeter {
  private:
   using Subject = std::pair<std::string, uint32_t>;
   struct Totals {
-    uint64_t tx_bytes, rx_bytes, tx_packets, rx_packets, trouble;
+    uint64_t tx_bytes, rx_bytes, tx_packets, rx_packets, errors;
   };
 
-  const char* trouble_key_;
+  const char* error_key_;
   TopClock::time_point began_;
   double seconds_ = 0;
   size_t limit_ = 0;
@@ -99,7 +109,7 @@ class RateSampler {
     snapshot(0);
   }
 
-  /// The rates since the last one.
+  /// The rates since the previous snapshot.
   Json snapshot(size_t limit) {
     Json request = request_for("stats", options_.device);
     devices_.begin(SIZE_MAX);
@@ -150,7 +160,7 @@ std::vector<Screen::Line> lay_out(const Json& snapshot, std::string_view hint) {
 }
 
 void fill_screen(RateSampler& sampler, TopClock::duration interval) {
-  // More than fit, so that a window that grows is filled at once.
+  // More QPs than fit, so that a window that grows is filled at once.
   constexpr size_t kKeptQps = 500;
   constexpr TopClock::duration kFirstWait = std::chrono::milliseconds(250);
   Screen screen;
@@ -175,8 +185,6 @@ void print_snapshot(const Json& snapshot, bool json) {
   if (std::fflush(stdout) != 0) throw abi::system_error("cannot write the output");
 }
 
-}  // namespace
-
 void show_top(const QueryOptions& query, const TopOptions& options) {
   constexpr size_t kPrintedQps = 20;
   const auto interval = std::chrono::duration_cast<TopClock::duration>(
@@ -191,6 +199,34 @@ void show_top(const QueryOptions& query, const TopOptions& options) {
     next = TopClock::now() + interval;
     print_snapshot(sampler.snapshot(kPrintedQps), query.json);
   }
+}
+
+/// CLI::Range would let "nan" through.
+std::string check_top_interval(const std::string& text) {
+  const double seconds = std::strtod(text.c_str(), nullptr);
+  return seconds >= 0.01 && seconds <= 3600 ? "" : "expected 0.01 to 3600 seconds, found " + text;
+}
+
+}  // namespace
+
+void add_top_commands(CommandLine& line) {
+  auto& options = line.make_options<TopOptions>();
+  CLI::App& top =
+      line.add_query("top", "Watch the rates of devices and queue pairs, busiest first",
+                     [&options](const QueryOptions& query) { show_top(query, options); });
+  add_device_and_qp_filters(top, options.device, options.qp, "Only this queue pair");
+  top.add_option("--interval", options.interval_seconds, "Seconds between updates (default: 1)")
+      ->type_name("S")
+      ->check(check_top_interval);
+  top.add_option("--count", options.count, "Print this many snapshots, and exit")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT32_MAX));
+  top.add_option("--limit", options.limit, "The most queue pairs in a snapshot (default: 20)")
+      ->type_name("N")
+      ->check(CLI::Range(0, INT32_MAX));
+  top.footer(
+      "On a terminal it fills the screen until q or Ctrl-C. Otherwise, or with --count or --json,\n"
+      "it prints one snapshot after another.");
 }
 
 }  // namespace urnic::cli

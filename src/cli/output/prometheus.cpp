@@ -1,13 +1,10 @@
-// `urnic stats --prometheus`: the text exposition format, with no timestamps, which
-// node_exporter's textfile collector refuses. A device's name needs no escaping.
+#include "cli/output/prometheus.h"
+
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "abi/copy_reasons.h"
-#include "abi/error.h"
-#include "cli/client/control_client.h"
-#include "cli/commands.h"
 
 namespace urnic::cli {
 namespace {
@@ -42,12 +39,7 @@ void print_memory_families(const Json& stats) {
 
 }  // namespace
 
-void show_prometheus_metrics(const QueryOptions& query, const StatsOptions& options) {
-  if (query.json) throw abi::Error(EINVAL, "--json and --prometheus are two formats; choose one");
-  // Both come first, so that a failure prints nothing.
-  const Json devices = ask_daemon(query.socket, request_for("device.list", options.device));
-  const Json stats = ask_daemon(query.socket, request_for("stats", options.device));
-
+void print_prometheus_metrics(const Json& devices, const Json& stats) {
   print_family("port_active", "gauge", "Whether the port is active.", devices,
                [](const Json& device) { return device.at("state") == "active" ? 1 : 0; });
   print_family("clients", "gauge", "Open device contexts.", devices,

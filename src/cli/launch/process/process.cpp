@@ -91,10 +91,10 @@ int Child::wait() {
   return status_.value_or(0);
 }
 
-int Child::stop(std::chrono::milliseconds patience) {
+int Child::stop(std::chrono::milliseconds timeout) {
   using Clock = std::chrono::steady_clock;
   send(SIGTERM);
-  const auto deadline = Clock::now() + patience;
+  const auto deadline = Clock::now() + timeout;
   while (!status() && Clock::now() < deadline) ::usleep(2000);
   kill();
   return status_.value_or(0);

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "abi/fd.h"
-#include "cli/commands.h"
+#include "cli/launch/process/command.h"
 
 namespace urnic::cli {
 
@@ -58,8 +58,8 @@ class Child {
   std::optional<int> status();
   /// Its status from waitpid, however long that takes.
   int wait();
-  /// Sends SIGTERM, then SIGKILL after `patience`. Returns the status from waitpid.
-  int stop(std::chrono::milliseconds patience);
+  /// Sends SIGTERM, then SIGKILL after `timeout`. Returns the status from waitpid.
+  int stop(std::chrono::milliseconds timeout);
 
  private:
   void reap(int flags);

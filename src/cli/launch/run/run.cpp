@@ -1,4 +1,5 @@
-// `urnic run`: a daemon that lives exactly as long as one command.
+#include "cli/launch/run/run.h"
+
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
@@ -9,10 +10,9 @@
 
 #include "abi/explanation.h"
 #include "abi/socket.h"
+#include "cli/client/capture_stream.h"
 #include "cli/client/control_client.h"
-#include "cli/commands.h"
-#include "cli/commands/capture.h"
-#include "cli/commands/flow.h"
+#include "cli/input/rule_file.h"
 #include "cli/launch/namespaces/mount_namespace.h"
 #include "cli/launch/namespaces/network_namespace.h"
 #include "cli/launch/namespaces/user_namespace.h"

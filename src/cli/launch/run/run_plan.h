@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "cli/commands.h"
 #include "cli/launch/run/loopback_subnet.h"
+#include "cli/launch/run/run.h"
 #include "config/config.h"
 
 namespace urnic::cli {

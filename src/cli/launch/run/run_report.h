@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/commands.h"
+#include "cli/launch/run/run.h"
 #include "cli/output/output_file.h"
 
 namespace urnic::cli {

@@ -1,4 +1,4 @@
-// `urnic capture`, and the capture of `urnic run`.
+// Receives a daemon's capture, for `urnic capture` and `urnic run --capture`.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,6 @@
 #include <string>
 
 #include "abi/fd.h"
-#include "cli/commands.h"
 
 namespace urnic::cli {
 
@@ -43,7 +42,5 @@ class CaptureStream {
 
 /// Tells of frames that a capture missed, if there were any.
 void warn_of_missed(const CaptureStream::Totals& totals);
-
-void capture(const QueryOptions& query, const CaptureOptions& options);
 
 }  // namespace urnic::cli

@@ -1,0 +1,33 @@
+// `urnic run`: a daemon that lives exactly as long as one command.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/launch/process/command.h"
+
+namespace urnic::cli {
+
+struct RunOptions {
+  unsigned nodes = 2;
+  std::optional<unsigned> lcores;
+  std::optional<std::string> dma;
+  std::vector<std::string> assignments;  ///< what follows each --set
+  std::optional<std::string> flows;      ///< a rule file for every device
+  std::optional<std::string> loss;       ///< as a rule's `chance`
+  uint32_t seed = 0;
+  std::optional<std::string> capture;
+  std::optional<std::string> stats;
+  std::optional<std::string> log;
+  bool require_traffic = false;
+  bool netns = false;
+  bool no_explain = false;
+  bool verbose = false;
+};
+
+/// Returns the command's status, as a shell would give it.
+int run_with_private_daemon(const RunOptions& options, const Command& command);
+
+}  // namespace urnic::cli

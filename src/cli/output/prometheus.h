@@ -1,0 +1,12 @@
+// Prometheus's text exposition format, with no timestamps, which node_exporter's textfile collector
+// refuses. A device's name needs no escaping.
+#pragma once
+
+#include "cli/client/control_client.h"
+
+namespace urnic::cli {
+
+/// Takes the results of the commands "device.list" and "stats".
+void print_prometheus_metrics(const Json& devices, const Json& stats);
+
+}  // namespace urnic::cli
