@@ -6,36 +6,39 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/client/control_client.h"
-#include "transport/diagnostics/counters.h"
 
 namespace urnic::cli {
 namespace {
-
-using transport::Counter;
 
 constexpr std::string_view kFallbackHint =
     "Middleware may have chosen TCP or shared memory: for Open MPI try `--mca pml ucx` with "
     "UCX_TLS=rc,ud,self, and for libfabric FI_PROVIDER=verbs";
 
-transport::Counters sum_over_devices(const Json& stats) {
-  transport::Counters sums;
+/// Each counter's sum by its name, in the daemon's order.
+Json sum_over_devices(const Json& stats) {
+  Json sums = Json::object();
   for (const Json& device : stats) {
-    for (size_t i = 0; i < sums.values.size(); ++i) {
-      sums.values[i] +=
-          device.at("counters").at(std::string(transport::kCounterNames[i])).get<uint64_t>();
+    for (const auto& counter : device.at("counters").items()) {
+      sums[counter.key()] =
+          sums.value(counter.key(), uint64_t{0}) + counter.value().get<uint64_t>();
     }
   }
   return sums;
 }
 
+/// Three counters of dropped packets have mlx5's names, and so lack the prefix.
+bool counts_drops(std::string_view name) {
+  return name.starts_with("drop_") || name == "duplicate_request" || name == "out_of_sequence" ||
+         name == "out_of_buffer";
+}
+
 /// Such as "drop_unknown_qp 8, out_of_buffer 1".
-std::string list_drops(const transport::Counters& counters) {
+std::string list_drops(const Json& counters) {
   std::vector<std::string> drops;
-  for (size_t i = 0; i < counters.values.size(); ++i) {
-    const auto counter = static_cast<Counter>(i);
-    if (is_drop(counter) && counters[counter] != 0) {
-      drops.push_back(fmt::format("{} {}", name_of(counter), counters[counter]));
-    }
+  for (const auto& counter : counters.items()) {
+    const auto count = counter.value().get<uint64_t>();
+    if (count != 0 && counts_drops(counter.key()))
+      drops.push_back(fmt::format("{} {}", counter.key(), count));
   }
   return drops.empty() ? "no counter shows a drop" : fmt::to_string(fmt::join(drops, ", "));
 }
@@ -74,20 +77,21 @@ std::string explain_idle_devices(const Json& history, bool sent_mads, bool has_n
 }  // namespace
 
 std::optional<std::string> explain_missing_traffic(const std::string& socket, bool has_netns) {
-  const transport::Counters all = sum_over_devices(ask_daemon(socket, {{"command", "stats"}}));
-  if (all[Counter::kRxQpPackets] != 0) return std::nullopt;
-  if (all[Counter::kTxQpPackets] != 0) {
+  const Json all = sum_over_devices(ask_daemon(socket, {{"command", "stats"}}));
+  const auto total = [&](const char* name) { return all.at(name).get<uint64_t>(); };
+  if (total("rx_qp_packets") != 0) return std::nullopt;
+  if (total("tx_qp_packets") != 0) {
     return fmt::format(
         "QPs sent packets, but all were dropped (tx_qp_packets {}, {}). Check the addresses, QP "
         "numbers and receives at both ends, and any --loss or --flows; --capture records each drop",
-        all[Counter::kTxQpPackets], list_drops(all));
+        total("tx_qp_packets"), list_drops(all));
   }
-  if (all[Counter::kTxRawPackets] != 0) {
+  if (total("tx_raw_packets") != 0) {
     return "only raw packet QPs sent frames, and no QP took one as RoCE. For a test of raw "
            "Ethernet, leave this option out and check tx_raw_packets in the file of --stats";
   }
-  return explain_idle_devices(ask_daemon(socket, {{"command", "history"}}),
-                              all[Counter::kTxMads] != 0, has_netns);
+  return explain_idle_devices(ask_daemon(socket, {{"command", "history"}}), total("tx_mads") != 0,
+                              has_netns);
 }
 
 }  // namespace urnic::cli
