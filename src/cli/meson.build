@@ -49,7 +49,7 @@ urnic = executable('urnic',
   'output/whole_file.cpp',
   cpp_args: '-DURNIC_LIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
   dependencies: [
-    layer_headers, abi, config, fmt, threads,
+    layer_headers, abi, config, fmt, libnl_route, threads,
     dependency('CLI11'), dependency('fuse3'), dependency('libpcap'), dependency('nlohmann_json'),
   ],
   install: true,

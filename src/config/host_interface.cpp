@@ -2,66 +2,24 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <ifaddrs.h>
 #include <net/if.h>
 #include <net/if_arp.h>
-#include <netinet/in.h>
 #include <netlink/route/addr.h>
+#include <netlink/route/link.h>
 #include <netlink/route/neighbour.h>
 #include <netlink/route/route.h>
-#include <netpacket/packet.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
 #include <map>
-#include <memory>
+#include <optional>
 
-#include "abi/fd.h"
+#include "config/netlink.h"
 
 namespace urnic::config {
 namespace {
 
-wire::IpAddress ip_of(const sockaddr* address) {
-  if (address->sa_family == AF_INET6) {
-    return wire::IpAddress::from_gid(
-        reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr.s6_addr);
-  }
-  return wire::IpAddress::from_ipv4(
-      std::bit_cast<wire::Ipv4Bytes>(reinterpret_cast<const sockaddr_in*>(address)->sin_addr));
-}
-
-Address address_of(const ifaddrs& entry) {
-  const wire::IpAddress mask = ip_of(entry.ifa_netmask);
-  int length = 0;
-  for (const uint8_t byte : std::span(mask.bytes).last(mask.is_ipv4() ? 4 : 16)) {
-    length += std::popcount(byte);
-  }
-  return {ip_of(entry.ifa_addr), static_cast<uint8_t>(length), /*shared_with_kernel=*/true};
-}
-
-unsigned mtu_of(const std::string& name) {
-  const abi::Fd socket(
-      abi::checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "cannot create a socket"));
-  ifreq request{};
-  name.copy(request.ifr_name, IFNAMSIZ - 1);
-  abi::checked(::ioctl(socket.get(), SIOCGIFMTU, &request), "cannot read the interface's MTU");
-  return request.ifr_mtu;
-}
-
-template <typename Object>
-using NetlinkPtr = std::unique_ptr<Object, void (*)(Object*)>;
-
-void check_netlink(int result, const std::string& what) {
-  if (result < 0) throw abi::Error(EIO, fmt::format("{}: {}", what, nl_geterror(result)));
-}
-
-NetlinkPtr<nl_sock> open_netlink() {
-  NetlinkPtr<nl_sock> socket(nl_socket_alloc(), nl_socket_free);
-  check_netlink(socket ? nl_connect(socket.get(), NETLINK_ROUTE) : -NLE_NOMEM,
-                "cannot open netlink");
-  return socket;
-}
+bool is_ip(int family) { return family == AF_INET || family == AF_INET6; }
 
 /// Calls `visit` with each object of a cache, which it then frees.
 template <typename Object>
@@ -83,10 +41,54 @@ wire::IpAddress ip_of(const nl_addr* address, int family) {
   return ip;
 }
 
-NetlinkPtr<nl_addr> netlink_address(const wire::IpAddress& ip) {
-  const std::span bytes = std::span(ip.bytes).last(ip.is_ipv4() ? 4 : 16);
-  return {nl_addr_build(ip.is_ipv4() ? AF_INET : AF_INET6, bytes.data(), bytes.size()),
-          nl_addr_put};
+std::optional<wire::MacAddress> mac_of(const nl_addr* address) {
+  wire::MacAddress mac{};
+  if (address == nullptr || nl_addr_get_len(address) != sizeof(mac)) return std::nullopt;
+  std::memcpy(&mac, nl_addr_get_binary_addr(address), sizeof(mac));
+  return mac;
+}
+
+struct EthernetLink {
+  int index;
+  wire::MacAddress mac;
+  unsigned mtu;
+};
+
+EthernetLink find_ethernet_link(nl_sock* netlink, const std::string& name) {
+  nl_cache* cache = nullptr;
+  check_netlink(rtnl_link_alloc_cache(netlink, AF_UNSPEC, &cache),
+                "cannot list the network interfaces");
+  std::optional<EthernetLink> found;
+  bool exists = false;
+  std::vector<std::string> ethernet_names;
+  visit_all<rtnl_link>(cache, [&](rtnl_link* link) {
+    const bool is_wanted = name == rtnl_link_get_name(link);
+    exists |= is_wanted;
+    const std::optional<wire::MacAddress> mac = mac_of(rtnl_link_get_addr(link));
+    if (rtnl_link_get_arptype(link) != ARPHRD_ETHER || !mac) return;
+    ethernet_names.emplace_back(rtnl_link_get_name(link));
+    if (is_wanted) found = {rtnl_link_get_ifindex(link), *mac, rtnl_link_get_mtu(link)};
+  });
+  if (found) return *found;
+  const std::string choices = ethernet_names.empty()
+                                  ? "this network namespace has no Ethernet interface"
+                                  : fmt::format("use one of {}", fmt::join(ethernet_names, ", "));
+  throw abi::Error(ENODEV, fmt::format("interface '{}' {}; {}", name,
+                                       exists ? "is not Ethernet" : "does not exist", choices));
+}
+
+std::vector<Address> addresses_on(nl_sock* netlink, int interface) {
+  nl_cache* cache = nullptr;
+  check_netlink(rtnl_addr_alloc_cache(netlink, &cache), "cannot list the addresses");
+  std::vector<Address> addresses;
+  visit_all<rtnl_addr>(cache, [&](rtnl_addr* entry) {
+    const int family = rtnl_addr_get_family(entry);
+    const nl_addr* local = rtnl_addr_get_local(entry);
+    if (!is_ip(family) || rtnl_addr_get_ifindex(entry) != interface || local == nullptr) return;
+    addresses.push_back({ip_of(local, family), static_cast<uint8_t>(rtnl_addr_get_prefixlen(entry)),
+                         /*shared_with_kernel=*/true});
+  });
+  return addresses;
 }
 
 std::vector<Route> routes_through(nl_sock* netlink, int interface) {
@@ -95,7 +97,7 @@ std::vector<Route> routes_through(nl_sock* netlink, int interface) {
   std::multimap<uint32_t, Route> by_metric;
   visit_all<rtnl_route>(cache, [&](rtnl_route* route) {
     const int family = rtnl_route_get_family(route);
-    if ((family != AF_INET && family != AF_INET6) || rtnl_route_get_type(route) != RTN_UNICAST ||
+    if (!is_ip(family) || rtnl_route_get_type(route) != RTN_UNICAST ||
         rtnl_route_get_table(route) != RT_TABLE_MAIN) {
       return;
     }
@@ -123,15 +125,12 @@ std::vector<StaticNeighbour> permanent_neighbours(nl_sock* netlink, int interfac
   std::vector<StaticNeighbour> neighbours;
   visit_all<rtnl_neigh>(cache, [&](rtnl_neigh* entry) {
     const int family = rtnl_neigh_get_family(entry);
-    const nl_addr* link = rtnl_neigh_get_lladdr(entry);
-    wire::MacAddress mac{};
-    if ((family != AF_INET && family != AF_INET6) || rtnl_neigh_get_ifindex(entry) != interface ||
-        rtnl_neigh_get_state(entry) != NUD_PERMANENT || link == nullptr ||
-        nl_addr_get_len(link) != sizeof(mac)) {
+    const std::optional<wire::MacAddress> mac = mac_of(rtnl_neigh_get_lladdr(entry));
+    if (!is_ip(family) || rtnl_neigh_get_ifindex(entry) != interface ||
+        rtnl_neigh_get_state(entry) != NUD_PERMANENT || !mac) {
       return;
     }
-    std::memcpy(&mac, nl_addr_get_binary_addr(link), sizeof(mac));
-    neighbours.push_back({ip_of(rtnl_neigh_get_dst(entry), family), mac});
+    neighbours.push_back({ip_of(rtnl_neigh_get_dst(entry), family), *mac});
   });
   return neighbours;
 }
@@ -139,41 +138,11 @@ std::vector<StaticNeighbour> permanent_neighbours(nl_sock* netlink, int interfac
 }  // namespace
 
 HostInterface read_host_interface(const std::string& name) {
-  ifaddrs* first = nullptr;
-  abi::checked(::getifaddrs(&first), "cannot list the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
-
-  HostInterface host;
-  std::vector<std::string_view> ethernet_names;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr) continue;
-    // An IPv4 address may be listed under a label, such as "eth0:1".
-    const std::string_view label = entry->ifa_name;
-    const bool wanted = label.substr(0, label.find(':')) == name;
-    const int family = entry->ifa_addr->sa_family;
-    if (family == AF_PACKET) {
-      const auto* link = reinterpret_cast<const sockaddr_ll*>(entry->ifa_addr);
-      if (link->sll_hatype != ARPHRD_ETHER) continue;
-      ethernet_names.push_back(label);
-      if (wanted) std::copy_n(link->sll_addr, host.mac.bytes.size(), host.mac.bytes.begin());
-    } else if (wanted && (family == AF_INET || family == AF_INET6)) {
-      host.addresses.push_back(address_of(*entry));
-    }
-  }
-
-  if (std::ranges::find(ethernet_names, name) == ethernet_names.end()) {
-    const char* cause = ::if_nametoindex(name.c_str()) != 0 ? "is not Ethernet" : "does not exist";
-    const std::string choices = ethernet_names.empty()
-                                    ? "this network namespace has no Ethernet interface"
-                                    : fmt::format("use one of {}", fmt::join(ethernet_names, ", "));
-    throw abi::Error(ENODEV, fmt::format("interface '{}' {}; {}", name, cause, choices));
-  }
-  host.mtu = mtu_of(name);
   const NetlinkPtr<nl_sock> netlink = open_netlink();
-  const auto index = static_cast<int>(::if_nametoindex(name.c_str()));
-  host.routes = routes_through(netlink.get(), index);
-  host.neighbours = permanent_neighbours(netlink.get(), index);
-  return host;
+  const EthernetLink link = find_ethernet_link(netlink.get(), name);
+  return {link.mac, link.mtu, addresses_on(netlink.get(), link.index),
+          routes_through(netlink.get(), link.index),
+          permanent_neighbours(netlink.get(), link.index)};
 }
 
 void add_host_addresses(const std::string& name, const std::vector<Address>& addresses) {
@@ -193,12 +162,10 @@ void add_host_addresses(const std::string& name, const std::vector<Address>& add
 void add_host_neighbours(const std::string& name, const std::vector<StaticNeighbour>& neighbours) {
   const NetlinkPtr<nl_sock> netlink = open_netlink();
   for (const StaticNeighbour& neighbour : neighbours) {
-    const NetlinkPtr<nl_addr> mac(nl_addr_build(AF_LLC, &neighbour.mac, sizeof(neighbour.mac)),
-                                  nl_addr_put);
     const NetlinkPtr<rtnl_neigh> request(rtnl_neigh_alloc(), rtnl_neigh_put);
     rtnl_neigh_set_ifindex(request.get(), static_cast<int>(::if_nametoindex(name.c_str())));
     rtnl_neigh_set_dst(request.get(), netlink_address(neighbour.address).get());
-    rtnl_neigh_set_lladdr(request.get(), mac.get());
+    rtnl_neigh_set_lladdr(request.get(), netlink_address(neighbour.mac).get());
     rtnl_neigh_set_state(request.get(), NUD_PERMANENT);
     check_netlink(
         rtnl_neigh_add(netlink.get(), request.get(), NLM_F_CREATE | NLM_F_REPLACE),

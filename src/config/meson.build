@@ -1,5 +1,6 @@
 # The settings hold two plain structures of mad and transport, whose code is not linked.
 config_headers = [layer_headers, mad_headers, transport_headers]
+libnl_route = dependency('libnl-route-3.0', include_type: 'system')
 config_deps = [config_headers, wire, abi, steering]
 config = declare_dependency(
   link_with: static_library('config',
@@ -18,8 +19,7 @@ config = declare_dependency(
     'types/network_types.cpp',
     'types/spelling.cpp',
     'types/value.cpp',
-    dependencies: [config_deps, dependency('tomlplusplus'),
-                   dependency('libnl-route-3.0', include_type: 'system')],
+    dependencies: [config_deps, dependency('tomlplusplus'), libnl_route],
   ),
   dependencies: config_deps,
 )

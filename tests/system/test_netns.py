@@ -58,9 +58,7 @@ def test_netns_carries_a_connection_and_cleans_up(in_namespace, scratch):
 @pytest.mark.parametrize("obstacle, message", [
     ("echo 0 >/proc/sys/user/max_user_namespaces", "cannot make a user namespace"),
     ("echo 0 >/proc/sys/user/max_net_namespaces", "cannot make a network namespace"),
-    ('for ip in $(which -a ip); do mount --bind /dev/null "$ip"; done', "install iproute2"),
-    ('mount --bind /bin/false "$(which ip)"', "ip exited with status 1"),
-], ids=["no-user-namespaces", "no-network-namespaces", "no-ip", "ip-fails"])
+], ids=["no-user-namespaces", "no-network-namespaces"])
 @pytest.mark.usefixtures("in_namespace")
 def test_netns_says_what_it_lacks(urnic, obstacle, message):
     # The obstacle exists only in these outer namespaces.
@@ -68,6 +66,15 @@ def test_netns_says_what_it_lacks(urnic, obstacle, message):
                f'{obstacle}; exec "$@" run --netns -- echo ran', "sh", *WITHOUT_ADMIN, urnic.cli]
     process = run(command, status=125)
     assert message in process.stderr and process.stdout == ""
+
+
+@pytest.mark.usefixtures("in_namespace")
+def test_netns_needs_no_ip_program(urnic):
+    script = ('for ip in $(which -a ip); do mount --bind /dev/null "$ip"; done; '
+              'exec "$@" run --netns -- cat /proc/net/dev')
+    process = run([*AS_ORDINARY_USER, "unshare", "--map-root-user", "--mount", "sh", "-c", script,
+                   "sh", *WITHOUT_ADMIN, urnic.cli])
+    assert "urnic0:" in process.stdout and "urnic1:" in process.stdout
 
 
 @needs_root

@@ -1,15 +1,19 @@
 #include "cli/launch/namespaces/network_namespace.h"
 
 #include <fmt/format.h>
+#include <linux/if_link.h>
 #include <net/if.h>
+#include <netlink/route/link.h>
+#include <netlink/route/link/inet6.h>
+#include <netlink/route/link/veth.h>
 
+#include <algorithm>
 #include <fstream>
-#include <optional>
 #include <set>
 
 #include "cli/launch/namespaces/user_namespace.h"
-#include "cli/launch/process/system_program.h"
 #include "config/host_interface.h"
+#include "config/netlink.h"
 
 namespace urnic::cli {
 namespace {
@@ -19,41 +23,79 @@ bool kernel_has_ipv6() {
   return std::ifstream("/proc/sys/net/ipv6/conf/default/disable_ipv6") >> disabled && disabled == 0;
 }
 
-/// The kernel's own link-local address would be unusable until duplicate detection ended.
-std::string bring_up(const std::string& interface, bool has_ipv6) {
-  return (has_ipv6 ? fmt::format("link set dev {} addrgenmode none\n", interface) : "") +
-         fmt::format("link set dev {} up\n", interface);
+using LinkRequest = config::NetlinkPtr<rtnl_link>;
+
+LinkRequest link_request(const std::string& name) {
+  LinkRequest link(rtnl_link_alloc(), rtnl_link_put);
+  if (!link) throw std::bad_alloc();
+  rtnl_link_set_name(link.get(), name.c_str());
+  return link;
 }
 
-/// It goes by position, because a device's own name may leave no room for more letters.
+/// Without NLM_F_CREATE, the request changes the interface that has its name.
+void change_link(nl_sock* netlink, const LinkRequest& link) {
+  config::check_netlink(rtnl_link_add(netlink, link.get(), 0),
+                        fmt::format("--netns cannot set up {}", rtnl_link_get_name(link.get())));
+}
+
+void bring_up(nl_sock* netlink, const std::string& name) {
+  const LinkRequest link = link_request(name);
+  rtnl_link_set_flags(link.get(), IFF_UP);
+  change_link(netlink, link);
+}
+
+/// The kernel's own link-local address would be unusable until duplicate detection ended.
+void suppress_link_local_address(nl_sock* netlink, const std::string& name) {
+  const LinkRequest link = link_request(name);
+  rtnl_link_inet6_set_addr_gen_mode(link.get(), IN6_ADDR_GEN_MODE_NONE);
+  change_link(netlink, link);
+}
+
+/// The name goes by position, because a device's own name may leave no room for more letters.
 std::string peer_name(size_t position) { return fmt::format("urnic{}-peer", position); }
 
-std::string interface_script(const config::DeviceSettings& device, const std::string& peer,
-                             bool has_dummy, bool has_ipv6) {
-  // Linux takes IPv6 off an interface with less.
-  constexpr unsigned kLeastIpv6Mtu = 1280;
-  has_ipv6 = has_ipv6 && device.mtu >= kLeastIpv6Mtu;
-  std::string script = fmt::format("link add name {} address {} mtu {} type ", device.netdev,
-                                   device.mac.to_string(), device.mtu);
-  if (has_dummy) {
-    script += "dummy\n";
-  } else {
-    // A veth has a carrier only while its peer is up.
-    script +=
-        fmt::format("veth peer name {} mtu {}\n{}", peer, device.mtu, bring_up(peer, has_ipv6));
+/// Creates the device's interface: one end of a veth pair if there is a `peer`, or else a dummy.
+/// Returns libnl's result.
+int create_link(nl_sock* netlink, const config::DeviceSettings& device, const char* peer) {
+  const LinkRequest link = link_request(device.netdev);
+  rtnl_link_set_addr(link.get(), config::netlink_address(device.mac).get());
+  rtnl_link_set_mtu(link.get(), device.mtu);
+  const int result = rtnl_link_set_type(link.get(), peer != nullptr ? "veth" : "dummy");
+  if (result < 0) return result;
+  if (peer != nullptr) {
+    const LinkRequest other_end(rtnl_link_veth_get_peer(link.get()), rtnl_link_put);
+    rtnl_link_set_name(other_end.get(), peer);
+    rtnl_link_set_mtu(other_end.get(), device.mtu);
   }
-  script += bring_up(device.netdev, has_ipv6);
+  return rtnl_link_add(netlink, link.get(), NLM_F_CREATE | NLM_F_EXCL);
+}
+
+void add_interface(nl_sock* netlink, const config::DeviceSettings& device,
+                   const std::string& peer) {
+  std::vector<std::string> links{device.netdev};
+  if (const int dummy_result = create_link(netlink, device, nullptr); dummy_result < 0) {
+    if (const int veth_result = create_link(netlink, device, peer.c_str()); veth_result < 0) {
+      throw abi::Error(ENODEV, fmt::format("--netns can make neither dummy interfaces ({}) nor "
+                                           "veth pairs ({}); load the dummy or veth kernel module",
+                                           nl_geterror(dummy_result), nl_geterror(veth_result)));
+    }
+    // A veth has a carrier only while its peer is up.
+    links.insert(links.begin(), peer);
+  }
+  // Linux takes IPv6 off an interface with a smaller MTU.
+  constexpr unsigned kLeastIpv6Mtu = 1280;
+  const bool has_ipv6 = kernel_has_ipv6() && device.mtu >= kLeastIpv6Mtu;
+  for (const std::string& name : links) {
+    if (has_ipv6) suppress_link_local_address(netlink, name);
+    bring_up(netlink, name);
+  }
 
   std::vector<config::Address> addresses = device.addresses;
   const auto link_local = wire::IpAddress::link_local(device.mac);
   if (!config::has_address(addresses, link_local)) addresses.push_back({link_local, 64});
-  for (const config::Address& address : addresses) {
-    if (!address.ip.is_ipv4() && !has_ipv6) continue;
-    script +=
-        fmt::format("address add {}/{} dev {}{}\n", address.ip.to_string(), address.prefix_length,
-                    device.netdev, address.ip.is_ipv4() ? "" : " nodad");
-  }
-  return script;
+  std::erase_if(addresses,
+                [&](const config::Address& address) { return !has_ipv6 && !address.ip.is_ipv4(); });
+  config::add_host_addresses(device.netdev, addresses);
 }
 
 }  // namespace
@@ -64,7 +106,7 @@ void check_interface_names(const std::vector<config::DeviceSettings>& devices) {
   for (size_t position = 0; position < devices.size(); ++position)
     taken.insert(peer_name(position));
   for (const config::DeviceSettings& device : devices) {
-    // Other characters would mean something to `ip -batch`, or to the kernel.
+    // The kernel refuses some other characters, and expands "%d".
     const auto is_plain = [](unsigned char c) {
       return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
     };
@@ -82,29 +124,11 @@ void check_interface_names(const std::vector<config::DeviceSettings>& devices) {
 
 void enter_private_network(const std::vector<config::DeviceSettings>& devices,
                            const SignalQueue& signals) {
-  const std::optional<std::string> ip = find_system_program("ip");
-  if (!ip) {
-    throw abi::Error(ENOENT,
-                     "--netns needs the `ip` program, which is not in PATH, /usr/sbin or /sbin; "
-                     "install iproute2");
-  }
   enter_network_namespace_as_root(signals);
-
-  const bool has_ipv6 = kernel_has_ipv6();
-  const auto make_interfaces = [&](bool has_dummy) {
-    std::string script = "link set dev lo up\n";
-    for (size_t position = 0; position < devices.size(); ++position) {
-      script += interface_script(devices[position], peer_name(position), has_dummy, has_ipv6);
-    }
-    return run_system_program({*ip, "-batch", "-"}, script, signals);
-  };
-  // Without the dummy driver, the first attempt stops before it has made anything.
-  const auto dummy_failure = make_interfaces(true);
-  if (!dummy_failure) return;
-  if (const auto veth_failure = make_interfaces(false)) {
-    throw abi::Error(ENODEV, fmt::format("--netns can make neither dummy interfaces ({}) nor veth "
-                                         "pairs ({}); load the dummy or veth kernel module",
-                                         *dummy_failure, *veth_failure));
+  const config::NetlinkPtr<nl_sock> netlink = config::open_netlink();
+  bring_up(netlink.get(), "lo");
+  for (size_t position = 0; position < devices.size(); ++position) {
+    add_interface(netlink.get(), devices[position], peer_name(position));
   }
 }
 

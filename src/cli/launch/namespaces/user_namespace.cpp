@@ -75,7 +75,7 @@ void map_subordinate_ids(const IdKind& kind, const std::string& pid, const Signa
     }
     const Command command{*program, pid, "0",   std::to_string(kind.own_id()),
                           "1",      "1", first, count};
-    if (const auto failure = run_system_program(command, "", signals)) {
+    if (const auto failure = run_system_program(command, signals)) {
       throw abi::Error(EPERM, *failure);
     }
     return;

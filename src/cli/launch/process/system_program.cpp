@@ -1,5 +1,6 @@
 #include "cli/launch/process/system_program.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
 
@@ -11,15 +12,6 @@
 #include "cli/launch/process/environment.h"
 
 namespace urnic::cli {
-namespace {
-
-abi::Fd memory_file(std::string_view text) {
-  abi::Fd file(abi::checked(::memfd_create("urnic", MFD_CLOEXEC), "cannot make a memory file"));
-  abi::checked(::pwrite(file.get(), text.data(), text.size(), 0), "cannot write a memory file");
-  return file;
-}
-
-}  // namespace
 
 std::optional<std::string> find_system_program(const std::string& name) {
   const char* path = std::getenv("PATH");
@@ -35,13 +27,12 @@ std::optional<std::string> find_system_program(const std::string& name) {
   return std::nullopt;
 }
 
-std::optional<std::string> run_system_program(const Command& command, std::string_view input,
-                                              const SignalQueue& signals) {
-  const abi::Fd input_file = memory_file(input);
-  const abi::Fd output_file = memory_file("");
+std::optional<std::string> run_system_program(const Command& command, const SignalQueue& signals) {
+  const abi::Fd output_file(
+      abi::checked(::memfd_create("urnic", MFD_CLOEXEC), "cannot make a memory file"));
   Child child(command, signals, [&] {
     unload_shim();
-    ::dup2(input_file.get(), STDIN_FILENO);
+    ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     ::dup2(output_file.get(), STDOUT_FILENO);
     ::dup2(output_file.get(), STDERR_FILENO);
   });
