@@ -91,7 +91,6 @@ TEST(Language, AnErrorNamesTheFileLineFieldAndWhatWasExpected) {
     EXPECT_THAT([&] { rules(text); },
                 ThrowsMessage<RuleError>(StartsWith(std::string("test:2: ") + message)));
   }
-  EXPECT_THAT([] { rules("\xff\xfeu"); }, ThrowsMessage<RuleError>(HasSubstr("UTF-16")));
 }
 
 TEST(Language, HelpNamesEveryField) {

@@ -138,9 +138,6 @@ Rule parse_rule(std::string_view text, ActionsAre actions) {
 }
 
 RuleFile parse_rule_file(std::string_view text, std::string_view file_name) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw RuleError(EINVAL, fmt::format("{}:1: the file is UTF-16; save it as UTF-8", file_name));
-  }
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   RuleFile file;
   for (unsigned number = 1; !text.empty(); ++number) {
