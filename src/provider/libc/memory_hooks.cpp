@@ -151,13 +151,13 @@ int linker_munmap(void* address, size_t length) {
   }));
 }
 
-/// Stands in for a function of the C library that only makes a system call.
+/// plain_syscall() with the signature of the C library's wrapper for that system call.
 template <long kNumber, typename Result, typename... Arguments>
-Result plain_call(Arguments... arguments) {
-  const long result = bare_call(kNumber, arguments...);
-  // NOLINTNEXTLINE(google-readability-casting): the result is a pointer or an integer.
-  return (Result)(result < 0 && result > -4096 ? long{fail_with(static_cast<int>(-result))}
-                                               : result);
+Result syscall_as(Arguments... arguments) {
+  // NOLINTBEGIN(google-readability-casting): the values are both pointers and integers.
+  const std::array<long, 6> words{(long)arguments...};
+  return (Result)plain_syscall(kNumber, words[0], words[1], words[2], words[3], words[4], words[5]);
+  // NOLINTEND(google-readability-casting)
 }
 
 void redirect_entries() {
@@ -166,37 +166,37 @@ void redirect_entries() {
   };
   redirect(
       "munmap", +[](void* address, size_t length) {
-        return watched_munmap(plain_call<SYS_munmap, int, void*, size_t>, address, length);
+        return watched_munmap(syscall_as<SYS_munmap, int, void*, size_t>, address, length);
       });
   redirect(
       "mmap", +[](void* address, size_t length, int protection, int flags, int fd, off_t at) {
-        return watched_mmap(plain_call<SYS_mmap, void*, void*, size_t, int, int, int, off_t>,
+        return watched_mmap(syscall_as<SYS_mmap, void*, void*, size_t, int, int, int, off_t>,
                             address, length, protection, flags, fd, at);
       });
   redirect(
       "mremap", +[](void* address, size_t length, size_t new_length, int flags, void* to) {
         const bool has_address = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
-        return watched_mremap(plain_call<SYS_mremap, void*, void*, size_t, size_t, int, void*>,
+        return watched_mremap(syscall_as<SYS_mremap, void*, void*, size_t, size_t, int, void*>,
                               address, length, new_length, flags, has_address ? to : nullptr);
       });
   redirect(
       "madvise", +[](void* address, size_t length, int advice) {
-        return watched_madvise(plain_call<SYS_madvise, int, void*, size_t, int>, address, length,
+        return watched_madvise(syscall_as<SYS_madvise, int, void*, size_t, int>, address, length,
                                advice);
       });
   redirect(
       "mprotect", +[](void* address, size_t length, int protection) {
-        return watched_mprotect(plain_call<SYS_mprotect, int, void*, size_t, int>, address, length,
+        return watched_mprotect(syscall_as<SYS_mprotect, int, void*, size_t, int>, address, length,
                                 protection);
       });
   redirect(
       "shmat", +[](int id, const void* address, int flags) {
-        return watched_shmat(plain_call<SYS_shmat, void*, int, const void*, int>, id, address,
+        return watched_shmat(syscall_as<SYS_shmat, void*, int, const void*, int>, id, address,
                              flags);
       });
   redirect(
       "shmdt", +[](const void* address) {
-        return watched_shmdt(plain_call<SYS_shmdt, int, const void*>, address);
+        return watched_shmdt(syscall_as<SYS_shmdt, int, const void*>, address);
       });
 }
 
@@ -311,7 +311,7 @@ URNIC_HOOK(int, posix_madvise, (void* address, size_t length, int advice)) {
 URNIC_HOOK(ssize_t, process_madvise,
            (int process, const iovec* ranges, size_t count, int advice, unsigned flags)) {
   const auto call = [&] {
-    return plain_call<SYS_process_madvise, long>(process, ranges, count, advice, flags);
+    return syscall_as<SYS_process_madvise, long>(process, ranges, count, advice, flags);
   };
   return around_process_madvise(process, ranges, count, advice, flags, call);
 }
