@@ -14,7 +14,7 @@ struct AccessSettings {
     gid_t gid;
   };
 
-  // Of the socket's file. The daemon's own, unless they are set.
+  // The owner and group of the socket's file. Unless they are set, they are the daemon's.
   std::optional<uid_t> owner;
   std::optional<gid_t> group;
   mode_t mode = 0600;

@@ -1,5 +1,5 @@
 // The daemon's configuration. Whatever loads is complete and checked: defaults are filled in and
-// interfaces are looked up. keys.cpp declares the keys.
+// interfaces are looked up. keys/keys.cpp declares the keys.
 //
 // The file and the command line make one tree of nodes, which the table of keys then reads into a
 // Config. Every function here throws abi::Error, which says where the fault was written.
@@ -40,7 +40,7 @@ struct Config {
   LoggedExplanations logged_explanations = LoggedExplanations::kAll;
   AccessSettings access;
   Settings dataplane;
-  // Both by device name.
+  // Both maps are keyed by device name.
   std::map<std::string, OperatorRules> flows;
   std::map<std::string, WrittenDevice> written;
 

@@ -1,4 +1,4 @@
-// What the kernel knows about one of its Ethernet interfaces.
+// Reads and configures the kernel's Ethernet interfaces.
 #pragma once
 
 #include <string>
@@ -26,7 +26,7 @@ void add_host_neighbours(const std::string& name, const std::vector<StaticNeighb
 
 bool has_address(const std::vector<Address>& addresses, const wire::IpAddress& ip);
 
-/// The addresses of a device that shares this interface, with those marked that the kernel has too.
+/// The addresses of a device that shares this interface. Those that the kernel has too are marked.
 std::vector<Address> addresses_beside(const HostInterface& host, const DeviceSettings& device);
 
 }  // namespace urnic::config

@@ -14,7 +14,7 @@ bool starts_transfer(const Message& message) {
   return header.type == RmppHeader::kData && header.segment.get() == 1;
 }
 
-/// For a class that carries one. It follows the RMPP header and a reserved byte.
+/// The OUI, for a class that carries one. It follows the RMPP header and a reserved byte.
 uint32_t oui_of(const Message& message) {
   return message.read<Be32>(sizeof(Header) + sizeof(RmppHeader)).get() & 0xffffff;
 }
@@ -88,7 +88,7 @@ bool Agent::is_awaited(const Received& response) const {
 
 const Agent::Service* Agent::find_service(const Message& message, uint16_t& status) const {
   const Header& request = message.header();
-  // An unknown class gets what Linux gives it.
+  // An unknown class gets the status that Linux gives it.
   status = request.base_version == kBaseVersion ? kStatusBadAttribute : kStatusBadVersion;
   if (request.base_version != kBaseVersion) return nullptr;
   for (const Service& service : services_) {

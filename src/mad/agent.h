@@ -22,7 +22,8 @@ class Agent {
     uint8_t class_version;
     Methods methods;
     std::function<void(const Received&)> handle;
-    /// Vendors share the classes that carry an OUI, and each serves only its own. Otherwise 0.
+    /// Vendors share the classes that carry an OUI, and each serves only its own OUI. 0 for other
+    /// classes.
     uint32_t oui = 0;
   };
 
@@ -42,10 +43,10 @@ class Agent {
 
   [[nodiscard]] Clock& clock() const { return clock_; }
 
-  /// Nothing if another service already has one of those methods.
+  /// Registers the service. Nothing if another service already has one of its methods.
   std::optional<Hold> serve(Service service);
 
-  /// The upper half of the transaction id is chosen here. Letting go cancels the transaction.
+  /// Chooses the upper half of the transaction id. Releasing the result cancels the transaction.
   [[nodiscard]] Hold request(const Peer& peer, Message message, Patience patience, Done done);
   /// Sends once, or reliably if the message's RMPP header is active.
   void send(const Peer& peer, Message message);
@@ -71,7 +72,7 @@ class Agent {
   void try_again(uint64_t id);
   void finish(uint64_t id, const Received* response);
   [[nodiscard]] bool is_awaited(const Received& response) const;
-  /// Null, with the status to refuse it with, if nobody serves it.
+  /// Null if no service takes the message, and then `status` is the one to refuse it with.
   const Service* find_service(const Message& message, uint16_t& status) const;
 
   Clock& clock_;

@@ -1,4 +1,4 @@
-// Timers on a clock that moves only when its owner moves it.
+// Timers on a clock that moves only when its owner advances it.
 #pragma once
 
 #include <chrono>
@@ -34,7 +34,7 @@ class Clock {
   std::multimap<Time, Timer*> timers_;
 };
 
-/// Stops when it is destroyed, which its own action may do.
+/// A timer stops when it is destroyed, and its own action may destroy it.
 class Timer {
  public:
   explicit Timer(Clock& clock) : clock_(clock) {}

@@ -1,4 +1,4 @@
-// Management datagrams: the common header, and a message with whom it is from or for.
+// Management datagrams: the common header, and a message with its sender or destination.
 #pragma once
 
 #include <array>

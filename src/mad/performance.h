@@ -41,7 +41,7 @@ class PerformanceAgent {
 
   PerformanceAgent(Agent& agent, std::function<PortTotals()> totals);
 
-  /// Since each was last cleared.
+  /// The counts since each counter was last cleared.
   [[nodiscard]] Values values() const;
 
  private:

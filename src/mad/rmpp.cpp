@@ -12,8 +12,8 @@ constexpr size_t kPayloadBytes = kMadBytes - kPayloadOffset;
 constexpr uint32_t kWindow = 32;
 constexpr unsigned kRetries = 7;
 constexpr auto kAckTimeout = 250ms;
-/// A receiver waits this long for the next segment, and stays as long to acknowledge the last
-/// again.
+/// A receiver waits this long for the next segment, and as long again in case it must repeat its
+/// last acknowledgement.
 constexpr auto kSegmentTimeout = 3s;
 constexpr uint8_t kNoResponseTime = 0x1f << 3;
 
@@ -99,7 +99,7 @@ std::optional<Received> Rmpp::handle(Received received, bool wanted) {
   const RmppHeader rmpp = rmpp_header(received.message);
   if (rmpp.version != RmppHeader::kVersion) return std::nullopt;
   const bool is_data = rmpp.type == RmppHeader::kData;
-  // What answers a segment has the response bit of its method turned over.
+  // The reply to a segment has the response bit of its method inverted.
   const Key key{received.peer.remote.bytes, header.transaction_id.get(),
                 header.is_response() == is_data};
   if (!is_data) {

@@ -30,7 +30,7 @@ using Transmit = std::function<void(const Peer&, wire::Bytes)>;
 class Rmpp {
  public:
   static constexpr size_t kMaxMessageBytes = size_t{128} << 10;
-  /// In each direction. Beyond it, new transfers are ignored until their senders try again.
+  /// The limit for each direction. Beyond it, new transfers are ignored until their senders retry.
   static constexpr size_t kMaxTransfers = 64;
 
   Rmpp(Clock& clock, Transmit transmit) : clock_(clock), transmit_(std::move(transmit)) {}

@@ -38,7 +38,7 @@ struct IpAddress {
   std::array<uint8_t, 16> bytes;
 
   static IpAddress from_ipv4(const Ipv4Bytes& v4) {
-    // In whole words, so that it can stay in registers.
+    // Built from whole words, so that the address can stay in registers.
     constexpr auto kMapped = std::bit_cast<uint32_t>(Ipv4Bytes{0, 0, 0xff, 0xff});
     return std::bit_cast<IpAddress>(
         std::array<uint32_t, 4>{0, 0, kMapped, std::bit_cast<uint32_t>(v4)});

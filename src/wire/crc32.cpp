@@ -17,23 +17,23 @@ constexpr size_t kRoundWords = 5;
 constexpr size_t kRoundBytes = kRoundWords * kWordBytes;
 
 /// What the words that have been cleared add to each word of the next round.
-using Owed = std::array<uint64_t, kRoundWords>;
+using Carries = std::array<uint64_t, kRoundWords>;
 
 /// The polynomial divides x^300 + x^155 + x^117 + x^89 + 1, so a bit of the message can be traded
 /// for four later ones. That clears all but the last words without tables (Russell's "Chorba").
 template <bool kCopies>
-void clear_round(Owed& owed, const uint8_t* source, uint8_t* destination) {
+void clear_round(Carries& carries, const uint8_t* source, uint8_t* destination) {
   constexpr unsigned kDistances[] = {300 - 155, 300 - 117, 300 - 89, 300};
 #pragma GCC unroll 5
   for (size_t slot = 0; slot < kRoundWords; ++slot) {
     uint64_t word = 0;
     std::memcpy(&word, source + slot * kWordBytes, kWordBytes);
     if constexpr (kCopies) std::memcpy(destination + slot * kWordBytes, &word, kWordBytes);
-    word = le64toh(word) ^ std::exchange(owed[slot], 0);
+    word = le64toh(word) ^ std::exchange(carries[slot], 0);
 #pragma GCC unroll 4
     for (const unsigned distance : kDistances) {
-      owed[(slot + distance / 64) % kRoundWords] ^= word << distance % 64;
-      owed[(slot + distance / 64 + 1) % kRoundWords] ^= word >> (64 - distance % 64);
+      carries[(slot + distance / 64) % kRoundWords] ^= word << distance % 64;
+      carries[(slot + distance / 64 + 1) % kRoundWords] ^= word >> (64 - distance % 64);
     }
   }
 }
@@ -57,16 +57,16 @@ uint32_t shifting_crc32(uint32_t crc, const uint8_t* source, size_t length, cons
   for (size_t i = 0; i < mask_words.size(); ++i) words[i] |= mask_words[i];
   if (is_short) return ::crc32_z(crc, bytes, length);
 
-  Owed owed{~crc};
+  Carries carries{~crc};
   for (const size_t offset : {size_t{0}, kRoundBytes})
-    clear_round<false>(owed, bytes + offset, nullptr);
+    clear_round<false>(carries, bytes + offset, nullptr);
   for (; length - done >= 2 * kRoundBytes; done += kRoundBytes) {
-    clear_round<kCopies>(owed, source + done, kCopies ? destination + done : nullptr);
+    clear_round<kCopies>(carries, source + done, kCopies ? destination + done : nullptr);
   }
   const size_t rest = length - done;
   take(rest);
 #pragma GCC unroll 5
-  for (size_t slot = 0; slot < kRoundWords; ++slot) words[slot] ^= htole64(owed[slot]);
+  for (size_t slot = 0; slot < kRoundWords; ++slot) words[slot] ^= htole64(carries[slot]);
   return ::crc32_z(UINT32_MAX, bytes, rest);
 }
 

@@ -52,8 +52,8 @@ constexpr Factors factors_to_advance(int bits) {
   return factors;
 }
 
-/// What brings every word of a block to the CRC's own place. The index is how far the message ends
-/// short of two blocks from the start of that one.
+/// The factors that move each word of a block to the CRC's position. The index is how many bytes
+/// short of two blocks the message ends, counted from the start of the block.
 struct Endings {
   Factors by_shortfall[2 * kCrcBlockBytes + 1];
 };
@@ -77,7 +77,8 @@ Lane times(Lane value, uint64_t by) {
   return _mm_clmulepi64_si128(value, _mm_cvtsi64_si128(static_cast<int64_t>(by)), 0x00);
 }
 Lane upper_word(Lane value) { return _mm_srli_si128(value, 8); }
-/// Not with the widest vectors, where every load of a cleared byte would cross a cache line.
+/// No clearing with the widest vectors, where every load of a cleared byte would cross a cache
+/// line.
 constexpr bool kClears = kVectorsInBlock > 1;
 #else
 using Lane = int64x2_t;
@@ -158,7 +159,7 @@ struct Reader {
     return block;
   }
 
-  /// Requires less than a block. It leaves `left` as it is.
+  /// Less than a block must remain. `left` stays as it is.
   [[nodiscard]] Block take_rest() const {
     Block block{};
 #if URNIC_VECTOR_BITS == 512
@@ -204,13 +205,13 @@ Block merged(const Block (&ways)[kWays]) {
 // Of all such sets of four, this one clears the most of 4 KiB without landing on a cleared byte.
 constexpr int kDistances[] = {1850, 2118, 2198, 2246};
 constexpr size_t kClearedBlocks = 27;
-constexpr size_t kBearingBlocks = 36;
+constexpr size_t kCarryBlocks = 36;
 constexpr int kClearedBytes = kClearedBlocks * kCrcBlockBytes;
-static_assert(kClearedBytes <= kDistances[0] && kDistances[3] <= kBearingBlocks * kCrcBlockBytes);
+static_assert(kClearedBytes <= kDistances[0] && kDistances[3] <= kCarryBlocks * kCrcBlockBytes);
 
 /// What the cleared bytes add to the vector that is `position` bytes from their start. It reads up
 /// to a vector to either side of them.
-Vector owed_at(const uint8_t* cleared, int position) {
+Vector carry_at(const uint8_t* cleared, int position) {
   constexpr int kWidth = kVectorBytes;
   Vector sum{};
   URNIC_EACH(i, 4) {
@@ -224,7 +225,8 @@ Vector owed_at(const uint8_t* cleared, int position) {
   return sum;
 }
 
-/// Folds `sum`, the block last taken, over the cleared blocks and those that bear them.
+/// Folds `sum`, the block last taken, over the cleared blocks and the blocks to which they are
+/// added.
 template <bool kCopies>
 Block folded_by_clearing(const Block& sum, Reader<kCopies>& reader, const uint8_t* next) {
   // The source may change, so it is the copy that is read again.
@@ -233,19 +235,19 @@ Block folded_by_clearing(const Block& sum, Reader<kCopies>& reader, const uint8_
   for (size_t index = 0; index < kClearedBlocks; ++index) reader.take();
   Block ways[kWays];
 #pragma GCC unroll 36
-  for (size_t index = 0; index < kBearingBlocks; ++index) {
+  for (size_t index = 0; index < kCarryBlocks; ++index) {
     __builtin_prefetch(next + index * kCrcBlockBytes);
-    if (index <= kClearedBlocks)
-      __builtin_prefetch(next + (kBearingBlocks + index) * kCrcBlockBytes);
+    if (index <= kClearedBlocks) __builtin_prefetch(next + (kCarryBlocks + index) * kCrcBlockBytes);
     Block block = reader.take();
     URNIC_EACH(i, kVectorsInBlock) {
       const size_t position = (kClearedBlocks + index) * kCrcBlockBytes + i * kVectorBytes;
-      block.parts[i] ^= owed_at(cleared, static_cast<int>(position));
+      block.parts[i] ^= carry_at(cleared, static_cast<int>(position));
     }
     if (index == 0) block = folded_onto<kClearedBlocks + 1>(sum, block);
     Block& way = ways[index % kWays];
     way = index < kWays ? block : folded_onto<kWays>(way, block);
-    // Or the compiler gathers all the multiplies at the end, where nothing overlaps them.
+    // Without this barrier, the compiler gathers the multiplies at the end, where nothing overlaps
+    // them.
     URNIC_EACH(i, kVectorsInBlock) asm volatile("" : "+x"(way.parts[i]) : : "memory");
   }
   return merged(ways);
@@ -279,7 +281,7 @@ uint32_t fold(uint32_t crc, Reader<kCopies> reader, const CrcMask& mask, const u
   sum.parts[0] ^= Vector{~crc};
   if (is_short) return ~remainder_of(share_of(sum, reader.left));
 
-  if (kClears && reader.left >= (kClearedBlocks + kBearingBlocks) * kCrcBlockBytes) {
+  if (kClears && reader.left >= (kClearedBlocks + kCarryBlocks) * kCrcBlockBytes) {
     sum = folded_by_clearing(sum, reader, next);
   }
   if (reader.left >= (2 * kWays - 1) * kCrcBlockBytes) {

@@ -14,13 +14,13 @@ struct alignas(kCrcBlockBytes) CrcMask {
   uint8_t bytes[kCrcBlockBytes];
 };
 
-/// Also copies the bytes, unmasked, unless `destination` is null. Unless `next` is null, as many
-/// bytes there may be fetched into the cache meanwhile, which costs nothing beside the multiplies.
-/// Any address is safe.
+/// Continues a CRC. It also copies the bytes, unmasked, unless `destination` is null. Unless `next`
+/// is null, it may prefetch as many bytes from there, which costs nothing beside the multiplies.
+/// `next` may be any address.
 using CrcKernel = uint32_t(uint32_t crc, const uint8_t* source, size_t length, const CrcMask& mask,
                            uint8_t* destination, const uint8_t* next);
 
-// By the width of the vectors, in bits.
+// The kernels are named for the width of their vectors, in bits.
 CrcKernel fold_crc32_128, fold_crc32_256, fold_crc32_512;
 CrcKernel crc32_by_instructions;
 

@@ -27,7 +27,7 @@ constexpr CrcMask kIpv4Mask =
                            offsetof(Ipv4Header, checksum), offsetof(Ipv4Header, checksum) + 1});
 
 constexpr CrcMask kIpv6Mask = [] {
-  // All of the first word but the version.
+  // The mask covers all of the first word but the version.
   CrcMask mask = mask_with<Ipv6Header>({1, 2, 3, offsetof(Ipv6Header, hop_limit)});
   mask.bytes[0] = 0x0f;
   return mask;

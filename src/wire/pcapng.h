@@ -28,7 +28,7 @@ struct Frame {
 void add_section(std::string& file, std::string_view application);
 void add_interface(std::string& file, std::string_view name, uint32_t snap_length);
 void add_frame(std::string& file, const Frame& frame);
-/// How many frames the capture itself lost.
+/// Records how many frames the capture itself lost.
 void add_missed(std::string& file, uint32_t interface, uint64_t nanoseconds, uint64_t missed);
 
 // These read a whole block that one of the above wrote.

@@ -18,7 +18,7 @@ struct LinkRoute {
   std::optional<uint16_t> vlan;  ///< the whole tag control field, priority included
 };
 
-/// Both addresses are of one family.
+/// Both addresses must be of the same family.
 struct IpRoute {
   IpAddress source;
   IpAddress destination;

@@ -25,12 +25,12 @@ class CaptureStream {
     uint64_t missed = 0;
   };
 
-  /// The file is replaced only once the daemon has agreed.
+  /// The file is replaced only once the daemon has accepted the request.
   CaptureStream(const std::string& socket, const CaptureOptions& options);
 
   /// Writes the file until the daemon ends it.
   Totals copy();
-  /// Asks the daemon to send what it still has, and end. For any thread.
+  /// Asks the daemon to send its remaining frames and end the capture. Any thread may call this.
   void stop() const;
   [[nodiscard]] int fd() const { return connection_.get(); }
 
@@ -40,7 +40,7 @@ class CaptureStream {
   abi::Fd file_;
 };
 
-/// Tells of frames that a capture missed, if there were any.
+/// Warns of the frames that a capture missed, if there were any.
 void warn_of_missed(const CaptureStream::Totals& totals);
 
 }  // namespace urnic::cli

@@ -29,7 +29,7 @@ Json ask_daemon(const std::string& socket, Json request,
 /// The same for a command whose reply is followed by a stream, which is left to be read.
 abi::Fd open_stream(const std::string& socket, Json request);
 
-/// Asks for every page of a listing, and shows `visit` each item.
+/// Asks for every page of a listing, and calls `visit` with each item.
 void for_each_item(const std::string& socket, Json request,
                    const std::function<void(const Json&)>& visit);
 

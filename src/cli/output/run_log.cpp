@@ -13,7 +13,7 @@ namespace {
 
 constinit abi::Fd log_of_run;
 
-/// In the form of the daemon's lines. False if there is no log, or it cannot be written.
+/// Logs a line in the daemon's format. False if there is no log, or it cannot be written.
 bool add_to_run_log(std::string_view level, std::string_view line) {
   if (!log_of_run) return false;
   timespec now{};

@@ -1,4 +1,4 @@
-// Where `urnic run` puts its own words: on standard error, or in the file of --log.
+// The CLI's own messages. They go to standard error, or to the file of `urnic run --log`.
 #pragma once
 
 #include <string>

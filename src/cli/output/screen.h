@@ -1,4 +1,4 @@
-// A terminal that is taken over for a live view, and given back as it was found.
+// A full-screen view, which restores the terminal when it ends.
 #pragma once
 
 #include <termios.h>

@@ -8,7 +8,7 @@
 
 namespace urnic::cli {
 
-/// Puts a file with this text and mode in the place of `path`. On failure it leaves that as it was,
+/// Replaces `path` with a file that has this text and mode. On failure it leaves `path` as it was,
 /// sets errno and returns false.
 [[nodiscard]] bool replace_file(const std::filesystem::path& path, std::string_view text,
                                 mode_t mode);

@@ -105,7 +105,7 @@ class Assigner {
     fail_as_unknown(nearest);
   }
 
-  /// In device.WORD.mtu, the word may be a misspelled device or a misspelled table.
+  /// In device.WORD.mtu, WORD may be a misspelled device or a misspelled table.
   [[noreturn]] void fail_without_device(std::vector<std::string> parts,
                                         const std::vector<std::string>& names) const {
     const Key& nearest = nearest_key(keys_, dotted(parts));

@@ -7,7 +7,7 @@
 
 namespace urnic::config {
 
-/// Errors call the value by the source of the `tree`.
+/// Errors name the source of `tree` as the value's origin.
 void assign_default(const Keys& keys, Node& tree, std::string_view assignment);
 
 void assign_overrides(const Keys& keys, Node& tree, const Overrides& overrides);

@@ -37,7 +37,7 @@ void take_from_interface(DeviceSettings& device, const HostInterface& host) {
   device.addresses = addresses_beside(host, device);
 }
 
-/// Null unless an earlier device can be the underlay under this name.
+/// Null unless an earlier device has this name and can be an underlay.
 const DeviceSettings* find_underlay(const Draft& draft, const std::string& name) {
   const std::vector<DeviceSettings>& earlier = draft.config.dataplane.devices;
   const auto found = std::ranges::find(earlier, name, &DeviceSettings::name);

@@ -9,7 +9,7 @@ namespace urnic::config {
 
 inline constexpr int64_t kFormatVersion = 1;
 
-/// The variables in which the keys are stored. Those of a device hold one device at a time.
+/// The variables in which the keys are stored. The device's variables hold one device at a time.
 struct Draft {
   Config config;  ///< while a device is read, it has the earlier devices
   int64_t version = kFormatVersion;

@@ -4,7 +4,7 @@
 namespace urnic::config {
 namespace {
 
-/// A key that is not set becomes a comment, which says what holds in its place.
+/// A key that is not set becomes a comment, which gives its default.
 std::string list_key(const Key& key) {
   if (const Shown value = key.type.show()) return fmt::format("{} = {}\n", key.last_part(), *value);
   std::string fallback(key.fallback == kRequired ? "none" : key.fallback);
@@ -27,7 +27,8 @@ std::string list_table(const Keys& keys, std::string_view table) {
   return own + inner;
 }
 
-/// Comments with what no key says: what the link gave the device, and what the kernel shares.
+/// Comments for the facts that no key holds: what the link gave the device, and what the kernel
+/// shares.
 std::string summarize_device(const DeviceSettings& device, size_t rules) {
   std::string summary =
       fmt::format("# {}: {} mac {} mtu {}\n", device.name, on_one_line(device.describe_link()),

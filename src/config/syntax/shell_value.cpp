@@ -12,7 +12,8 @@ namespace {
 
 bool is_quote(char letter) { return letter == '"' || letter == '\''; }
 
-/// Splits at the commas that are outside all quotes, brackets and braces. A last one is allowed.
+/// Splits at the commas that are outside all quotes, brackets and braces. A trailing comma is
+/// allowed.
 std::vector<std::string_view> split_at_commas(std::string_view text, const Origin& origin) {
   std::vector<std::string_view> items;
   size_t start = 0;

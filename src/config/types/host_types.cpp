@@ -44,7 +44,7 @@ Type plain_name(std::string& variable, size_t max_length) {
 }
 
 Type interface_name(std::string& variable) {
-  // The kernel's own rule. It also keeps the name safe to use as a folder's.
+  // This is the kernel's own rule. It also makes the name safe to use for a folder.
   const auto suits = [](const std::string& name) {
     return name.size() < IFNAMSIZ && name != "." && name != ".." &&
            name.find_first_of("/: \t\n\v\f\r") == std::string::npos;
@@ -60,7 +60,7 @@ Type socket_path(std::string& variable) {
 
 Type file_mode(mode_t& variable) {
   constexpr const char* kValues = "an octal mode such as 0660";
-  // It is a text, because TOML would read 660 as decimal.
+  // The mode is a string, because TOML would read 660 as decimal.
   const auto read = [&variable](const Value& value) {
     const std::string& digits = value.text(kValues);
     const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), variable, 8);

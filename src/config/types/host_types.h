@@ -7,7 +7,7 @@
 
 namespace urnic::config {
 
-/// A name that is safe as a folder's.
+/// A name that is safe to use for a folder.
 Type plain_name(std::string& variable, size_t max_length);
 Type interface_name(std::string& variable);
 Type socket_path(std::string& variable);

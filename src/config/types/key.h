@@ -1,5 +1,5 @@
-// What a row of the table of keys is made of, and what can be done with the rows. The table itself
-// is in keys.cpp.
+// The definition of a configuration key and of its type, and the functions that work on a table of
+// keys. The table itself is in keys/keys.cpp.
 #pragma once
 
 #include <fmt/format.h>
@@ -15,7 +15,7 @@ namespace urnic::config {
 /// How --set takes a value apart.
 enum class Shape : uint8_t {
   kScalar,
-  kList,      ///< commas part the items, with or without brackets around them
+  kList,      ///< commas separate the items, with or without brackets around them
   kRuleList,  ///< an item has commas of its own, so without brackets the value is one item
   kTable,     ///< its members are keys of their own
   kDevices,   ///< a list of such tables
@@ -44,7 +44,7 @@ struct Key {
   std::string_view name;  ///< dotted, such as "device.congestion.line_rate"
   Type type;
   std::string_view meaning;  ///< in Markdown
-  /// The default in words. Without them, it is the value with which the variable starts.
+  /// The default in words. If this is empty, the default is the variable's initial value.
   std::string_view fallback;
 
   /// The name of the table that has this key, which is empty at the top level.
@@ -60,10 +60,10 @@ using Keys = std::vector<Key>;
 /// Null if there is none.
 const Key* find_key(const Keys& keys, std::string_view name);
 
-/// The key that someone meant who misspelled its name, or left out or mistook its table.
+/// The key that was probably meant, if `typed` is misspelled or has a missing or wrong table.
 const Key& nearest_key(const Keys& keys, std::string_view typed);
 
-/// Fails unless `table` is one, and each of its members is a key.
+/// Fails unless `table` is a table, and each of its members is a key.
 void check_members(const Keys& keys, const Value& table);
 
 /// Checks and reads the members of `table` in the order of the `keys`, and those of the tables in

@@ -16,7 +16,7 @@ Type gateway_list(std::vector<wire::IpAddress>& variable, const DeviceSettings& 
 Type route_list(std::vector<Route>& variable, const DeviceSettings& device);
 Type neighbour_list(DeviceSettings& device);
 
-/// An address that `device` has one of the same family to reach.
+/// Reads a peer's address. `device` must have an address of the same family.
 wire::IpAddress read_peer_address(const Value& value, const DeviceSettings& device);
 std::string show_ip(const wire::IpAddress& ip);
 

@@ -12,7 +12,7 @@ namespace urnic::config {
 /// A quantity as people write it, and its code on the wire.
 using Coded = std::pair<double, uint8_t>;
 
-// What errors and the reference call a set of values.
+// Describe a set of values, for errors and for the reference.
 std::string describe_integers(int64_t min, int64_t max);
 std::string describe_numbers(double min, double max);
 std::string describe_choices(std::span<const std::string> choices);

@@ -12,7 +12,7 @@ namespace {
 constexpr uint8_t kResponseTimeout = 20;
 constexpr uint8_t kServiceTimeout = 24;
 constexpr uint8_t kMaxRetries = 15;
-/// How long to wait is partly the peer's to say, but not without limit.
+/// The peer's path lifetime sets part of the wait, so it is capped.
 constexpr uint8_t kLongestLifetime = 22;
 constexpr uint16_t kPermissiveLid = 0xffff;
 
@@ -30,7 +30,7 @@ std::vector<uint8_t> whole(const cm::Data<Size>& data) {
 
 constexpr uint8_t packed(unsigned bits) { return static_cast<uint8_t>(bits); }
 
-/// Retry counts have three bits, and programs ask for more.
+/// Retry counts have three bits, and some programs ask for larger values.
 void limit_retries(Offer& offer) {
   constexpr uint8_t kMost = 7;
   offer.retry_count = std::min(offer.retry_count, kMost);
@@ -65,11 +65,11 @@ template <typename Body>
 void Connection::send_and_keep(State state, const Body& body) {
   state_ = state;
   retries_ = 0;
-  excused_until_.reset();
-  kept_ = cm::message_of(transaction_id_, body);
+  mra_deadline_.reset();
+  last_sent_ = cm::message_of(transaction_id_, body);
   if constexpr (std::is_same_v<Body, cm::Req> || std::is_same_v<Body, cm::Rep>)
-    kept_.header().modifier.set(local_.ece.options);
-  manager_.agent_.send(peer_, kept_);
+    last_sent_.header().modifier.set(local_.ece.options);
+  manager_.agent_.send(peer_, last_sent_);
   timer_.stop();
   if (state == State::kAnswered) return linger();
   if (state != State::kEstablished) await_answer();
@@ -78,25 +78,25 @@ void Connection::send_and_keep(State state, const Body& body) {
 void Connection::await_answer() {
   const Time transit = 2 * time_of(std::min(path_.packet_lifetime.value(), kLongestLifetime));
   timer_.start(time_of(response_timeout_) + transit, [this] {
-    if (!excused_until_ || manager_.agent_.clock().now() >= *excused_until_) {
-      excused_until_.reset();
+    if (!mra_deadline_ || manager_.agent_.clock().now() >= *mra_deadline_) {
+      mra_deadline_.reset();
       if (retries_++ >= max_retries_) return give_up();
     }
-    manager_.agent_.send(peer_, kept_);
+    manager_.agent_.send(peer_, last_sent_);
     await_answer();
   });
 }
 
 void Connection::give_up() {
   if (state_ == State::kDisconnectSent) {
-    tell({CmEvent::kDisconnected, -ETIMEDOUT});
+    notify({CmEvent::kDisconnected, -ETIMEDOUT});
     return enter_time_wait();
   }
-  tell({CmEvent::kUnreachable, -ETIMEDOUT});
+  notify({CmEvent::kUnreachable, -ETIMEDOUT});
   close();
 }
 
-/// Stays for two of the peer's retries.
+/// Keeps the connection for two of the peer's retries, so that a repeated request gets its answer.
 void Connection::linger() {
   manager_.forget_qp(*this);
   timer_.start(3 * time_of(response_timeout_), [this] { close(); });
@@ -106,19 +106,19 @@ void Connection::enter_time_wait() {
   state_ = State::kTimeWait;
   manager_.forget_qp(*this);
   timer_.start(time_of(std::min(ack_timeout(), kLongestLifetime)), [this] {
-    tell({CmEvent::kTimeWaitExit});
+    notify({CmEvent::kTimeWaitExit});
     close();
   });
 }
 
-/// May destroy this.
+/// May destroy this object.
 void Connection::close() {
   state_ = State::kClosed;
   timer_.stop();
   manager_.forget(*this);
 }
 
-void Connection::tell(const CmEvent& event) const {
+void Connection::notify(const CmEvent& event) const {
   if (observer_) observer_(event);
 }
 
@@ -192,7 +192,7 @@ void Connection::take_request(const cm::SidrReq& request, uint64_t transaction_i
 
 void Connection::handle_repeated_request() {
   if (state_ == State::kReplySent || state_ == State::kAnswered) {
-    manager_.agent_.send(peer_, kept_);
+    manager_.agent_.send(peer_, last_sent_);
   } else if (state_ == State::kRequestReceived && transport_ != Transport::kUd) {
     send(cm::Mra{ids(), cm::Subject::kRequest, kServiceTimeout << 3});
   } else if (state_ == State::kTimeWait) {
@@ -243,7 +243,7 @@ bool Connection::accept(Offer offer) {
 void Connection::handle_reply(const cm::Rep& reply, const Header& header) {
   if (state_ != State::kRequestSent) {
     if (state_ == State::kEstablished || state_ == State::kAnswered)
-      manager_.agent_.send(peer_, kept_);
+      manager_.agent_.send(peer_, last_sent_);
     if (state_ == State::kReplyReceived)
       send(cm::Mra{ids(), cm::Subject::kReply, kServiceTimeout << 3});
     return;
@@ -263,16 +263,16 @@ void Connection::handle_reply(const cm::Rep& reply, const Header& header) {
              .srq = (reply.rnr_and_srq & 0x10) != 0,
              .private_data = whole(reply.private_data),
              .ece = {vendor, header.modifier.get()}};
-  if (manager_.claim_qp(*this)) return tell({CmEvent::kReply, 0, remote_.private_data});
+  if (manager_.claim_qp(*this)) return notify({CmEvent::kReply, 0, remote_.private_data});
   reject(cm::kStale);
-  tell({CmEvent::kRejected, cm::kStale});
+  notify({CmEvent::kRejected, cm::kStale});
 }
 
 void Connection::handle_sidr_reply(const cm::SidrRep& reply) {
   if (state_ != State::kRequestSent) return;
   remote_ = {.qpn = wire::Qpn{reply.qpn.get()}, .qkey = reply.qkey.get()};
-  tell({reply.status == cm::kSidrOk ? CmEvent::kEstablished : CmEvent::kUnreachable, reply.status,
-        whole(reply.private_data)});
+  notify({reply.status == cm::kSidrOk ? CmEvent::kEstablished : CmEvent::kUnreachable, reply.status,
+          whole(reply.private_data)});
   close();
 }
 
@@ -286,17 +286,18 @@ bool Connection::establish() {
   if (state_ != State::kReplySent) return false;
   timer_.stop();
   state_ = State::kEstablished;
-  tell({CmEvent::kEstablished});
+  notify({CmEvent::kEstablished});
   return true;
 }
 
-/// It goes on asking meanwhile, since an RTU or a REJ that is lost comes again only if asked for.
+/// Retransmission goes on during the MRA's extra time, since the peer repeats a lost RTU or REJ
+/// only when it is asked again.
 void Connection::handle_mra(const cm::Mra& mra) {
   const auto subject = static_cast<cm::Subject>(static_cast<uint8_t>(mra.subject) & 0xc0);
   if ((state_ == State::kRequestSent && subject == cm::Subject::kRequest) ||
       (state_ == State::kReplySent && subject == cm::Subject::kReply)) {
     const Time service = time_of(std::min<uint8_t>(mra.timeout >> 3, kServiceTimeout));
-    if (!excused_until_) excused_until_ = manager_.agent_.clock().now() + service;
+    if (!mra_deadline_) mra_deadline_ = manager_.agent_.clock().now() + service;
   }
 }
 
@@ -327,7 +328,7 @@ void Connection::handle_reject(const cm::Rej& reject) {
   if (state_ == State::kDisconnectSent) return handle_disconnect();
   // The end that sent the RTU cannot know that the other had already given up.
   if (state_ > State::kEstablished) return;
-  tell({CmEvent::kRejected, reject.reason.get(), whole(reject.private_data)});
+  notify({CmEvent::kRejected, reject.reason.get(), whole(reject.private_data)});
   if (state_ == State::kRequestSent) return close();
   enter_time_wait();
 }
@@ -345,11 +346,11 @@ bool Connection::disconnect() {
 void Connection::handle_disconnect() {
   if (state_ == State::kRequestSent) {
     // The REP was lost. Asking again would look like a new request once the peer had forgotten.
-    tell({CmEvent::kRejected, cm::kByApplication});
+    notify({CmEvent::kRejected, cm::kByApplication});
     return close();
   }
   if (state_ < State::kReplySent || state_ > State::kDisconnectSent) return;
-  tell({CmEvent::kDisconnected});
+  notify({CmEvent::kDisconnected});
   enter_time_wait();
 }
 

@@ -34,7 +34,7 @@ struct Offer {
   uint32_t qkey = 0;
   uint8_t responder_resources = 0;
   uint8_t initiator_depth = 0;
-  uint8_t retry_count = 0;      ///< for both ends; only the active one says
+  uint8_t retry_count = 0;      ///< for both ends; only the active end sets it
   uint8_t rnr_retry_count = 0;  ///< for the other end
   bool flow_control = false;
   bool srq = false;
@@ -71,7 +71,7 @@ class Connection {
     kClosed,
   };
 
-  /// Must not call back into the connection or let go of it.
+  /// Must not call back into the connection or release it.
   using Observer = std::function<void(const CmEvent&)>;
 
   Connection(ConnectionManager& manager, uint32_t id, const Peer& peer, const PathRecord& path,
@@ -83,11 +83,11 @@ class Connection {
   [[nodiscard]] bool is_passive() const { return is_passive_; }
   [[nodiscard]] Transport transport() const { return transport_; }
   [[nodiscard]] const Peer& peer() const { return peer_; }
-  /// From this end. It has the service id.
+  /// The path as this end sees it, with the service id.
   [[nodiscard]] const PathRecord& path() const { return path_; }
   [[nodiscard]] const Offer& local() const { return local_; }
   [[nodiscard]] const Offer& remote() const { return remote_; }
-  /// The QP's, as a timeout code.
+  /// The QP's ACK timeout, as a timeout code.
   [[nodiscard]] uint8_t ack_timeout() const;
 
   // Each of these is false, and does nothing, in a state that does not allow it.
@@ -96,7 +96,7 @@ class Connection {
   bool confirm();
   bool reject(uint16_t reason, wire::Bytes private_data = {});
   bool disconnect();
-  /// Data has arrived on the QP, which says as much as the RTU would.
+  /// Call this when data has arrived on the QP, which confirms the connection as an RTU would.
   bool establish();
 
  private:
@@ -111,7 +111,8 @@ class Connection {
   void handle_mra(const cm::Mra& mra);
   void handle_reject(const cm::Rej& reject);
   void handle_disconnect();
-  /// Its owner has let go. It ends the connection as politely as it can, and then goes.
+  /// Called when the owner drops the connection. It disconnects or rejects as the state requires,
+  /// and the connection is destroyed once it has closed.
   void release();
 
   [[nodiscard]] cm::Req make_request() const;
@@ -127,7 +128,7 @@ class Connection {
   void linger();
   void enter_time_wait();
   void close();
-  void tell(const CmEvent& event) const;
+  void notify(const CmEvent& event) const;
 
   ConnectionManager& manager_;
   uint32_t id_;
@@ -140,11 +141,11 @@ class Connection {
   State state_ = State::kClosed;
   Offer local_;
   Offer remote_;
-  Message kept_;  ///< the last message sent, in case it must be sent again
+  Message last_sent_;  ///< the last message sent, in case it must be sent again
   uint8_t response_timeout_;
   uint8_t max_retries_;
   unsigned retries_ = 0;
-  std::optional<Time> excused_until_;  ///< by an MRA; until then, resends do not count as retries
+  std::optional<Time> mra_deadline_;  ///< set by an MRA; earlier resends do not count as retries
   bool is_passive_ = false;
   bool released_ = false;
   Observer observer_;

@@ -101,8 +101,9 @@ void ConnectionManager::handle(const Received& received) {
       return;
     case cm::Rtu::kAttribute:
       if (connection == nullptr) return;
-      // A peer that has missed our REJ has no timer left to tell it so.
-      if (connection->state_ == State::kAnswered) agent_.send(connection->peer_, connection->kept_);
+      // A peer that has missed our REJ has no timer left running, so the REJ is sent again.
+      if (connection->state_ == State::kAnswered)
+        agent_.send(connection->peer_, connection->last_sent_);
       connection->establish();
       return;
     case cm::Drep::kAttribute:
@@ -113,7 +114,7 @@ void ConnectionManager::handle(const Received& received) {
   }
 }
 
-bool ConnectionManager::absorb(const Received& received, uint32_t sender_id) {
+bool ConnectionManager::handle_repeat_or_overload(const Received& received, uint32_t sender_id) {
   const auto known = by_request_.find({received.peer.remote.bytes, sender_id});
   if (known != by_request_.end()) known->second->handle_repeated_request();
   return known != by_request_.end() || connections_.size() >= kMaxConnections;
@@ -122,7 +123,7 @@ bool ConnectionManager::absorb(const Received& received, uint32_t sender_id) {
 void ConnectionManager::handle_request(const Received& received) {
   const Header& header = received.message.header();
   const auto request = cm::body_of<cm::Req>(received.message);
-  if (absorb(received, request.sender.get())) return;
+  if (handle_repeat_or_overload(received, request.sender.get())) return;
   const auto refuse = [&](cm::Reason reason) {
     answer(received, cm::Rej{{Be32(0), request.sender}, cm::Subject::kRequest, 0, Be16(reason)});
   };
@@ -143,7 +144,7 @@ void ConnectionManager::handle_request(const Received& received) {
 
 void ConnectionManager::handle_sidr_request(const Received& received) {
   const auto request = cm::body_of<cm::SidrReq>(received.message);
-  if (absorb(received, request.request_id.get())) return;
+  if (handle_repeat_or_overload(received, request.request_id.get())) return;
   PathRecord path =
       PathRecord::between(received.peer.local, received.peer.remote, setup_.broadcast);
   path.service_id = request.service_id;
@@ -200,7 +201,7 @@ void ConnectionManager::handle_disconnect(const Received& received) {
 bool ConnectionManager::claim_qp(Connection& connection) {
   const auto [position, is_new] =
       by_remote_qp_.try_emplace({connection.remote_guid_, connection.remote_.qpn}, &connection);
-  // The peer's next try must not depend on the fate of this DREQ.
+  // The peer's next request must not depend on whether this DREQ arrives.
   if (!is_new && position->second->disconnect()) by_remote_qp_.erase(position);
   return is_new;
 }

@@ -12,10 +12,10 @@ namespace urnic::mad {
 
 class ConnectionManager {
  public:
-  /// Counting those that are closing. Beyond it, requests from the network go unanswered.
+  /// This includes closing connections. Beyond it, requests from the network go unanswered.
   static constexpr size_t kMaxConnections = size_t{1} << 17;
 
-  /// Letting go of it ends the connection. It must go before its manager does.
+  /// Releasing the last copy ends the connection. That must happen before the manager is destroyed.
   using Owned = std::shared_ptr<Connection>;
 
   enum class Admission : uint8_t {
@@ -32,7 +32,7 @@ class ConnectionManager {
     BroadcastGroup broadcast;
   };
 
-  /// Shown each new request. It keeps a copy of those that it takes.
+  /// Called for each new request. It keeps a copy of each connection that it accepts.
   using Listener = std::function<Admission(const Owned&)>;
 
   ConnectionManager(Agent& agent, Setup setup);
@@ -60,7 +60,7 @@ class ConnectionManager {
   void handle_reject(const Received& received);
   void handle_disconnect(const Received& received);
   /// True if the request needs nothing more: it is a repeat, or there is no room for it.
-  bool absorb(const Received& received, uint32_t sender_id);
+  bool handle_repeat_or_overload(const Received& received, uint32_t sender_id);
   void admit(const Owned& connection);
   template <typename Body>
   void answer(const Received& received, const Body& body);
@@ -68,7 +68,7 @@ class ConnectionManager {
   /// Null unless the message comes from that connection's peer.
   Connection* find(const Received& received, uint32_t id);
   Connection* find(const Received& received, const cm::Ids& ids);
-  /// False if another connection has the same remote QP. That one is stale, and is ended.
+  /// False if another connection has the same remote QP. That connection is stale, and is ended.
   bool claim_qp(Connection& connection);
   void forget_qp(const Connection& connection);
   void forget(Connection& connection);

@@ -13,7 +13,7 @@ constexpr uint32_t kResponseTimeCode = 18;
 template <typename Record>
 constexpr size_t kMaxRecords = (Rmpp::kMaxMessageBytes - sizeof(SaHeader)) / sizeof(Record);
 
-/// Tools ask for these to put names to members. The administrator knows only its own.
+/// Tools ask for node records to show members' names. The administrator knows only its own record.
 struct NodeRecord {
   static constexpr uint16_t kAttribute = 0x0011;
 
@@ -68,7 +68,7 @@ void Administrator::answer(const Received& request, uint16_t status,
                            const std::vector<Record>& records) {
   SaHeader header{.record_stride = Be16(sizeof(Record) / 8),
                   .component_mask = request.message.read<SaHeader>().component_mask};
-  // A table goes by RMPP even if it is short, since only that says how long it is.
+  // Even a short table goes by RMPP, since only the RMPP header gives the table's length.
   if (request.message.header().method == kMethodGetTable) header.rmpp.flags = RmppHeader::kActive;
   Message message(wire::bytes_of(header));
   for (const Record& record : records) message.write(message.bytes.size(), record);

@@ -27,9 +27,9 @@ class Administrator {
 
   Administrator(Agent& agent, Setup setup);
 
-  /// For later paths and new groups, as an ibv_mtu.
+  /// Sets the MTU of later paths and new groups, as an ibv_mtu.
   void set_mtu(uint8_t mtu) { setup_.broadcast.mtu = mtu; }
-  /// One for each member of each group.
+  /// One record for each member of each group.
   [[nodiscard]] std::vector<McMemberRecord> members() const;
 
  private:

@@ -10,11 +10,11 @@ constexpr Agent::Patience kPatience{std::chrono::seconds(1), 3};
 Hold MulticastClient::join(Join request) {
   const auto position = members_.emplace(members_.end(), agent_.clock(), std::move(request));
   Member& member = *position;
-  Tally& tally = tallies_[key_of(member)];
-  ++tally.members;
+  Membership& membership = memberships_[key_of(member)];
+  ++membership.members;
   if (administrator_) {
     // A Delete that was sent again now would undo this join.
-    tally.owes_delete |= leaves_.erase(key_of(member)) != 0;
+    membership.needs_delete |= leaves_.erase(key_of(member)) != 0;
     member.transaction = ask(kMethodSet, member, [this, &member](const Received* answer) {
       handle_answer(member, answer);
     });
@@ -45,7 +45,7 @@ void MulticastClient::handle_answer(Member& member, const Received* answer) {
     return std::exchange(member.request.joined,
                          {})(answer->message.read<McMemberRecord>(sizeof(SaHeader)));
   }
-  // Silence may mean that only the answers were lost.
+  // A timeout may mean that only the answers were lost, so the administrator is told of the leave.
   withdraw(member, !status);
   std::exchange(member.request.failed, {})(status);
 }
@@ -55,12 +55,12 @@ void MulticastClient::withdraw(Member& member, bool tell_administrator) {
   member.transaction.reset();
   const Key key = key_of(member);
   if (!std::exchange(member.counts, false)) return;
-  Tally& tally = tallies_.at(key);
-  tally.owes_delete |= tell_administrator;
-  if (--tally.members != 0) return;
-  const bool owes_delete = tally.owes_delete;
-  tallies_.erase(key);
-  if (administrator_ && owes_delete) {
+  Membership& membership = memberships_.at(key);
+  membership.needs_delete |= tell_administrator;
+  if (--membership.members != 0) return;
+  const bool needs_delete = membership.needs_delete;
+  memberships_.erase(key);
+  if (administrator_ && needs_delete) {
     leaves_[key] =
         ask(kMethodDelete, member, [this, key](const Received* /*answer*/) { leaves_.erase(key); });
   }

@@ -16,20 +16,21 @@ class MulticastClient {
   struct Join {
     wire::IpAddress group;
     bool send_only = false;
-    /// Keeps the member attached. It is made before the join, and let go if that fails.
+    /// Keeps the member attached. It is made before the join, and released if the join fails.
     Hold attachment;
-    // One of these is called later, never from within join(), and may let go of the membership.
+    // Either `joined` or `failed` is called later, never from within join(), and may release the
+    // membership.
     std::function<void(const McMemberRecord&)> joined;
-    /// With the administrator's status, or nothing if it did not answer.
+    /// Gets the administrator's status, or nothing if the administrator did not answer.
     std::function<void(std::optional<uint16_t>)> failed;
   };
 
   MulticastClient(Agent& agent, std::optional<Peer> administrator, BroadcastGroup broadcast)
       : agent_(agent), administrator_(administrator), broadcast_(broadcast) {}
 
-  /// For later joins, as an ibv_mtu.
+  /// Sets the MTU of later joins, as an ibv_mtu.
   void set_mtu(uint8_t mtu) { broadcast_.mtu = mtu; }
-  /// Letting go leaves the group, or abandons the join.
+  /// Releasing the result leaves the group, or abandons the join.
   [[nodiscard]] Hold join(Join request);
 
  private:
@@ -46,10 +47,10 @@ class MulticastClient {
     Timer timer;
   };
 
-  /// The members that are one membership to the administrator.
-  struct Tally {
+  /// The local members that the administrator sees as one membership.
+  struct Membership {
     size_t members = 0;
-    bool owes_delete = false;  ///< for a member that has gone
+    bool needs_delete = false;  ///< for a member that has gone
   };
 
   using Key = std::pair<std::array<uint8_t, 16>, uint8_t>;
@@ -65,7 +66,7 @@ class MulticastClient {
   std::optional<Peer> administrator_;
   BroadcastGroup broadcast_;
   std::list<Member> members_;
-  std::map<Key, Tally> tallies_;
+  std::map<Key, Membership> memberships_;
   std::map<Key, Hold> leaves_;
 };
 

@@ -19,7 +19,7 @@ inline constexpr uint16_t kSaBadGid = 0x0500;
 inline constexpr uint16_t kSaTooFewComponents = 0x0600;
 inline constexpr uint16_t kSaDenied = 0x0700;
 
-/// In words, with the number.
+/// The status in words, with its number.
 std::string describe_status(uint16_t status);
 
 struct SaHeader {
@@ -32,7 +32,7 @@ struct SaHeader {
 };
 static_assert(sizeof(SaHeader) == 56);
 
-/// Of an ibv_rate. The codes are not in order of speed.
+/// The speed of an ibv_rate. The codes are not in order of speed.
 double gigabits_of(uint8_t rate);
 
 /// A selector in the top two bits, and a value.
@@ -97,7 +97,7 @@ struct McMemberRecord {
   static constexpr uint64_t kChoices = 1 << 2 | 1 << 6 | 1 << 12 | 1 << 13 | 1 << 14;
   static constexpr uint8_t kFullMember = 1;
   static constexpr uint8_t kSendOnlyFullMember = 8;
-  /// The one that rdma_cm uses for its datagrams.
+  /// The Q_Key that rdma_cm uses for its datagrams.
   static constexpr uint32_t kDefaultQkey = 0x01234567;
   static std::span<const Component> components();
 

@@ -33,8 +33,8 @@ inline Range pages_to_lose(uint64_t address, uint64_t length) {
   return pages.overlaps({frame, frame + 1}) ? Range{} : pages;
 }
 
-/// Maps zeros far from the program's mappings, so as not to fill a hole that the program has just
-/// made and means to use again. Empty if there is no room.
+/// Maps zeroed pages far from the program's mappings, so as not to fill a hole that the program has
+/// just made and means to use again. Empty if there is no room.
 Range map_aside(uint64_t length, int protection = kReadWrite, int flags = 0);
 
 inline bool map_over(Range pages, int protection, int flags, int fd = -1, uint64_t offset = 0) {
@@ -45,16 +45,16 @@ inline void unmap_pages(Range pages) { bare_call(SYS_munmap, pages.start, pages.
 inline bool protect_pages(Range pages, int protection) {
   return bare_call(SYS_mprotect, pages.start, pages.length(), protection) == 0;
 }
-/// 0 or a negated errno.
+/// Returns 0 or a negated errno.
 inline long advise_pages(Range pages, int advice) {
   return bare_call(SYS_madvise, pages.start, pages.length(), advice);
 }
-/// Moves pages that are all of one area. 0 or a negated errno.
+/// Moves pages that all lie in one area. Returns 0 or a negated errno.
 inline long move_pages_to(Range pages, uint64_t to, int flags = 0) {
   return std::min(0L, bare_call(SYS_mremap, pages.start, pages.length(), pages.length(),
                                 flags | MREMAP_MAYMOVE | MREMAP_FIXED, to));
 }
-/// This call fails for pages that `mlock` holds, and does nothing to the others.
+/// The system call here fails for pages that `mlock` holds, and does nothing to other pages.
 inline bool has_locked_pages(Range pages) {
   return bare_call(SYS_msync, pages.start, pages.length(), MS_INVALIDATE) == -EBUSY;
 }

@@ -19,16 +19,16 @@ constexpr uint64_t kFewDescriptors = 32;
 
 std::atomic<bool> has_made_userfaultfd;
 
-/// A new ring or device changes these, unless the program gave up just as many descriptors and
-/// just as many mapped bytes since the last call.
+/// Figures that a new ring or device changes, unless the program gave up just as many descriptors
+/// and just as many mapped bytes since the last call.
 struct Footprint {
   bool operator==(const Footprint&) const = default;
 
-  /// Of the mappings that are shared or read-only, without the page file.
+  /// The size of the shared and read-only mappings, other than those of the page file.
   uint64_t mapped_bytes;
-  /// Without the page file's. Zero before Linux 6.2.
+  /// The number of descriptors, other than the page file's. Zero before Linux 6.2.
   uint64_t descriptors;
-  /// For the whole machine. An AIO ring has no descriptor.
+  /// The whole machine's count, which is needed because an AIO ring has no descriptor.
   uint64_t aio_events;
 };
 
@@ -36,7 +36,7 @@ bool starts_with_any(std::string_view name, std::initializer_list<std::string_vi
   return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
 }
 
-/// For the name of a mapping or of a descriptor's file.
+/// `name` is that of a mapping or of a descriptor's file.
 bool file_may_use_pages(std::string_view name) {
   if (!name.starts_with("/dev/")) {
     return starts_with_any(name, {"/[aio]", "anon_inode:[io_uring]", "anon_inode:[userfaultfd]",

@@ -41,7 +41,7 @@ int protection_of(bool read, bool write, bool execute) {
   return (read ? PROT_READ : 0) | (write ? PROT_WRITE : 0) | (execute ? PROT_EXEC : 0);
 }
 
-/// From "start-end rwxp offset major:minor inode   name".
+/// Parses "start-end rwxp offset major:minor inode   name".
 Area parse_area(std::string_view line) {
   const auto word = [&](char separator) {
     const std::string_view text = line.substr(0, line.find(separator));
@@ -70,7 +70,7 @@ Area parse_area(std::string_view line) {
 
 }  // namespace
 
-// The first thread's file is empty once that thread has ended.
+// The main thread's maps file is empty once that thread has ended.
 AreaReader::AreaReader(Range range)
     : rest_(range),
       fd_(bare_call(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC)),
@@ -91,7 +91,7 @@ const Area* AreaReader::next() {
   return &area_;
 }
 
-/// Turns to the text if the kernel cannot answer.
+/// Falls back to reading the maps file if the kernel cannot answer PROCMAP_QUERY.
 bool AreaReader::query() {
   AreaQuery found{.address = rest_.start,
                   .name_size = static_cast<uint32_t>(line_.size()),

@@ -16,7 +16,7 @@ struct Area {
   enum class Backing : uint8_t { kAnonymous, kStack, kHugePages, kPageFile, kOther };
 
   [[nodiscard]] Range offsets() const { return {offset, offset + range.length()}; }
-  /// The part at those addresses.
+  /// The part of the area that lies within `addresses`.
   [[nodiscard]] Area within(Range addresses) const {
     Area part = *this;
     part.range = range.within(addresses);

@@ -10,7 +10,7 @@
 namespace urnic::provider {
 namespace {
 
-/// Linux before 5.14 cannot do it, and its pages fault in when first used.
+/// Linux before 5.14 cannot populate pages, so there they fault in when first used.
 bool fault_in(Range pages, bool writable) {
   static const bool can_populate = advise_pages({}, MADV_POPULATE_READ) == 0;
   if (!can_populate) return true;
@@ -33,7 +33,7 @@ bool is_usable(Range pages, bool writable, bool touches_anonymous) {
     }
     pages.start = area->range.end;
   }
-  // Without /proc, only a fault can tell.
+  // Without /proc, only faulting the pages in shows whether they are mapped.
   return pages.is_empty() || (areas.has_failed() && fault_in(pages, writable));
 }
 

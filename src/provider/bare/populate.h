@@ -1,4 +1,4 @@
-// What pinning proves for hardware: that memory is there.
+// Checks that a region's memory exists, as pinning it does for a hardware NIC.
 #pragma once
 
 #include <cstdint>

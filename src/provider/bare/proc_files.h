@@ -15,7 +15,7 @@
 
 namespace urnic::provider {
 
-/// If it cannot be opened, every use of it fails.
+/// If the file cannot be opened, every method fails.
 class ProcFile {
  public:
   explicit ProcFile(const char* path) : fd_(open(AT_FDCWD, path)) {}
@@ -34,7 +34,7 @@ class ProcFile {
     return {buffer.data(), static_cast<size_t>(size < 0 ? 0 : size)};
   }
 
-  /// Whether the folder could be listed, and `holds(name)` for each entry but the dots.
+  /// Whether the folder could be listed, and `holds(name)` is true for each entry but "." and "..".
   template <typename Predicate>
   [[nodiscard]] bool all_entries(const Predicate& holds) const {
     alignas(dirent64) std::array<char, 1024> block;

@@ -67,7 +67,7 @@ long open_file_of(const Area& area, const char* path, bool writable) {
   return -1;
 }
 
-/// By its name or, which takes privilege but needs no name, through /proc/self/map_files.
+/// Opens the file by its name, or else through /proc/self/map_files, which needs privilege.
 long open_mapped_file(const Area& part, bool writable) {
   AreaReader areas(part.range);
   const Area* area = areas.next();

@@ -5,7 +5,7 @@
 
 namespace urnic::provider {
 
-/// Only for files that live in memory, since a fault on any other could hold up an lcore.
+/// Finds only files that live in memory, since a page fault on any other file could stall an lcore.
 class SharedFile {
  public:
   SharedFile(const Area& area, bool writable);

@@ -17,14 +17,14 @@ namespace urnic::provider {
 
 class TransferLock {
  public:
-  /// For a transfer to or from that process. It gives up after a second, as the process may be
+  /// Locks for a transfer to or from `process`. It gives up after a second, as that process may be
   /// stopped in a debugger.
   explicit TransferLock(int process) {
     std::array<char, 32> path{"/proc/"};
     std::to_chars(&path[std::string_view(path.data()).size()], &path.back(), process);
     take(path.data(), LOCK_SH, 10'000);
   }
-  /// For a move of this process's pages. It gives up after a few milliseconds.
+  /// Locks for a move of this process's pages. It gives up after a few milliseconds.
   TransferLock() { take("/proc/self", LOCK_EX, 20); }
   TransferLock(const TransferLock&) = delete;
   TransferLock& operator=(const TransferLock&) = delete;

@@ -43,7 +43,7 @@ class PrivateFd {
   /// Whether the number still means the same file.
   [[nodiscard]] bool is_intact() const;
 
-  /// For a forked child.
+  /// In a forked child, makes the descriptor lead to `empty_file`.
   void disown(int empty_file);
 
  private:

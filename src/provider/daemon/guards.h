@@ -42,7 +42,7 @@ void if_possible(const Body& body) noexcept {
   }
 }
 
-/// Signals for this thread wait until it goes.
+/// Blocks this thread's signals until it is destroyed.
 class SignalsHeld {
  public:
   SignalsHeld() {

@@ -70,7 +70,7 @@ class EventFile::Reading {
 };
 
 int EventFile::take(int fd, const std::function<bool(const abi::Event&)>& deliver) {
-  // The events are the parent's.
+  // The events belong to the parent process.
   if (is_inherited()) return errno = EACCES;
   const Reading reading(*this, fd);
   for (abi::Event event{};;) {
@@ -109,7 +109,7 @@ size_t EventFile::read(int fd, std::span<uint8_t> bytes) {
                  event.event_type});
 }
 
-/// The kernel's is an anonymous inode, which has no type.
+/// The kernel's event file is an anonymous inode, which has no type.
 void EventFile::correct(struct stat& status) const { status.st_mode = S_IRUSR | S_IWUSR; }
 
 bool EventFile::is_behind(int fd) const { return find_file(fd).get() == this; }

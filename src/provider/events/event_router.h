@@ -45,7 +45,8 @@ class EventRouter {
 
   std::mutex mutex_;
   std::unordered_map<abi::Handle, Target> targets_;
-  /// What the last search found and has not delivered, so that one serves for many events.
+  /// The CQs that the last search found and has not yet delivered, so that one search serves many
+  /// events.
   std::unordered_map<const ibv_comp_channel*, std::vector<abi::Handle>> flush_events_;
   std::atomic<bool> announced_gone_ = false;
 };

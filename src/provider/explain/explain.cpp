@@ -53,7 +53,8 @@ void explain_refusal(std::string_view verb, const std::exception& error, int cod
                         (refusal != nullptr && refusal->is_minor);
   Explanation explanation{
       .line = line, .weight = weight_for(is_minor), .is_known = refusal != nullptr};
-  // A set-up that keeps the daemon from the program's memory is explained unasked.
+  // A set-up that keeps the daemon from the program's memory is explained even without
+  // URNIC_EXPLAIN.
   if (refusal != nullptr && refusal->op == abi::Op::kOpen && code == EPERM &&
       explanation.verbosity == abi::Verbosity::kUnset) {
     explanation.verbosity = abi::Verbosity::kEachCauseOnce;

@@ -12,13 +12,13 @@ namespace urnic::provider {
 
 class Connection;
 
-/// From now on, it is no news that the daemon has stopped: it ends with its run.
+/// From now on, the daemon's exit is not reported as a failure, since the daemon ends with its run.
 void expect_daemon_to_stop();
 
 /// Explains the exception, sets errno for it and returns that.
 int report(const char* verb, const std::exception& error) noexcept;
 
-/// Prints what the daemon has to say to the connection's context. It keeps errno.
+/// Fetches and prints the daemon's explanations for the connection's context. It keeps errno.
 [[gnu::cold]] void fetch_explanations(Connection& connection) noexcept;
 
 /// Refuses the posts to one queue, where an exception would cost too much.

@@ -26,7 +26,7 @@ struct ProcessLines : ForkGeneration {
   abi::WithheldLines withheld;
 };
 
-/// A forked child starts afresh, and leaves its parent's alone, whose mutex may be locked.
+/// A forked child gets a new object, since the mutex of its parent's may be locked.
 ProcessLines& lines_of_process() {
   static constinit std::atomic<ProcessLines*> current = nullptr;
   ProcessLines* known = current;
@@ -49,7 +49,8 @@ void print_line(std::string_view text) {
   ::syscall(SYS_write, STDERR_FILENO, line.data(), line.size());
 }
 
-/// On a new connection: not every verb has a context, and the program may have closed that one's.
+/// Uses a new connection: not every verb has a context, and the program may have closed the
+/// context's descriptor.
 Ruling ask_for_ruling(const Explanation& explanation) {
   abi::NoteRefusal note{.verbosity = explanation.verbosity,
                         .weight = explanation.weight,
@@ -88,7 +89,7 @@ bool is_withheld(const Explanation& explanation) {
   return explanation.weight == Weight::kMinor && explanation.verbosity != Verbosity::kEverything;
 }
 
-/// Returns whether its cause differs from those of the last few.
+/// Returns whether the line's cause differs from those of the last few withheld lines.
 bool withhold_line(std::string_view line) {
   watch_exit();
   return with_process_lines([&](ProcessLines& lines) { return lines.withheld.add(line); });

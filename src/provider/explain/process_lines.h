@@ -21,9 +21,9 @@ struct Explanation {
   const ibv_device* device = nullptr;
 };
 
-/// Tells the daemon of it, and then follows its ruling.
+/// Sends the explanation to the daemon, and then follows the daemon's ruling.
 void publish_explanation(const Explanation& explanation);
-/// Prints it, counts it, or keeps it in case the process fails.
+/// Prints the explanation, counts it, or keeps it in case the process fails.
 void follow_ruling(const Explanation& explanation, abi::Ruling ruling);
 
 }  // namespace urnic::provider

@@ -37,7 +37,7 @@ struct DescriptorTable {
     return entry;
   }
 
-  /// Signals are held with it, since a handler may make any call on a descriptor.
+  /// Signals are blocked while this is held, since a handler may make any call on a descriptor.
   std::mutex mutex;
   std::map<int, Entry> entries;
   /// A child of vfork() shares the table's memory, but has descriptors of its own.
@@ -60,8 +60,8 @@ DescriptorTable& descriptor_table() {
 
 URNIC_WATCH_FORKS(descriptor_table)
 
-/// Empty if `fd` is not in the table. It leaves the table if it no longer leads to its file, which
-/// also catches a descriptor that was closed by a bare system call.
+/// Empty if `fd` is not in the table. A descriptor that no longer leads to its file is removed,
+/// which also catches one that was closed by a bare system call.
 DescriptorTable::Entry look_up_descriptor(int fd) {
   if (!is_marked(fd)) return {};
   DescriptorTable& table = descriptor_table();
@@ -82,7 +82,7 @@ void enter_descriptor(int fd, DescriptorTable::Entry entry) {
   DescriptorTable& table = descriptor_table();
   const SignalsHeld held;
   const std::scoped_lock lock(table.mutex);
-  // The parameter outlives the lock.
+  // The old entry goes to the parameter, which is destroyed after the lock is released.
   entry = table.put(fd, std::move(entry));
 }
 

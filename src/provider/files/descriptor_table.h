@@ -1,8 +1,8 @@
 // Which of the program's descriptors lead to emulated files. A file lives for as long as any
 // descriptor leads to it, or any call on it is under way.
 //
-// Every program's every call on a descriptor comes through here, so each function is quick to say
-// no, and keeps errno.
+// Every call on any descriptor comes through here, so each function returns quickly for a
+// descriptor that is not emulated, and keeps errno.
 #pragma once
 
 #include <memory>
@@ -23,10 +23,10 @@ int install_file(OpenedFile opened);
 /// Null unless `fd` leads to an emulated file.
 std::shared_ptr<EmulatedFile> find_file(int fd);
 
-/// Tells that `copy` has just been made from `original`, in place of whatever it was before.
+/// Records that `copy` has just been duplicated from `original`, replacing whatever it was before.
 void note_copy(int original, int copy);
 
-/// Tells that the descriptors from `first` to `last` may just have been closed.
+/// Records that the descriptors from `first` to `last` may just have been closed.
 void note_closed(unsigned first, unsigned last);
 
 }  // namespace urnic::provider

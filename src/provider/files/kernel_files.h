@@ -49,7 +49,7 @@ OpenedFile open_cm_file(const std::shared_ptr<Connection>& connection);
 OpenedFile open_umad_file(const std::shared_ptr<Connection>& connection, uint32_t index);
 
 /// The descriptor, or -1 with errno set, if `path` is one of the devices. Otherwise nothing. Every
-/// program's every open() comes through it, so it is quick to say no.
+/// open() comes through here, so other paths are rejected quickly.
 std::optional<int> open_device(const char* path, int flags);
 
 }  // namespace urnic::provider

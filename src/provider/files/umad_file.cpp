@@ -1,4 +1,5 @@
-// /dev/infiniband/umadN. Headers are always the longer kind, which libibumad asks for at once.
+// /dev/infiniband/umadN. Headers always have the longer form with a P_Key index, which libibumad
+// asks for at once.
 
 #include <rdma/ib_user_mad.h>
 #include <sys/socket.h>
@@ -49,7 +50,7 @@ class UmadFile final : public KernelFile {
         return register_agent(*static_cast<ib_user_mad_reg_req*>(argument));
       case IB_USER_MAD_REGISTER_AGENT2: {
         auto& wanted = *static_cast<ib_user_mad_reg_req2*>(argument);
-        // The kernel's way to say which flags it has.
+        // As in the kernel, a refusal writes back the flags that are supported.
         if (std::exchange(wanted.flags, 0) != 0)
           throw abi::Error(EINVAL, "RMPP cannot be left to the program");
         return register_agent(wanted);

@@ -109,7 +109,7 @@ URNIC_HOOK(ssize_t, writev, (int fd, const iovec* parts, int count)) {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 
-/// The last argument of these is an integer, a pointer or missing, and travels as a pointer does.
+/// These calls' last argument is an integer, a pointer or missing, and is passed as a pointer is.
 #define URNIC_LAST_ARGUMENT(after)      \
   va_list rest;                         \
   va_start(rest, after);                \

@@ -24,7 +24,7 @@ static_assert(sizeof(dirent) == sizeof(dirent64), "one set of hooks serves both"
 using Keep = int (*)(const dirent*);
 using Order = int (*)(const dirent**, const dirent**);
 
-/// Ours, and the kernel's if it has the directory too.
+/// urnic's entries, and the kernel's if the kernel has the directory too.
 std::vector<dirent> entries_of(int fd, const std::string& directory);
 
 struct Listing {
@@ -66,7 +66,7 @@ std::string_view shared_directory(int fd, PathBuffer& buffer) {
   const KeptErrno kept;
   struct stat status{};
   ::syscall(SYS_newfstatat, fd, "", &status, AT_EMPTY_PATH);
-  // Directories on disks are spared the closer look. One of ours is an empty memfd.
+  // This check rules out directories on disks cheaply. A directory of ours is an empty memfd.
   if (major(status.st_dev) != 0 || status.st_blocks != 0) return {};
   const std::string_view path = path_behind(fd, buffer);
   if (place_of(path) == Place::kElsewhere) return {};
@@ -178,7 +178,7 @@ std::vector<abi::ListedFile> our_files_in(const std::string& directory) {
   for (const std::string_view root : abi::kSysfsRoots) {
     const size_t slash = root.rfind('/');
     if (root.substr(0, slash) != directory) continue;
-    // What is in a class is a link.
+    // The entries of a sysfs class are links.
     const bool is_link = directory.starts_with("/sys/class/");
     roots.push_back({is_link ? abi::FileKind::kLink : abi::FileKind::kDirectory,
                      std::string(root.substr(slash + 1))});
@@ -187,8 +187,8 @@ std::vector<abi::ListedFile> our_files_in(const std::string& directory) {
   return roots;
 }
 
-/// Reads the kernel's side of an open directory through `fd` itself, so that it needs no other
-/// descriptor. One of ours is no directory to the kernel, which may yet have one of that path.
+/// Reads the kernel's entries of an open directory through `fd` itself, so that it needs no other
+/// descriptor. If `fd` is one of our memfds, the kernel may still have a directory of that path.
 template <typename Visit>
 void visit_kernel_entries(int fd, const std::string& directory, const Visit& visit) {
   std::vector<uint64_t> batch(4096);

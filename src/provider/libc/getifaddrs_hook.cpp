@@ -1,6 +1,6 @@
 // libfabric offers connected endpoints only on addresses that getifaddrs() lists on an interface
-// other than loopback. It is shown one for each device's address that the kernel lacks. Other
-// callers are not, as they would go on to ask the kernel about that interface.
+// other than loopback. So libfabric is shown an interface for each device address that the kernel
+// lacks. Other callers are not, as they would go on to ask the kernel about that interface.
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>

@@ -1,7 +1,8 @@
-// Each call reaches the shim in several ways: from the program, through a hook; from within the C
-// library, through a redirected call; from code that has looked the function up in the C library,
-// through a jump at its start; and as a number given to syscall(), which is how allocators and
-// other libraries' memory hooks make it. The outermost does the work.
+// The hooks of the calls that change mappings or fork. Each call reaches the shim in several ways:
+// from the program, through a hook; from within the C library, through a redirected call; from code
+// that has looked the function up in the C library, through a jump at its start; and as a number
+// given to syscall(), which is how allocators and other libraries' memory hooks make it. If these
+// nest, the outermost hook does the work.
 
 #include "provider/libc/memory_hooks.h"
 
@@ -107,9 +108,10 @@ bool note_clone(uint64_t flags) {
   return (flags & CLONE_VM) != 0;
 }
 
-/// Where a redirected call of the C library's goes on to. A library with memory hooks writes a jump
-/// over the function that the name leads to, and expects that to be the C library's. It may be the
-/// shim's, and then the call must pass through it, or a registration cache would miss an unmapping.
+/// The target of a redirected call from within the C library. A library with memory hooks writes a
+/// jump over the function that the name resolves to, and expects that function to be the C
+/// library's. If it is the shim's, the call must pass through it, or a registration cache would
+/// miss an unmapping.
 template <typename Function>
 struct LibcFunction {
   [[nodiscard]] Function* target() const { return start_of(exported) == start ? own : exported; }
@@ -301,7 +303,7 @@ URNIC_HOOK(int, madvise, (void* address, size_t length, int advice)) {
   return watched_madvise(next_madvise(), address, length, advice);
 }
 
-// It ignores POSIX_MADV_DONTNEED, and gives any other number to the kernel.
+// posix_madvise ignores POSIX_MADV_DONTNEED, and gives any other advice to the kernel.
 URNIC_HOOK(int, posix_madvise, (void* address, size_t length, int advice)) {
   if (advice == POSIX_MADV_DONTNEED) return 0;
   const KeptErrno kept;

@@ -42,7 +42,7 @@ auto by_path(int at, const char* path, uint32_t options, const Ours& ours, const
   return failure;
 }
 
-/// For the flags of the *at() calls.
+/// Turns the flags of the *at() calls into the options of look_up().
 uint32_t following(int flags) { return (flags & AT_SYMLINK_NOFOLLOW) != 0 ? 0 : kFollowLink; }
 
 template <typename Theirs>
@@ -132,7 +132,7 @@ char* copy_path(const SysfsEntry& entry, char* resolved) {
   return static_cast<char*>(std::memcpy(resolved, entry.path.c_str(), entry.path.size() + 1));
 }
 
-/// What the calls that take no directory start from.
+/// The starting directory for the calls that take none.
 constexpr int at = AT_FDCWD;  // NOLINT(readability-identifier-naming): it stands for a parameter.
 
 }  // namespace
@@ -193,7 +193,8 @@ URNIC_STAT_HOOK(fstatat64, (int at, const char* path, struct stat* status, int f
 URNIC_STAT_HOOK(statx, (int at, const char* path, int flags, unsigned mask, struct statx* status), (at, path, flags, mask, status), following(flags))
 URNIC_FSTAT_HOOK(fstat, (int fd, struct stat* status), (fd, status))
 URNIC_FSTAT_HOOK(fstat64, (int fd, struct stat* status), (fd, status))
-// What programs built for glibc before 2.33 call in their place, and ThreadSanitizer too.
+// Programs built for glibc before 2.33, and ThreadSanitizer, call these in place of stat() and its
+// relatives.
 URNIC_STAT_HOOK(__xstat, (int version, const char* path, struct stat* status), (version, path, status), kFollowLink)
 URNIC_STAT_HOOK(__xstat64, (int version, const char* path, struct stat* status), (version, path, status), kFollowLink)
 URNIC_STAT_HOOK(__lxstat, (int version, const char* path, struct stat* status), (version, path, status), 0)

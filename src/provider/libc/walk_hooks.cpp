@@ -73,7 +73,7 @@ class TreeWalk : public FTS {
   }
 
  private:
-  /// The C library refuses this option.
+  /// Marks a walk as ours. The C library refuses this option, so none of its walks has it.
   static constexpr int kMark = 1 << 30;
 
   struct Node {
@@ -267,7 +267,7 @@ int visit_tree(const char* root, FtwVisit visit) {
 
 }  // namespace
 
-// fts_set() only writes to the entry, so the C library's serves.
+// fts_set() only writes to the entry, so it needs no hook.
 #define URNIC_WALK_HOOKS(fts, ftw, nftw)                                                        \
   URNIC_HOOK(FTS*, fts##_open, (const char* const* roots, int options, WalkOrder order)) {      \
     FTS* ours = open_walk(roots, options, order);                                               \

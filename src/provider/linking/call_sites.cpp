@@ -78,7 +78,7 @@ uintptr_t map_page_near(std::span<const CallSite> sites) {
   return 0;
 }
 
-/// If one of `destinations` is out of the calls' reach, puts a far jump in the place of each.
+/// If any of `destinations` is out of the calls' reach, replaces each with a far jump to it.
 bool bring_in_reach(std::span<const CallSite> sites, std::span<uintptr_t> destinations) {
   const auto is_in_reach = [&](uintptr_t address) {
     return sites.front().field_for(address) && sites.back().field_for(address);

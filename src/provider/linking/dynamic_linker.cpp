@@ -1,5 +1,5 @@
-// Every other hook finds the function that it replaces with dlsym. These two cannot, so they read
-// the symbol tables of the loaded objects.
+// Every other hook finds the function that it replaces with dlsym. The hooks of dlsym and dlvsym
+// cannot, so they read the symbol tables of the loaded objects.
 
 #include "provider/linking/dynamic_linker.h"
 
@@ -103,7 +103,7 @@ Range code_of_object_at(uintptr_t base) {
 }
 
 #ifdef __aarch64__
-/// The note of an object's properties, as far as the first. They are sorted by type.
+/// The ELF note of an object's properties, up to its first property. They are sorted by type.
 struct PropertyNote {
   ElfW(Nhdr) header;
   std::array<char, 4> owner;

@@ -78,8 +78,8 @@ size_t operand_length(const uint8_t* modrm) {
   return (has_sib ? 2 : 1) + displacement;
 }
 
-/// One if the bytes are no instruction, as after a jump that was written over half of one. It reads
-/// fewer than twice the longest instruction.
+/// Returns 1 for bytes that are no instruction, as after a jump that overwrote half of an
+/// instruction. It reads fewer bytes than twice the longest instruction.
 size_t instruction_length(const uint8_t* start) {
   const uint8_t* next = start;
   bool is_16_bit = false;
@@ -134,8 +134,8 @@ bool starts_instruction(uintptr_t address, Range code) {
 constexpr size_t kBlockBytes = sizeof(__m128i);
 
 /// A bit for each byte of a block that is E8 or E9, with a displacement after it whose upper half
-/// is within `spread` of `lowest`, as far as its third byte tells. Every process pays for this over
-/// the whole C library.
+/// is within `spread` of `lowest`, as far as its third byte tells. Every process runs this over the
+/// whole C library, so it must be fast.
 [[gnu::always_inline]] inline uint32_t possible_calls(uintptr_t block, __m128i lowest,
                                                       __m128i spread) {
   const __m128i opcodes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(block));

@@ -14,7 +14,7 @@ namespace {
 constexpr int kDontNeedLocked = 24;
 constexpr int kGuardInstall = 102;
 
-/// The kernel takes advice for what is mapped, and only then complains of holes.
+/// The kernel applies advice to the mapped pages, and only then fails for any holes.
 bool has_taken_advice(long result) { return result == 0 || errno == ENOMEM; }
 
 long around_dropping(const MemoryLock& lock, Range pages, Loss loss, RealCall call) {
@@ -25,7 +25,7 @@ long around_dropping(const MemoryLock& lock, Range pages, Loss loss, RealCall ca
   return result;
 }
 
-/// Takes pages out of the page file, for something that a later move would lose.
+/// Takes pages out of the page file, before they get advice or a key that a later move would lose.
 void make_pages_private(const MemoryLock& lock, Range pages) {
   lock.table().check_moved_pages(pages);
   Mover mover(lock);
@@ -99,7 +99,7 @@ long around_lazy_free(Range pages, RealCall call) {
   return 0;
 }
 
-/// The pages before the first that is locked.
+/// The pages before the first locked page.
 Range unlocked_start(Range pages) {
   Range unknown = pages;
   while (!unknown.is_empty()) {
@@ -120,7 +120,7 @@ long around_discarding(Range pages, int advice, RealCall call) {
   PageTable& table = lock.table();
   table.check_moved_pages(pages);
   if (advice == MADV_REMOVE) {
-    // The kernel would refuse it for the private pages that moved ones stand for.
+    // The kernel would refuse this advice for private pages, which moved pages stand in for.
     if (std::ranges::any_of(table.cut(pages), &Span::is_moved)) return errno = EINVAL, -1;
   } else if (advice != MADV_DONTNEED) {
     Mover mover(lock);

@@ -53,14 +53,14 @@ void Eviction::save(Span& span) {
     saved.aside = map_aside(pages.length(), PROT_NONE);
     bool is_kept = false;
     if (saved.aside.is_empty() || (loss_ != Loss::kAccess && saved.aside.overlaps(pages_))) {
-      // There is no room for it.
+      // There is no room to keep the span's pages.
     } else if (loss_ == Loss::kFilePages) {
       is_kept = copy_pages(pages, saved.span->protection, saved.aside);
     } else if (loss_ == Loss::kAccess || span.backing != Span::Backing::kPrivate) {
       is_kept = duplicate_pages(pages, saved.aside.start);
     } else if (const long error = move_pages_to(pages, saved.aside.start, MREMAP_DONTUNMAP);
                error == -EFAULT && pages.length() > page_size()) {
-      // The pages are of several areas.
+      // The pages lie in several areas.
       unmap_pages(saved.aside);
       const uint64_t half = pages_touched(pages.length() / 2, 0).start;
       unsaved.insert(unsaved.end(), {table_.split(*saved.span, half), saved.span});

@@ -1,5 +1,5 @@
 // Saves pinned pages from a call that is about to unmap, replace or drop them. Their keys go on
-// reaching the old pages, and the addresses are the program's again.
+// reaching the old pages, and the program may reuse the addresses.
 #pragma once
 
 #include "provider/memory/daemon_view.h"
@@ -16,8 +16,8 @@ enum class Loss : uint8_t {
   kAccess,     ///< shared pages may go out of reach, so they get a second mapping
 };
 
-/// It is made before the call. Unless the call succeeds and `commit` follows, everything is put
-/// back.
+/// Construct this before the program's call. Unless the call succeeds and `commit` follows, the
+/// destructor puts the pages back.
 class Eviction {
  public:
   Eviction(PageTable& table, DaemonHold& hold, Range pages, Loss loss);

@@ -25,7 +25,7 @@ bool ForkSnapshot::take(const void* child_stack) {
   PageTable& table = lock_.table();
   table.find_moved_pages();
   Mover& mover = mover_.emplace(lock_);
-  // The child runs on these before it has its copy.
+  // The child runs on these stacks before it has installed its copy of the pages.
   for (const void* stack : {child_stack, static_cast<const void*>(__builtin_frame_address(0))}) {
     for (Span* span : table.cut(stack_around(stack))) {
       if (span->is_moved()) mover.unshare(*span, abi::CopyReason::kStack);
@@ -65,7 +65,7 @@ void ForkSnapshot::install(bool has_own_descriptors) {
     ::_exit(127);
   }
   for (const Area& area : wiped_) {
-    // It is absent if it also has MADV_DONTFORK.
+    // The child lacks the area if the area also has MADV_DONTFORK.
     if (advise_pages(area.range, MADV_NORMAL) != 0) continue;
     map_over(area.range, area.protection, kAnonymous);
     advise_pages(area.range, MADV_WIPEONFORK);

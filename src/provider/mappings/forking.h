@@ -6,8 +6,8 @@
 
 namespace urnic::provider {
 
-/// It is made just before the system call, inside every fork handler and the allocator's locks, so
-/// that no store falls between the snapshot and the fork. It is destroyed in both processes.
+/// Construct this just before the system call, inside every fork handler and the allocator's locks,
+/// so that no store falls between the snapshot and the fork. It is destroyed in both processes.
 class ForkSnapshot {
  public:
   /// `child_stack` is the top of the child's stack, if it has one of its own.
@@ -16,9 +16,9 @@ class ForkSnapshot {
   ForkSnapshot& operator=(const ForkSnapshot&) = delete;
   ~ForkSnapshot();
 
-  /// If it is not, the fork must fail for want of memory.
+  /// If the snapshot is not ready, the fork must fail with ENOMEM.
   [[nodiscard]] bool is_ready() const { return is_ready_; }
-  /// The child's first act.
+  /// The child must call this before it does anything else.
   void install(bool has_own_descriptors);
 
  private:

@@ -1,6 +1,6 @@
-// What the shim does around the program's own changes to its mappings. Each function makes `call`,
-// which is the real thing, and returns what that would have without the shim: -1 with errno, or a
-// result. A change far from registered memory takes no lock.
+// What the shim does around the program's own changes to its mappings. Each function runs `call`,
+// which makes the real system call, and returns what the program would get without the shim: -1
+// with errno, or a result. A change far from registered memory takes no lock.
 #pragma once
 
 #include <sys/uio.h>

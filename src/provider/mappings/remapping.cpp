@@ -127,7 +127,7 @@ long around_mremap(const Remapping& request, RealCall call) {
   Eviction overwritten(table, hold, replaced, Loss::kMapping);
   for (const Span* span : table.cut(kept)) hold.add_copiers(*span);
   const int errno_before = errno;
-  // Even where this fails, it tells a registration cache that hooks the C library.
+  // Even a call that fails notifies any registration cache that hooks the C library.
   long result = call();
   if (result == -1 && errno == EFAULT && MemoryLock::has_moved_pages) {
     result = remap_divided(table, request, kept);

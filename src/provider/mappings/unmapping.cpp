@@ -50,7 +50,7 @@ long around_brk(uint64_t new_break, RealCall call) {
   if (new_break == 0) return call();
   const auto old_break = static_cast<uint64_t>(bare_call(SYS_brk, 0));
   const Range pages{pages_touched(0, new_break).end, pages_touched(0, old_break).end};
-  // A refusal leaves the break where it was, and need not say so.
+  // A refused brk leaves the break where it was, and need not return an error.
   long result = 0;
   around_unmapping(pages, [&] {
     result = call();

@@ -1,6 +1,6 @@
-// MADV_WIPEONFORK for pages that are in a page file, since the kernel takes it only for anonymous
-// ones. Pages are known by their place in the file, which is never used again, so the list needs
-// no word of unmapping or remapping. Everything here needs the MemoryLock.
+// MADV_WIPEONFORK for pages that are in a page file, since the kernel takes that advice only for
+// anonymous pages. Pages are identified by their offset in the file, which is never used again, so
+// unmapping and remapping do not affect the list. Everything here needs the MemoryLock.
 #pragma once
 
 #include "provider/bare/bare_memory.h"

@@ -17,7 +17,7 @@ class AdvisedPages {
 
   void remove(Range pages) {
     for (const Range& advised : overlapping(pages)) {
-      // The remainders come first, so that no other thread finds them unwatched.
+      // The remainders are inserted first, so that no other thread finds them unwatched.
       starts_.erase(advised.end);
       if (advised.start < pages.start) insert({advised.start, pages.start});
       if (pages.end < advised.end) insert({pages.end, advised.end});
@@ -25,7 +25,7 @@ class AdvisedPages {
     }
   }
 
-  /// Whole, and in order.
+  /// The advised ranges that overlap `pages`, unclipped and in order.
   [[nodiscard]] BareVector<Range> overlapping(Range pages) const {
     BareVector<Range> found;
     if (pages.is_empty()) return found;
@@ -42,7 +42,7 @@ class AdvisedPages {
     watched_addresses.add(pages);
   }
 
-  BareMap<uint64_t, uint64_t> starts_;  ///< by end
+  BareMap<uint64_t, uint64_t> starts_;  ///< each range's start, by its end
 };
 
 }  // namespace urnic::provider

@@ -3,8 +3,8 @@
 namespace urnic::provider {
 namespace {
 
-/// A failure needs no answer. Either the region or the daemon has gone, or the daemon has taken the
-/// region for lost.
+/// A failure needs no handling. Either the region or the daemon has gone, or the daemon has marked
+/// the region as lost.
 template <typename Command>
 void tell_daemon(Connection& connection, const Command& command) {
   typename Command::Reply reply{};

@@ -5,7 +5,7 @@
 
 namespace urnic::provider {
 
-/// The region's bytes in the span, as they are reached by address.
+/// The extent by which the daemon copies the region's bytes in the span.
 abi::RegionExtent copied_extent(const PinnedRegion& region, const Span& span, uint64_t position);
 
 /// Tells the daemon where the span is now, for each region that reaches it by address.
@@ -20,11 +20,11 @@ class DaemonHold {
   ~DaemonHold();
 
   void add(Connection& connection);
-  /// The contexts that reach the span by address.
+  /// Adds the contexts that reach the span by address.
   void add_copiers(const Span& span);
-  /// The contexts that reach it in any way.
+  /// Adds the contexts that reach the span in any way.
   void add_users(const Span& span);
-  /// The contexts that may reach any page.
+  /// Adds the contexts that have on-demand regions, and so may reach any page.
   void add_on_demand(const PageTable& table);
 
  private:

@@ -38,7 +38,7 @@ bool HugePageRescue::move_area_at(Range pages) {
   AreaReader areas(pages);
   const Area* area = areas.next();
   if (area == nullptr || !area->is_shared) return false;
-  const Range from = area->range.within(doomed_);
+  const Range from = area->range.within(unmapped_);
   const uint64_t page_bytes = page_bytes_of(*area);
   if (page_bytes == page_size() || (from.start | from.end) % page_bytes != 0 ||
       pages.start < from.start || pages.end > from.end) {
@@ -51,7 +51,7 @@ bool HugePageRescue::move_area_at(Range pages) {
   const Range room = map_aside(from.length() + page_bytes, PROT_NONE);
   if (room.is_empty()) return false;
   const uint64_t to = (room.start / page_bytes + 1) * page_bytes;
-  if (room.overlaps(doomed_) || move_pages_to(from, to) != 0) {
+  if (room.overlaps(unmapped_) || move_pages_to(from, to) != 0) {
     unmap_pages(room);
     return false;
   }
@@ -66,7 +66,7 @@ void HugePageRescue::commit(PageTable& table) {
   for (const Move& move : moves_) {
     const Range pages{move.to, move.to + move.from.length()};
     for (Span* span : table.cut(pages)) span->huge_page_bytes = move.page_bytes;
-    // The spans' own calls for these fail where they cover only part of a huge page.
+    // The calls for single spans fail where a span covers only part of a huge page.
     if (!protect_pages(pages, kReadWrite)) protect_pages(pages, PROT_READ);
     advise_pages(pages, MADV_DONTFORK);
     unmap_unused_huge_pages(table, pages, move.page_bytes);

@@ -1,6 +1,6 @@
 // Keeps shared huge pages that are about to be unmapped. The kernel will not map them a second time
-// without a descriptor, and a copy would part from the other processes that share them. So their
-// mapping moves aside, in whole huge pages, and an empty one takes its place until the call.
+// without a descriptor, and a copy would no longer be shared with other processes. So their mapping
+// moves aside, in whole huge pages, and an empty mapping holds its place until the program's call.
 #pragma once
 
 #include <optional>
@@ -10,19 +10,20 @@
 
 namespace urnic::provider {
 
-/// Unless `commit` is called, it puts everything back.
+/// Unless `commit` is called, the destructor puts the mappings back.
 class HugePageRescue {
  public:
-  /// `doomed` is what the call will unmap or replace.
-  explicit HugePageRescue(Range doomed) : doomed_(doomed) {}
+  /// `unmapped` is what the call will unmap or replace.
+  explicit HugePageRescue(Range unmapped) : unmapped_(unmapped) {}
   HugePageRescue(const HugePageRescue&) = delete;
   HugePageRescue& operator=(const HugePageRescue&) = delete;
   ~HugePageRescue();
 
-  /// Where the span's pages are now. Empty if they are not huge pages, or cannot move. Their
-  /// neighbours may move too, so the daemon must be held for all of `doomed`.
+  /// Moves the span's pages aside and returns their new addresses. Empty if they are not huge
+  /// pages, or cannot move. Neighbouring pages may move too, so the daemon must be held for all of
+  /// `unmapped`.
   Range keep(const Span& span);
-  /// Follows the relocation of the spans, and frees the pages that none of them is in.
+  /// Call this after the spans have been relocated. It frees the huge pages that hold no span.
   void commit(PageTable& table);
 
  private:
@@ -34,7 +35,7 @@ class HugePageRescue {
 
   bool move_area_at(Range pages);
 
-  Range doomed_;
+  Range unmapped_;
   std::optional<ThreadPause> pause_;
   BareVector<Move> moves_;
 };

@@ -1,4 +1,4 @@
-// The one lock on the shim's account of the process's memory, and that account.
+// The lock on the process's page table, which records what regions have pinned.
 //
 // A hook takes the lock inside the program's allocator. So whoever holds it must not allocate with
 // malloc, throw, or take any lock that is held while allocating.
@@ -12,7 +12,8 @@
 
 namespace urnic::provider {
 
-/// It holds the thread's signals too, since a handler may unmap memory, or store to moving pages.
+/// The lock also blocks the thread's signals, since a handler may unmap memory or store to moving
+/// pages.
 class MemoryLock {
  public:
   MemoryLock();
@@ -20,9 +21,11 @@ class MemoryLock {
   MemoryLock& operator=(const MemoryLock&) = delete;
   ~MemoryLock();
 
-  /// Whether this thread has it. A call that a hook passes on may come back through another hook.
+  /// Whether this thread holds the lock. A call that a hook passes on may come back through another
+  /// hook.
   static bool is_held_here();
-  /// Whether a call on those pages may concern the account, and this thread is not in one already.
+  /// Whether a call on `pages` may affect the page table, and this thread does not hold the lock
+  /// yet.
   static bool is_needed_for(Range pages) {
     return watched_addresses.may_overlap(pages) && !is_held_here();
   }
@@ -31,7 +34,7 @@ class MemoryLock {
 
   [[nodiscard]] PageTable& table() const;
   [[nodiscard]] AdvisedPages& advised() const;
-  /// For a forked child.
+  /// Gives a forked child an empty page table.
   void start_new_table(bool closes_file) const;
 
  private:

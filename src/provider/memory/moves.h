@@ -8,12 +8,14 @@
 
 namespace urnic::provider {
 
-/// Finds out, when first asked, whether pages can move now, and keeps that so while it exists.
+/// Moves pages to and from the page file. On first use it finds out whether that is safe, and keeps
+/// the other threads paused until it is destroyed.
 class Mover {
  public:
   explicit Mover(const MemoryLock& lock) : lock_(lock), table_(lock.table()) {}
 
-  /// Adds spans for whole pages of an area that have none. It moves those that it can.
+  /// Adds spans for the whole pages of an area that have no span, and moves the pages that can
+  /// move.
   void add_spans(const Area& area);
   /// Moves back a span that no region pins, and removes it. If that is not safe now, the span
   /// waits.
@@ -27,7 +29,7 @@ class Mover {
   bool is_paused() { return pause().is_complete(); }
   /// Whether the kernel or a device may be using any page of the process.
   bool has_kernel_access();
-  /// Whether taking pages out of the page file now could part them from a transfer in progress.
+  /// Whether taking pages out of the page file now could lose the data of a transfer in progress.
   bool may_have_io_in_flight();
   bool is_in_use(Range pages) { return pause().is_in_use(pages); }
 

@@ -94,7 +94,7 @@ bool PageFile::move_in(const Area& pages, uint64_t offset) const {
     free({offset, offset + pages.range.length()});
     return false;
   }
-  // This is much cheaper than a fault for each page.
+  // Populating whole runs is much cheaper than a fault for each page.
   for (const Range& run : runs) advise_pages(run, MADV_POPULATE_READ);
   return true;
 }
@@ -145,7 +145,7 @@ bool PageFile::replace_with_copy(Range pages, uint64_t offset, int protection) c
   return false;
 }
 
-/// Mapped in place, the memory merges with its neighbours, and leaves no trace.
+/// Memory that is mapped in place merges with its neighbours, so the move leaves no extra mapping.
 bool PageFile::copy_in_place(Range pages, uint64_t offset) const {
   if (!map_over(pages, kReadWrite, kAnonymous)) return false;
   if (copy_out(pages, offset, kReadWrite, pages.start)) return true;

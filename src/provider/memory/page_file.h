@@ -16,7 +16,8 @@ namespace urnic::provider {
 class PageFile {
  public:
   static constexpr uint64_t kSlotBytes = uint64_t{1} << 37;
-  /// The most that one move should take. That much memory exists twice, and the daemon may wait.
+  /// The most bytes to move in one step. That much memory exists twice, and the daemon may have to
+  /// wait.
   static constexpr uint64_t kStepBytes = uint64_t{8} << 20;
 
   /// If the system refuses a file, the object is never intact.
@@ -38,9 +39,9 @@ class PageFile {
   /// Puts a shared mapping of the file in the place of private, writable pages, contents kept.
   /// Anonymous pages that were never touched are not copied. On failure nothing has changed.
   [[nodiscard]] bool move_in(const Area& pages, uint64_t offset) const;
-  /// Puts private memory in the place of moved pages, contents kept, and frees them. Unless the
-  /// caller `is_alone` with them, that is a private mapping of the file, since only that loses no
-  /// other thread's store. On failure nothing has changed.
+  /// Replaces moved pages with private memory of the same contents, and frees them in the file.
+  /// Unless the caller `is_alone` with the pages, the replacement is a private mapping of the file,
+  /// since only that loses no other thread's store. On failure nothing has changed.
   [[nodiscard]] bool move_back(Range pages, uint64_t offset, int protection, bool is_alone) const;
   /// Copies moved pages to untouched anonymous memory.
   [[nodiscard]] bool copy_out(Range pages, uint64_t offset, int protection, uint64_t to) const;

@@ -240,7 +240,7 @@ void PageTable::find_moved_pages() {
       if (address != last_address) send_extents(*span);
       next = missing.erase(next);
     }
-    // What is left is where the area has grown.
+    // The remaining gaps are where the area has grown.
     for (const Range& gap : gaps(area.range)) {
       add({gap, Span::Backing::kPageFile, Span::Place::kProgram, abi::CopyReason::kLimit,
            area.protection, area.within(gap).offset});

@@ -42,7 +42,7 @@ struct Span {
   [[nodiscard]] bool is_moved() const {
     return backing == Backing::kPageFile && place == Place::kProgram;
   }
-  /// Whether the daemon reaches it by address for some region.
+  /// Whether the daemon reaches the span by address for some region.
   [[nodiscard]] bool is_copied() const {
     return std::ranges::any_of(pins, [](const auto& pin) { return !pin.second.is_shared; });
   }
@@ -58,7 +58,7 @@ struct Span {
   uint64_t huge_page_bytes = 0;  ///< for huge pages that are aside, which only unmap whole
 };
 
-/// It needs the MemoryLock.
+/// Every method needs the MemoryLock.
 class PageTable {
  public:
   /// The spans at those addresses, in order, after splitting any that reach outside.
@@ -68,13 +68,13 @@ class PageTable {
   [[nodiscard]] BareVector<Span*> moved_spans() const;
   [[nodiscard]] const Span* span_at(uint64_t address) const;
 
-  /// Its addresses must be free.
+  /// The span's addresses must not overlap another span's.
   Span& add(const Span& span);
   /// Keeps the first `length` bytes, and returns the span of the rest, or null if there is none.
   Span* split(Span& span, uint64_t length);
   /// Joins the spans at and beside those addresses that have come to be alike.
   void join(Range pages);
-  /// Gives it new addresses, which must be free, or none.
+  /// Gives the span new addresses, which no other span may have, or no address at all.
   void relocate(Span& span, Span::Place place, uint64_t address = 0);
   /// For a span whose pages have left the page file. Its pins are no longer shared.
   void make_private(Span& span, abi::CopyReason reason);
@@ -91,10 +91,10 @@ class PageTable {
   /// Finds the moved pages afresh in the kernel's list of areas. A bare system call may have
   /// unmapped or remapped them without the shim's knowledge.
   void find_moved_pages();
-  /// The same, but only if the spans in `pages` do not agree with the areas there.
+  /// As find_moved_pages(), but only if the spans in `pages` disagree with the areas there.
   void check_moved_pages(Range pages);
 
-  /// Makes the file if there is none. It goes with the last span in it.
+  /// Creates the page file if there is none. The file is closed when its last span is removed.
   PageFile& file() { return file_ ? *file_ : file_.emplace(); }
   [[nodiscard]] bool is_in_file(const Area& area) const { return file_ && file_->backs(area); }
   [[nodiscard]] size_t spans_in_file() const { return spans_in_file_; }
@@ -106,15 +106,15 @@ class PageTable {
   /// abandoned, since freeing it would copy its pages.
   void abandon(bool closes_file);
 
-  /// By connection and handle.
+  /// The pinned regions, by connection and handle.
   BareMap<std::pair<const Connection*, abi::Handle>, PinnedRegion*> regions;
   /// The regions that pin nothing, and may reach any page by its address.
   BareMap<std::pair<Connection*, abi::Handle>, bool> on_demand_regions;
   size_t regions_with_shared_extents = 0;
-  /// Moved pages that no region pins wait for a time when they can safely move back. These are
-  /// their ends, by their starts. They may have been unmapped or pinned since.
+  /// Moved pages that no region pins wait for a time when they can safely move back. This maps each
+  /// such range's start to its end. The pages may have been unmapped or pinned since.
   BareMap<uint64_t, uint64_t> waiting;
-  /// How much has begun to wait since the moved pages were last found afresh.
+  /// The bytes added to `waiting` since the last find_moved_pages().
   uint64_t unchecked_waiting_bytes = 0;
 
  private:

@@ -22,7 +22,7 @@ void give_back_unpinned(const MemoryLock& lock, BareVector<Range> unpinned) {
       if (span->is_moved() && span->pins.empty()) mover.give_back(*span);
     }
   }
-  // Waiting pages that a system call instruction has unmapped are freed only once they are missed.
+  // If a bare system call has unmapped waiting pages, only this search finds and frees them.
   constexpr uint64_t kBytesBetweenSearches = uint64_t{32} << 20;
   if (table.unchecked_waiting_bytes > kBytesBetweenSearches) {
     table.find_moved_pages();
@@ -91,7 +91,7 @@ abi::Created PinnedRegions::add(const abi::RegisterRegion& command) {
       outcome = pin_and_register(lock, *region, command, shares_, created, reason);
     }
     if (outcome.error == 0) {
-      // This is the region that it replaces, if there is one.
+      // A re-registration replaces the region that had this handle.
       release_handle(lock, connection_, created.handle);
       if (is_on_demand) lock.table().on_demand_regions[{&connection_, created.handle}] = true;
       if (region != nullptr) lock.table().regions[{&connection_, created.handle}] = region;

@@ -14,7 +14,7 @@ class PinnedRegions {
   explicit PinnedRegions(Connection& connection) : connection_(connection) {}
   PinnedRegions(const PinnedRegions&) = delete;
   PinnedRegions& operator=(const PinnedRegions&) = delete;
-  /// The daemon must be done with all of them.
+  /// The daemon must have stopped using all the regions.
   ~PinnedRegions();
 
   /// Until this is called, nothing moves and the daemon maps nothing.
@@ -23,7 +23,7 @@ class PinnedRegions {
   abi::Created add(const abi::RegisterRegion& command);
   /// Whether the region's pages are all still at the addresses that were registered.
   [[nodiscard]] bool is_in_place(abi::Handle handle) const;
-  /// For a region that the daemon has destroyed.
+  /// Unpins a region that the daemon has destroyed.
   void release(abi::Handle handle);
 
  private:

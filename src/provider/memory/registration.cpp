@@ -7,7 +7,7 @@
 namespace urnic::provider {
 namespace {
 
-/// It keeps one program from using up the daemon's mappings.
+/// Keeps one program from using up the daemon's mappings.
 constexpr size_t kMaxRegionsWithSharedExtents = 4096;
 
 /// Sends a region's extents in as few commands as it can. The first command registers the region.
@@ -82,7 +82,7 @@ class ExtentSender {
   BareVector<Span*> offered_;
 };
 
-/// They cover `pages` exactly. Nothing is known of the last if /proc cannot be read.
+/// The areas cover `pages` exactly. If /proc cannot be read, nothing is known about the last area.
 BareVector<Area> areas_covering(Range pages, bool& are_known) {
   BareVector<Area> found;
   AreaReader areas(pages);

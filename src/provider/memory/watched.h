@@ -13,10 +13,10 @@ namespace urnic::provider {
 class WatchedAddresses {
  public:
   void add(Range range) { change(range, 1); }
-  /// Requires that it was added.
+  /// The range must have been added.
   void remove(Range range) { change(range, -1); }
 
-  /// It may say yes wrongly, but never no.
+  /// May give a false positive, but never a false negative.
   [[nodiscard]] bool may_overlap(Range range) const {
     // During a change, a count may pass from one table to another unseen.
     const unsigned before = version_;
@@ -45,7 +45,7 @@ class WatchedAddresses {
     for (uint64_t block = blocks.start; block < blocks.end; ++block) {
       if (whole_blocks_[block % kBlockCounters] != 0) return true;
       if (part_blocks_[block % kBlockCounters] == 0) continue;
-      // A longer range meets each counter for several blocks.
+      // The counters wrap around, so a longer range hits each counter for several blocks.
       if (blocks.length() == kBlockCounters) return true;
       const Range pages = units_of(range.within(addresses_of(block)), kPageBits, kPageCounters);
       for (uint64_t page = pages.start; page < pages.end; ++page) {

@@ -1,4 +1,4 @@
-// Netlink messages, and the shim's own questions to the kernel's RDMA subsystem.
+// Netlink messages, and the shim's own requests to the kernel's RDMA subsystem.
 #pragma once
 
 #include <linux/netlink.h>

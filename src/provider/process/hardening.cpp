@@ -30,7 +30,7 @@ void prepare_for_ids(long call_for_current_id, std::initializer_list<long> ids) 
   if (std::ranges::any_of(ids, differs) && owns_memory()) keep_own_memory();
 }
 
-/// Neither /proc nor the daemon's socket may be in sight afterwards.
+/// Neither /proc nor the daemon's socket may be reachable after the program's call.
 void prepare_for_other_files() {
   if (!owns_memory()) return;
   const KeptErrno kept;

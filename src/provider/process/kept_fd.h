@@ -20,7 +20,8 @@ class KeptFd {
     return fd >= 0 && identity_of(fd) == identity_ ? fd : -1;
   }
 
-  /// Unless there is one, keeps the descriptor that `open` returns. That is negative on failure.
+  /// Unless a descriptor is kept already, keeps the one that `open` returns, which is negative on
+  /// failure.
   template <typename Open>
   void keep(const Open& open) {
     if (is_opening_.exchange(true)) return;
@@ -33,7 +34,7 @@ class KeptFd {
     is_opening_ = false;
   }
 
-  /// For a process with one thread.
+  /// Safe only while the process has one thread.
   void close() {
     if (const int fd = get(); fd >= 0) bare_call(SYS_close, fd);
     fd_ = -1;
@@ -41,7 +42,8 @@ class KeptFd {
   }
 
  private:
-  /// The program may count on the lowest numbers. One past 63 would make the kernel grow its table.
+  /// The program may rely on getting the lowest numbers. A number past 63 would make the kernel
+  /// grow its descriptor table.
   static int out_of_the_way(int fd) {
     constexpr int kFirstNumber = 56;
     const long copy = fd < 0 ? fd : bare_call(SYS_fcntl, fd, F_DUPFD_CLOEXEC, kFirstNumber);

@@ -22,7 +22,7 @@ long open_memory_file() {
 }
 
 uint64_t unrepeatable_number() {
-  // The time remains if a seccomp filter refuses the call.
+  // The time is the fallback if a seccomp filter refuses getrandom.
   uint64_t number = std::chrono::steady_clock::now().time_since_epoch().count();
   bare_call(SYS_getrandom, &number, sizeof(number), GRND_NONBLOCK);
   return number;
@@ -38,7 +38,7 @@ void admit_daemon(int socket) {
     return;
   }
   bare_call(SYS_prctl, PR_SET_PTRACER, daemon.pid);
-  // Another thread may have chosen meanwhile.
+  // Another thread may have chosen a tracer meanwhile.
   if (has_chosen_tracer) bare_call(SYS_prctl, PR_SET_PTRACER, chosen_tracer.load());
 }
 

@@ -1,5 +1,6 @@
-// What the daemon needs in order to copy to and from this process: a guard, Yama's leave to use the
-// pid, and a descriptor of the process's memory. dataplane/client_memory.h says how it uses them.
+// What the daemon needs in order to copy to and from this process: a guard page, Yama's permission
+// to use the pid, and a descriptor of the process's memory. dataplane/memory/client_memory.h says
+// how the daemon uses them.
 #pragma once
 
 #include <optional>
@@ -27,7 +28,7 @@ class GuardPage : ForkGeneration {
   uint64_t* page_ = nullptr;  ///< null if those addresses are taken, as under ThreadSanitizer
 };
 
-/// What goes with abi::Open.
+/// What the shim sends with abi::Open.
 struct MemoryOffer {
   abi::Fd file;  ///< the process's /proc/self/mem, or empty
   abi::MemoryProbe probe;
@@ -42,7 +43,7 @@ void keep_own_memory();
 /// The program is about to pass this to PR_SET_PTRACER.
 void note_chosen_tracer(unsigned long tracer);
 
-/// For a new process. It has no chosen tracer, and must not be able to write to its parent.
+/// Called in a new process, which has no chosen tracer and must not be able to write to its parent.
 void forget_parents_memory();
 
 }  // namespace urnic::provider

@@ -12,7 +12,7 @@ namespace urnic::provider {
 namespace {
 
 constinit KeptFd standby_connection;
-/// The socket that it stands in for.
+/// The address of the daemon's socket, for which the standby connection stands in.
 constinit sockaddr_un standby_address{};
 
 long connect_standby() {

@@ -1,5 +1,6 @@
-// /dev/infiniband/rdma_cm. The daemon carries out the commands, and this follows their pointers.
-// Once the daemon has gone, it reports the removal of each id's device, and lets ids be destroyed.
+// /dev/infiniband/rdma_cm. The daemon carries out the commands, and the shim copies the data that
+// they point to. Once the daemon has gone, the shim reports the removal of each id's device, and
+// lets ids be destroyed.
 
 // Before the kernel's headers, which otherwise define its types in their own way.
 #include <fcntl.h>
@@ -104,7 +105,8 @@ class CmFile final : public KernelFile, private CmRouter::Channel {
     } catch (const DaemonRefusal&) {
       throw;
     } catch (const abi::Error& error) {
-      // The first if the daemon went before a call, and the second if during a wait.
+      // kDaemonGone means that the daemon went before a call, and ENODEV that it went during a
+      // wait.
       if (error.code() != kDaemonGone && error.code() != ENODEV) throw;
       return answer_without_daemon(command);
     }
@@ -150,7 +152,7 @@ class CmFile final : public KernelFile, private CmRouter::Channel {
     const std::scoped_lock lock(mutex_);
     const bool can_respond = command.has_null_pointer == 0;
     if (can_respond && command.command == RDMA_USER_CM_CMD_DESTROY_ID) {
-      // An id that is missing is a request that no command has touched.
+      // An id that is not in `ids_` is a connection request that no command has used yet.
       const auto id = ids_.extract(value_at<rdma_ucm_destroy_id>(command.bytes).id);
       return cm_reply_with(id ? id.mapped().events_reported : 0, command.out);
     }

@@ -210,8 +210,8 @@ void CmRouter::leave_kernel_group(const Channel& channel, CmRequest& request) {
   }
 }
 
-/// A source address decides by who has it. Otherwise the daemon's routes come first, then the
-/// kernel's, and last the daemon's default route.
+/// A source address decides by which device has it. Otherwise the daemon's routes come first, then
+/// the kernel's, and last the daemon's default route.
 bool CmRouter::is_for_kernel_device(const Id& id, CmRequest& request) const {
   const auto [source, destination] = request.addresses();
   if (const std::optional<ibv_gid> gid = gid_in(source)) {
@@ -263,7 +263,7 @@ void CmRouter::set_twin_option(const Id& id, const Option& option) const {
 
 void CmRouter::watch_kernel() {
   for (bool goes_on = true; goes_on;) {
-    // The limit is only for noticing that the last twin has gone. Not poll(), which librspreload
+    // The timeout is only for noticing that the last twin has gone. Not poll(), which librspreload
     // replaces.
     pollfd watched{.fd = kernel_->file().get(), .events = POLLIN};
     timespec limit{.tv_sec = 1};
@@ -319,7 +319,7 @@ bool CmRouter::translate(rdma_ucm_event_resp& event) {
 
   const std::optional<rdma_ucm_event_resp> kept = id.events.front();
   id.events.pop_front();
-  // This stays counted unless the event is given.
+  // The marker counts as skipped unless its event is delivered.
   ++id.skipped_markers;
   if (!kept) return false;
   event = *kept;

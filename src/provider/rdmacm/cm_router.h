@@ -30,7 +30,7 @@ class CmRouter : public std::enable_shared_from_this<CmRouter>, private ForkGene
     ~Channel() = default;
   };
 
-  /// The one that this process's channels share.
+  /// The router that this process's channels share.
   static std::shared_ptr<CmRouter> of_process();
 
   /// Carries out a command that the program has written to the channel. Throws abi::Error.
@@ -57,7 +57,7 @@ class CmRouter : public std::enable_shared_from_this<CmRouter>, private ForkGene
     std::vector<Option> options;  ///< for a twin that is made later
     std::optional<uint32_t> twin;
     bool is_on_kernel_device = false;
-    /// One for each marker. It is empty if its group has been left.
+    /// One event for each marker. An event is empty if its multicast group has been left.
     std::deque<std::optional<rdma_ucm_event_resp>> events;
     uint32_t skipped_markers = 0;
     std::map<uint32_t, Group> groups;  ///< by the kernel's number
@@ -80,7 +80,8 @@ class CmRouter : public std::enable_shared_from_this<CmRouter>, private ForkGene
   void take_event(Channel& channel, int fd, CmRequest& request);
   /// Replaces a marker with its event. False if there is none to give.
   bool translate(rdma_ucm_event_resp& event);
-  /// Gives a request that a twin has heard an id of the daemon's, and returns its number.
+  /// Gives a daemon's id to a connection request that arrived at a twin, and returns the id's
+  /// number.
   uint32_t adopt_request(const Id& listener, uint32_t kernel_id);
 
   std::unique_ptr<KernelCm> kernel_ = KernelCm::open();

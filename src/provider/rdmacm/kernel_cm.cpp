@@ -52,7 +52,7 @@ void KernelCm::destroy_id(uint32_t id) const noexcept {
     execute({RDMA_USER_CM_CMD_DESTROY_ID,
              rdma_ucm_destroy_id{reinterpret_cast<uintptr_t>(&events), id}, sizeof(events)});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The id then goes with the process.
+    // The kernel then frees the id when the process ends.
   }
 }
 

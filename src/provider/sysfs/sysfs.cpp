@@ -20,7 +20,8 @@ namespace {
 
 using abi::FileKind;
 
-/// The sticky bit, which means nothing on a file, spares other files a closer look.
+/// The sticky bit, which means nothing on a file, marks our memfds so that other files are ruled
+/// out cheaply.
 mode_t memfd_mode_of(FileKind kind) {
   return S_IFREG | S_ISVTX | (abi::mode_of(kind) & ACCESSPERMS);
 }
@@ -62,7 +63,7 @@ bool fill_memfd(const abi::Fd& file, std::string_view text) {
   if (is_within_file_limit(text.size())) {
     return ::pwrite(file.get(), text.data(), text.size(), 0) >= 0;
   }
-  // The limit applies to every write, but not to a store.
+  // RLIMIT_FSIZE applies to write(), but not to stores through a mapping.
   try {
     Connection connection(abi::socket_path_from_environment());
     grow_file(connection, file.get(), text.size());

@@ -41,7 +41,7 @@ struct SysfsEntry {
   [[nodiscard]] ssize_t read_link(char* target, size_t size) const;
 };
 
-// Every program's every call comes through these, so they are quick to say no, and keep errno.
+// Every call on a path comes through these, so they reject other paths quickly, and keep errno.
 
 /// Follows a path that starts at the kernel's directory `at`, or at the working directory. Nothing
 /// if the kernel can answer for the path as it is. `options` are those of abi::LookUpFile.

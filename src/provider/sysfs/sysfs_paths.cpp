@@ -43,22 +43,23 @@ std::string_view step_towards_a_root(std::string_view directory, std::string_vie
 Place place_of(std::string_view path) {
   std::string_view reached;
   // How many names the path has gone down from `reached`, away from the roots.
-  size_t astray = 0;
+  size_t depth_outside = 0;
   for (std::string_view name; !(name = take_name(path)).empty();) {
     if (name == ".") continue;
     if (name == "..") {
-      if (astray == 0) reached = reached.substr(0, reached.rfind('/'));
-      if (astray != 0) --astray;
-    } else if (const std::string_view next = astray == 0 ? step_towards_a_root(reached, name) : "";
+      if (depth_outside == 0) reached = reached.substr(0, reached.rfind('/'));
+      if (depth_outside != 0) --depth_outside;
+    } else if (const std::string_view next =
+                   depth_outside == 0 ? step_towards_a_root(reached, name) : "";
                next.empty()) {
-      ++astray;
+      ++depth_outside;
     } else if (std::ranges::count(abi::kSysfsRoots, next) != 0) {
       return Place::kInside;
     } else {
       reached = next;
     }
   }
-  return astray == 0 && !reached.empty() ? Place::kAbove : Place::kElsewhere;
+  return depth_outside == 0 && !reached.empty() ? Place::kAbove : Place::kElsewhere;
 }
 
 Place place_of(int at, const char* path) {

@@ -1,5 +1,5 @@
-// Telling from its text whether a path may lead to the entries of sysfs.h. Every program's every
-// path comes through here, from signal handlers too, so nothing allocates, locks or changes errno.
+// Tells from its text whether a path may lead to the entries of sysfs.h. Every path that a program
+// uses comes through here, from signal handlers too, so nothing allocates, locks or changes errno.
 #pragma once
 
 #include <string_view>
@@ -15,7 +15,7 @@ using PathBuffer = abi::LookUpFile::Path;
 /// An open entry is a memfd with this name, followed by its path.
 inline constexpr std::string_view kEntryMemfdPrefix = "urnic:";
 
-/// How a path stands to abi::kSysfsRoots.
+/// Where a path lies relative to abi::kSysfsRoots.
 enum class Place {
   kElsewhere,
   kAbove,   ///< a directory on the way to a root, other than "/"

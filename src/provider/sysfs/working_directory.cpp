@@ -25,7 +25,7 @@ std::atomic<bool> has_worked_inside = false;
   if (place_of(working_directory(buffer)) == Place::kInside) has_worked_inside = true;
 }
 
-/// Makes each directory of `path` under `top`, so that ".." does not lead to anybody's files.
+/// Makes each directory of `path` under `top`, so that ".." does not lead to real files.
 int enter_stand_in(const std::string& top, const std::string& path) {
   std::string made = top;
   int result = 0;

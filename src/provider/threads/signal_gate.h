@@ -6,7 +6,7 @@
 
 namespace urnic::provider {
 
-/// For the pausing thread.
+/// Only the thread that holds the ThreadPause uses this.
 struct SignalGate {
   /// Exchanges the handlers that are not exchanged yet.
   static void close();

@@ -18,7 +18,7 @@ constexpr size_t kMaxHookFrame = 512;
 std::array<uint32_t, kMaxSleepers> listed_threads;
 std::array<Sleeper, kMaxSleepers> found_sleepers;
 
-/// Only the C library is known to do next to nothing between the kernel's return and its own.
+/// Only the C library is known to run almost no code between a system call's return and its own.
 Range trusted_callees;
 [[gnu::constructor]] void find_trusted_callees() { trusted_callees = libc_code(); }
 
@@ -98,7 +98,7 @@ SleeperSearch::SleeperSearch() {
 }
 
 std::optional<std::span<const Sleeper>> SleeperSearch::find_all() const {
-  // The list is made first. A thread that ends later, and so wakes one that joins it, is noticed.
+  // The threads are listed first, so that one which ends later and wakes its joiner is noticed.
   size_t listed = 0;
   const bool is_listed = threads_.all_entries([&](std::string_view name) {
     const uint64_t thread = take_proc_number(name).value_or(0);

@@ -19,8 +19,8 @@ class SleeperSearch {
  public:
   SleeperSearch();
 
-  /// Every thread but this one and those that have ended. Nothing if one is no sleeper, or if that
-  /// cannot be told. The result is valid until the next search.
+  /// Every thread but this one and those that have ended. Nothing if any of them is not asleep in a
+  /// hook, or if that cannot be told. The result is valid until the next search.
   [[nodiscard]] std::optional<std::span<const Sleeper>> find_all() const;
 
  private:
@@ -30,11 +30,11 @@ class SleeperSearch {
   ProcFile threads_{"/proc/self/task"};
   /// Another thread's stack is read through the kernel, since the thread may end and unmap it.
   ProcFile memory_{"/proc/thread-self/mem"};
-  /// As /proc numbers it, which may be for another PID namespace.
+  /// This thread's id as /proc numbers it, which may be for another PID namespace.
   uint64_t own_id_ = 0;
 };
 
-/// It includes a main thread that has ended. Zero if /proc cannot be read.
+/// The count includes a main thread that has ended. Zero if /proc cannot be read.
 size_t count_threads();
 
 }  // namespace urnic::provider

@@ -16,8 +16,8 @@ namespace {
 /// looked at meanwhile.
 constexpr int64_t kGraceNanoseconds = 2'000'000;
 constexpr timespec kGraceStep{.tv_nsec = 50'000};
-/// After a grace that was of no use there is none for this long, so a busy process loses 1% at
-/// most.
+/// After a grace period that did not help, there is none for this long, so that a busy process
+/// loses at most 1% of its time.
 constexpr int64_t kBusyNanoseconds = 100 * kGraceNanoseconds;
 
 /// The stack that may be written: below a frame, by its callees and by nested signals, and above
@@ -92,7 +92,7 @@ ThreadPause::ThreadPause() {
   if (shares_address_space || is_borrowed_thread()) return;
   const size_t threads = count_threads();
   is_complete_ = threads == 1 || (threads > 1 && stop_other_threads());
-  // A thread may have made such a process before it fell asleep.
+  // A thread may have cloned a process into this address space before it fell asleep.
   if (shares_address_space) is_complete_ = false;
   if (!is_complete_) resume_other_threads();
 }

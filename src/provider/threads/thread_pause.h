@@ -1,6 +1,6 @@
 // Keeps a process's other threads from running the program's code, without their being able to
-// tell. No thread is interrupted: a pause is had only if each is already waiting in a call that the
-// shim hooks, and one that wakes meanwhile waits in the hook.
+// tell. No thread is interrupted: a pause succeeds only if each thread is already waiting in a call
+// that the shim hooks, and a thread that wakes meanwhile waits in the hook.
 //
 // Nothing here allocates, throws, or takes a lock of the C library's.
 #pragma once

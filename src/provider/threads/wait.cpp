@@ -14,7 +14,7 @@
 namespace urnic::provider {
 namespace {
 
-/// Apart, so that the frame of a wait has no destructor.
+/// Not inlined, so that the frame of a wait has no destructor.
 [[gnu::noinline]] long change_signal_stack(long stack, long old) {
   const SignalStackChange change;
   return plain_syscall(SYS_sigaltstack, stack, old, 0, 0, 0, 0);
@@ -49,7 +49,7 @@ WaitKind wait_kind_of(long system_call) {
   }
 }
 
-/// A thread that /proc then shows asleep sees this when it wakes, through the scheduler's locks.
+/// A thread that /proc later shows asleep sees this store on waking, through the scheduler's locks.
 void PauseGate::close() { closer = bare_call(SYS_getpid); }
 
 void PauseGate::open() {

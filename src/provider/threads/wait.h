@@ -83,7 +83,7 @@ struct PauseGate {
   /// A futex that holds the id of the process that closed the gate, or zero. A child that was
   /// forked meanwhile has nobody to open the gate, and ignores it.
   static inline std::atomic<uint32_t> closer;
-  /// Tells the waits that began before some moment from the later ones.
+  /// Distinguishes the waits that began before some moment from later waits.
   static inline std::atomic<uint32_t> epoch;
 };
 

@@ -14,7 +14,7 @@ ibv_gid gid_of_ipv4(uint32_t address) {
   return gid;
 }
 
-/// The way back to the sender of a datagram, and the local address that it came to.
+/// The route back to a datagram's sender, and the local address at which the datagram arrived.
 ibv_global_route read_header(const ibv_grh& grh, ibv_gid& local) {
   constexpr uint8_t kHopLimit = 0xff;
   // The device zeroes what an IPv4 header leaves unused, so the first nibble tells the two apart.

@@ -26,7 +26,8 @@ int dealloc_td(ibv_td* td) {
 /// The program's allocators are never called: queues must be in memory that the daemon can map.
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attributes) {
   return object_or_null("alloc_parent_domain", [&] {
-    // It permits memory that a confidential guest shares with its host, which urnic never needs.
+    // This flag permits memory that a confidential guest shares with its host. urnic never needs
+    // that.
     constexpr uint32_t kAllowUnprotectedMemory = 1 << 2;
     check_mask("comp_mask", attributes->comp_mask,
                IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |

@@ -21,7 +21,7 @@ struct Term {
   [[nodiscard]] uint32_t number(uint32_t limit, uint32_t lowest = 0) const;
   /// N, or FIRST-LAST.
   [[nodiscard]] Range range(uint32_t lowest, uint32_t limit) const;
-  /// For a term that is true by being there.
+  /// Reads a flag: a term that takes no value, and is true if it is present.
   [[nodiscard]] bool present() const;
 
   std::string_view name;

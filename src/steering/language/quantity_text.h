@@ -12,7 +12,7 @@ namespace urnic::steering {
 
 struct Unit {
   std::string_view name;
-  uint64_t worth;  ///< a power of ten, in the smallest step that the quantity has
+  uint64_t scale;  ///< a power of ten, in the smallest step that the quantity has
 };
 
 // Largest first.

@@ -83,7 +83,7 @@ void mirror_entry(const fs::path& source, const fs::path& target) {
   bind_tree(source, target);
 }
 
-/// Nothing can be added to the kernel's directories, so this puts a copy over one.
+/// Nothing can be added to the kernel's directories, so this mounts a copy over `directory`.
 void make_extensible(const fs::path& directory) {
   const abi::Fd kept(abi::checked(::open(directory.c_str(), O_PATH | O_CLOEXEC),
                                   "cannot open a directory to copy"));
@@ -99,7 +99,7 @@ void make_extensible(const fs::path& directory) {
     const fs::path whole = "/dev/.kernel";
     fs::create_directory(whole);
     bind_tree(covered, whole);
-    // That brought a copy of the tmpfs along, on top.
+    // The recursive bind also copied the tmpfs, on top of the kernel's mount.
     unmount(whole);
     fs::create_symlink(whole / "ptmx", target);
   }

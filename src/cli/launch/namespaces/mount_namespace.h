@@ -9,10 +9,10 @@
 
 namespace urnic::cli {
 
-/// Moves this process, which must have one thread and have CAP_SYS_ADMIN, into a new
-/// mount namespace. There /sys shows the interfaces of its own network namespace, and /sys and /dev
-/// have the entries of the daemon at `socket` beside the kernel's. It warns of either that the
-/// machine does not allow.
+/// Moves this process, which must have one thread and CAP_SYS_ADMIN, into a new mount namespace.
+/// There /sys shows the interfaces of the process's network namespace, and /sys and /dev have the
+/// entries of the daemon at `socket` beside the kernel's. If the machine does not allow one of
+/// these, it prints a warning.
 ///
 /// Returns the process that serves the entries, if there is one.
 std::unique_ptr<Child> enter_private_mounts(const std::filesystem::path& socket);

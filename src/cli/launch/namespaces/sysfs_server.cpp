@@ -14,7 +14,8 @@ namespace {
 
 using FileReply = abi::LookUpFile::Reply;
 
-/// Only the content of the entries ever changes, so the kernel may keep the rest.
+/// Only the content of the entries ever changes, so the kernel may cache their names and
+/// attributes.
 constexpr double kCacheSeconds = 24 * 60 * 60;
 
 /// Throws abi::Error with the errno for the program.
@@ -142,7 +143,7 @@ std::unique_ptr<Child> mount_daemon_files(const std::filesystem::path& socket,
                        options.c_str()),
                "cannot mount a FUSE file system");
   return std::make_unique<Child>([&] {
-    // A command cannot stop for Ctrl-Z while it waits for a server that has.
+    // Ctrl-Z must not stop the server, since a command that waits for a stopped server cannot stop.
     ::setpgid(0, 0);
     serve_files(device, std::move(daemon));
   });

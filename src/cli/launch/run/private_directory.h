@@ -17,8 +17,8 @@ class PrivateDirectory {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
-  /// Links the file beside the directory, under a name that only its key tells. Returns the link,
-  /// whose name is the key. Requires `admits_others`.
+  /// Links the file beside the directory, under a random name that serves as a key, and returns the
+  /// link. Requires `admits_others`.
   [[nodiscard]] std::filesystem::path share(const std::filesystem::path& file) const;
   /// Where to put a file that needs no key. No other user can list or change this directory.
   [[nodiscard]] const std::filesystem::path& outer_path() const { return outer_path_; }

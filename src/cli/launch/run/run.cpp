@@ -41,7 +41,7 @@ void detach_daemon(const abi::Fd& ready) {
   std::signal(SIGTTOU, SIG_IGN);
   // DPDK's drivers load libibverbs, and must get the real one.
   unload_shim();
-  // That is for the command to use, if it is a service.
+  // The notification socket is for the command to use, if the command is a service.
   ::unsetenv("NOTIFY_SOCKET");
   abi::checked(::fcntl(ready.get(), F_SETFD, 0), "cannot pass a descriptor to urnicd");
   // Standard input and output belong to the command.
@@ -89,7 +89,7 @@ fs::path preloadable(const fs::path& shim, const PrivateDirectory& directory) {
   return link;
 }
 
-/// The terminal signals its whole foreground group, so the command has already had these.
+/// The terminal signals its whole foreground group, so the command has already had these signals.
 bool came_from_keyboard(const signalfd_siginfo& signal) {
   return signal.ssi_code == SI_KERNEL &&
          (signal.ssi_signo == SIGINT || signal.ssi_signo == SIGQUIT);
@@ -116,11 +116,11 @@ class RunCapture {
  public:
   RunCapture(const fs::path& socket, const std::string& file) : stream_(socket, {.file = file}) {}
 
-  /// Not before the command has been forked.
+  /// Call this only after the command has been forked.
   void start() {
     copying_ = std::async(std::launch::async, [this] { return stream_.copy(); });
   }
-  /// False if the file is not whole.
+  /// False if the file is incomplete.
   bool finish() {
     stream_.stop();
     try {
@@ -178,7 +178,7 @@ int run_with_private_daemon(const RunOptions& options, const Command& command) {
   }
   const SignalQueue signals;
   if (options.netns) enter_private_network(plan.devices(), signals);
-  // The socket goes with this, even if the daemon is killed.
+  // The socket is removed with this directory, even if the daemon is killed.
   const bool admits_others = can_change_user();
   const PrivateDirectory directory(admits_others);
   const fs::path config = directory.path() / "urnicd.toml";

@@ -17,7 +17,7 @@ class RunPlan {
   /// Other runs cannot use the default addresses for as long as the plan lives.
   explicit RunPlan(const RunOptions& options);
 
-  /// Each has an address. With --netns, each has a `netdev` to make.
+  /// Each device has an address. With --netns, each also has a `netdev` to create.
   [[nodiscard]] const std::vector<config::DeviceSettings>& devices() const {
     return config_.dataplane.devices;
   }
@@ -33,7 +33,8 @@ class RunPlan {
   config::Config config_;
 };
 
-/// The address by which the command knows a device: its first of IPv4, or else its first.
+/// The address by which the command knows a device: its first IPv4 address, or else its first
+/// address.
 const wire::IpAddress& main_address(const config::DeviceSettings& device);
 
 }  // namespace urnic::cli

@@ -13,7 +13,7 @@
 namespace urnic::cli {
 namespace {
 
-/// Each output empties its file, so no other option may name that.
+/// Each output option empties its file, so no other option may name the same file.
 void check_files_differ(const RunOptions& options, const std::vector<std::string>& rule_files) {
   std::map<std::filesystem::path, const char*> users;
   // Returns the option that has named the file before, or null.
@@ -46,7 +46,8 @@ Json ask_for_stats(const std::string& socket) {
   }
 }
 
-/// Those of processes that did not print them, because they crashed, were killed or succeeded.
+/// Prints the explanations that processes held back, because they crashed, were killed or
+/// succeeded.
 void show_withheld_lines(const std::string& socket) {
   try {
     for (const Json& line : ask_daemon(socket, {{"command", "withheld"}})) {

@@ -27,7 +27,7 @@ struct Device : ibv_device {
   const StockLibrary* library = nullptr;
 };
 
-/// Its address, in a slot that the stock library does not use, is what marks a device as ours.
+/// This function's address, in a slot that the stock library does not use, marks a device as ours.
 void mark(ibv_context* /*context*/) {}
 
 /// Devices are never freed: librdmacm compares them by address from one listing to the next.
@@ -112,8 +112,8 @@ ibv_device** list_devices(StockLibrary& library, int* num_devices) {
   });
 }
 
-/// So many copies of libibverbs can each have a lister of their own. Any more share the exported
-/// function, which guesses the copy from its caller.
+/// This many copies of libibverbs can each have a lister of their own. Further copies share the
+/// exported function, which guesses the copy from its caller.
 constexpr size_t kDeviceListers = 16;
 std::array<std::atomic<StockLibrary*>, kDeviceListers> libraries_of_listers;
 

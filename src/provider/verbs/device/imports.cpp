@@ -1,4 +1,4 @@
-// Importing a context, and its domains and regions. abi/import_commands.h has the idea.
+// Importing a context, and its domains and regions. abi/import_commands.h explains the design.
 
 #include <sys/stat.h>
 

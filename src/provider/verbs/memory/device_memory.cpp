@@ -10,7 +10,7 @@ namespace urnic::provider {
 namespace {
 
 struct Dm : ibv_dm {
-  /// Null if the range is not within it.
+  /// Null if the range is not within the device memory.
   uint8_t* at(uint64_t offset, size_t size) const {
     const std::span<uint8_t> bytes = mapping.bytes();
     if (offset > bytes.size() || size > bytes.size() - offset) return nullptr;

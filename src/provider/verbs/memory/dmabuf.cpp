@@ -44,7 +44,7 @@ void check_file_region(uint64_t offset, size_t length, uint64_t iova, int fd, ui
   }
 }
 
-/// Returns the address of the byte at `offset`. The pages stay mapped while that is held.
+/// Returns the address of the byte at `offset`. The pages stay mapped while the result is held.
 std::shared_ptr<void> map_hidden(int fd, uint64_t offset, size_t length, bool is_writable) {
   struct statfs filesystem{};
   ::fstatfs(fd, &filesystem);

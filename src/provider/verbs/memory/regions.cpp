@@ -147,7 +147,7 @@ void release_pages(const Mr& mr) {
 }
 
 void delete_region(Mr* mr) {
-  const std::unique_ptr<Mr> doomed(mr);
+  const std::unique_ptr<Mr> owned(mr);
   Context::OnDemand& on_demand = Context::of(mr->context).on_demand;
   const std::scoped_lock lock(on_demand.mutex);
   const auto found = on_demand.regions.find(mr->lkey);

@@ -24,7 +24,7 @@ Mr* adopt_region(ibv_pd* pd, Mr::Source source, const abi::RegisterRegion& regis
 ibv_mr* create_file_region(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd,
                            uint32_t access);
 
-/// Lets go of what the shim keeps for a region that the daemon no longer has.
+/// Frees what the shim keeps for a region that the daemon no longer has.
 void release_pages(const Mr& mr);
 void delete_region(Mr* mr);
 
