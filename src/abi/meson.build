@@ -7,7 +7,8 @@ fingerprint = custom_target(
 )
 abi = declare_dependency(
   link_with: [
-    static_library('abi', 'causes.cpp', 'socket.cpp', dependencies: abi_deps, pic: true),
+    static_library('abi', 'causes.cpp', 'process_limits.cpp', 'socket.cpp',
+                   dependencies: abi_deps, pic: true),
     # Apart, so that the other sources can be linted before anything is built.
     static_library('fingerprint', fingerprint, dependencies: abi_deps, pic: true),
   ],

@@ -20,6 +20,7 @@ ctrl = declare_dependency(
     'json/management.cpp',
     'json/objects.cpp',
     'json/request.cpp',
+    'json/request_parser.cpp',
     'json/session.cpp',
     'netlink/message.cpp',
     'netlink/nldev.cpp',

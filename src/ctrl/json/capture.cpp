@@ -122,13 +122,20 @@ class Capture {
   std::string file_;
 };
 
-}  // namespace
-
 Json start_capture(const Request& request) {
-  *request.sequel = [capture = std::make_shared<Capture>(request)](const abi::Fd& socket) {
+  *request.after_reply = [capture = std::make_shared<Capture>(request)](const abi::Fd& socket) {
     capture->stream(socket);
   };
   return Json::object();
+}
+
+}  // namespace
+
+std::span<const JsonCommand> capture_commands() {
+  static constexpr JsonCommand kRows[] = {
+      {"capture", start_capture, Caller::kOperator},
+  };
+  return kRows;
 }
 
 }  // namespace urnic::ctrl

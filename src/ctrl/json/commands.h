@@ -1,50 +1,34 @@
-// The commands of docs/reference/control-protocol.md. Each runs on its connection's thread,
-// borrows the loop only to read or change a device, and returns the reply's result or throws.
+// The commands of docs/control-protocol.md. Each runs on its connection's thread, borrows the loop
+// only to read or change a device, and returns the reply's result or throws. To add a command, add
+// its function and its row to the file of its family.
 #pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
 
 #include "ctrl/json/request.h"
 
 namespace urnic::ctrl {
 
-// json_devices.cpp
-Json list_devices(const Request& request);
-Json list_counters(const Request& request);
-Json count_usage(const Request& request);
-Json count_history(const Request& request);
+enum class Caller : uint8_t { kOperator, kAnyone };
 
-// json_objects.cpp
-Json list_qps(const Request& request);
-Json list_cqs(const Request& request);
-Json list_regions(const Request& request);
+struct JsonCommand {
+  std::string_view name;
+  Json (*run)(const Request&);
+  Caller caller;
+};
 
-// json_connections.cpp
-Json list_connections(const Request& request);
+std::span<const JsonCommand> device_commands();
+std::span<const JsonCommand> capture_commands();
+std::span<const JsonCommand> flow_commands();
+std::span<const JsonCommand> object_commands();
+std::span<const JsonCommand> connection_commands();
+std::span<const JsonCommand> fault_commands();
+std::span<const JsonCommand> management_commands();
 
-// json_management.cpp
-Json list_neighbours(const Request& request);
-Json get_path(const Request& request);
-Json list_groups(const Request& request);
-Json join_group(const Request& request);
-Json leave_group(const Request& request);
-
-// json_capture.cpp
-Json start_capture(const Request& request);
-
-// json_faults.cpp
-Json list_events(const Request& request);
-Json list_withheld(const Request& request);
-Json fault_port(const Request& request);
-Json fault_qp(const Request& request);
-Json fault_completion(const Request& request);
-Json fault_verb(const Request& request);
-Json fault_device(const Request& request);
-Json clear_faults(const Request& request);
-
-// json_flows.cpp
-Json add_flow(const Request& request);
-Json list_flows(const Request& request);
-Json delete_flow(const Request& request);
-Json load_flows(const Request& request);
-Json trace_flows(const Request& request);
+inline constexpr std::array kCommandFamilies{
+    device_commands,     capture_commands, flow_commands,      object_commands,
+    connection_commands, fault_commands,   management_commands};
 
 }  // namespace urnic::ctrl

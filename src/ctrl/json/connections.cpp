@@ -20,8 +20,6 @@ void describe_cm_id(const CmId::Summary& id, Json& row) {
   row["peer_qp"] = or_null(id.peer_qp != wire::Qpn{}, value_of(id.peer_qp));
 }
 
-}  // namespace
-
 Json list_connections(const Request& request) {
   Listing listing(request);
   const std::optional<uint32_t> qp = listing.qp();
@@ -31,6 +29,15 @@ Json list_connections(const Request& request) {
     });
   };
   return listing.page<CmId::Summary>(copy, describe_cm_id);
+}
+
+}  // namespace
+
+std::span<const JsonCommand> connection_commands() {
+  static constexpr JsonCommand kRows[] = {
+      {"connection.list", list_connections, Caller::kOperator},
+  };
+  return kRows;
 }
 
 }  // namespace urnic::ctrl

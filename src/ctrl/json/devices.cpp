@@ -99,8 +99,6 @@ Json describe_history(const Adapters& adapters) {
   return {{"listings", listings}, {"contexts", contexts}, {"qps", qps}};
 }
 
-}  // namespace
-
 Json list_devices(const Request& request) { return for_devices(request, describe_device); }
 
 Json list_counters(const Request& request) { return for_devices(request, describe_counters); }
@@ -111,6 +109,18 @@ Json count_usage(const Request& request) {
 
 Json count_history(const Request& request) {
   return request.loop.call([&] { return describe_history(request.adapters); });
+}
+
+}  // namespace
+
+std::span<const JsonCommand> device_commands() {
+  static constexpr JsonCommand kRows[] = {
+      {"device.list", list_devices, Caller::kAnyone},
+      {"stats", list_counters, Caller::kAnyone},
+      {"usage", count_usage, Caller::kOperator},
+      {"history", count_history, Caller::kOperator},
+  };
+  return kRows;
 }
 
 }  // namespace urnic::ctrl

@@ -55,8 +55,6 @@ Json describe_event(const Journal::Entry& entry) {
           {"text", entry.text}};
 }
 
-}  // namespace
-
 Json list_events(const Request& request) {
   const Adapter* only = request.has("device") ? &request.adapter() : nullptr;
   const uint32_t after = request.has("after") ? request.number("after") : 0;
@@ -129,6 +127,22 @@ Json clear_faults(const Request& request) {
   request.loop.call([&] { adapter.faults().clear(); });
   order_port(request, true);
   return Json::object();
+}
+
+}  // namespace
+
+std::span<const JsonCommand> fault_commands() {
+  static constexpr JsonCommand kRows[] = {
+      {"events", list_events, Caller::kOperator},
+      {"withheld", list_withheld, Caller::kOperator},
+      {"fault.port", fault_port, Caller::kOperator},
+      {"fault.qp", fault_qp, Caller::kOperator},
+      {"fault.completion", fault_completion, Caller::kOperator},
+      {"fault.verb", fault_verb, Caller::kOperator},
+      {"fault.fatal", fault_device, Caller::kOperator},
+      {"fault.clear", clear_faults, Caller::kOperator},
+  };
+  return kRows;
 }
 
 }  // namespace urnic::ctrl

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <climits>
 
 #include "config/operator_rules.h"
 #include "ctrl/json/commands.h"
@@ -105,8 +106,6 @@ Json trace_frame(const Snapshot& table, wire::Bytes frame, Path path, size_t max
           {"misses_omitted", search.misses_omitted + defaults.misses_omitted}};
 }
 
-}  // namespace
-
 Json add_flow(const Request& request) {
   const Rule rule = config::parse_operator_rule(request.text("rule"));
   const RuleId id = with_table(request, [&](FlowTable& table) { return table.add(rule); });
@@ -146,7 +145,10 @@ Json load_flows(const Request& request) {
   }
   config::OperatorRules rules;
   if (request.has("text")) {
-    rules.add_file(request.text("text"), request.has("name") ? request.text("name") : "text");
+    // The name is kept with each rule, to say where a refused one stands.
+    const std::string name = request.has("name") ? request.text("name") : "text";
+    abi::check_range("the length of \"name\"", name.size(), 0, PATH_MAX);
+    rules.add_file(request.text("text"), name);
   } else {
     for (const std::string_view text : request.texts("rules")) {
       rules.add_rule(text, fmt::format("rules[{}]", rules.rules().size()));
@@ -179,6 +181,17 @@ Json trace_flows(const Request& request) {
     }
   }
   return traces;
+}
+
+}  // namespace
+
+std::span<const JsonCommand> flow_commands() {
+  static constexpr JsonCommand kRows[] = {
+      {"flow.add", add_flow, Caller::kOperator},       {"flow.list", list_flows, Caller::kOperator},
+      {"flow.delete", delete_flow, Caller::kOperator}, {"flow.load", load_flows, Caller::kOperator},
+      {"flow.trace", trace_flows, Caller::kOperator},
+  };
+  return kRows;
 }
 
 }  // namespace urnic::ctrl

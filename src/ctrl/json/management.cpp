@@ -75,8 +75,6 @@ transport::QueuePair* datagram_qp(Adapter& adapter, std::optional<wire::Qpn> num
   return qp != nullptr && qp->type() == IBV_QPT_UD ? qp : nullptr;
 }
 
-}  // namespace
-
 Json list_neighbours(const Request& request) {
   Json rows = Json::array();
   for (Adapter* adapter : request.chosen_adapters()) {
@@ -224,6 +222,19 @@ Json leave_group(const Request& request) {
                     IpAddress{key.first}.to_string()));
   }
   return Json::object();
+}
+
+}  // namespace
+
+std::span<const JsonCommand> management_commands() {
+  static constexpr JsonCommand kRows[] = {
+      {"neighbour.list", list_neighbours, Caller::kOperator},
+      {"path.get", get_path, Caller::kOperator},
+      {"mcast.list", list_groups, Caller::kOperator},
+      {"mcast.join", join_group, Caller::kOperator},
+      {"mcast.leave", leave_group, Caller::kOperator},
+  };
+  return kRows;
 }
 
 }  // namespace urnic::ctrl

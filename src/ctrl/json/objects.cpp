@@ -186,8 +186,6 @@ Json list_objects(const Request& request, Keep keep) {
   return listing.page<Record>(copy, std::mem_fn(&Record::describe));
 }
 
-}  // namespace
-
 Json list_qps(const Request& request) {
   return list_objects<QpRecord>(request, [active = request.flag("active")](const QueuePair& qp) {
     return !active || qp.activity().sent.packets != 0 || qp.activity().received.packets != 0;
@@ -200,6 +198,17 @@ Json list_cqs(const Request& request) {
 
 Json list_regions(const Request& request) {
   return list_objects<KeyRecord>(request, [](const MemoryKey&) { return true; });
+}
+
+}  // namespace
+
+std::span<const JsonCommand> object_commands() {
+  static constexpr JsonCommand kRows[] = {
+      {"qp.list", list_qps, Caller::kOperator},
+      {"cq.list", list_cqs, Caller::kOperator},
+      {"mr.list", list_regions, Caller::kOperator},
+  };
+  return kRows;
 }
 
 }  // namespace urnic::ctrl

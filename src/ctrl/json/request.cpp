@@ -5,8 +5,8 @@
 namespace urnic::ctrl {
 namespace {
 
-const Json& member(const Json& body, const char* key, std::string_view what,
-                   bool (*suits)(const Json&)) {
+const RequestBody& member(const RequestBody& body, const char* key, std::string_view what,
+                          bool (*suits)(const RequestBody&)) {
   const auto found = body.find(key);
   if (found == body.end() || !suits(*found)) {
     throw abi::Error(EINVAL, fmt::format("the request needs {} \"{}\"", what, key));
@@ -14,7 +14,7 @@ const Json& member(const Json& body, const char* key, std::string_view what,
   return *found;
 }
 
-bool is_text(const Json& value) { return value.is_string(); }
+bool is_text(const RequestBody& value) { return value.is_string(); }
 
 }  // namespace
 
@@ -23,22 +23,22 @@ const std::string& Request::text(const char* key) const {
 }
 
 std::vector<std::string_view> Request::texts(const char* key) const {
-  const Json& list = member(body, key, "an array of strings", [](const Json& value) {
+  const RequestBody& list = member(body, key, "an array of strings", [](const RequestBody& value) {
     return value.is_array() && std::all_of(value.begin(), value.end(), is_text);
   });
   std::vector<std::string_view> items;
-  for (const Json& item : list) items.emplace_back(item.get_ref<const std::string&>());
+  for (const RequestBody& item : list) items.emplace_back(item.get_ref<const std::string&>());
   return items;
 }
 
 uint32_t Request::number(const char* key) const {
-  return member(body, key, "an unsigned 32-bit integer", [](const Json& value) {
+  return member(body, key, "an unsigned 32-bit integer", [](const RequestBody& value) {
     return value.is_number_unsigned() && value.get<uint64_t>() <= UINT32_MAX;
   });
 }
 
 bool Request::flag(const char* key) const {
-  const auto is_flag = [](const Json& value) { return value.is_boolean(); };
+  const auto is_flag = [](const RequestBody& value) { return value.is_boolean(); };
   return has(key) && member(body, key, "a boolean", is_flag).get<bool>();
 }
 

@@ -10,17 +10,20 @@
 
 namespace urnic::ctrl {
 
+/// For replies, whose members keep their order.
 using Json = nlohmann::ordered_json;
+/// Its objects are trees. Those of `Json` are lists, which take quadratic time to fill.
+using RequestBody = nlohmann::json;
 
 /// Takes over the connection once the reply has been sent, and ends it.
-using Sequel = std::function<void(const abi::Fd& connection)>;
+using AfterReply = std::function<void(const abi::Fd& connection)>;
 
 /// The accessors throw EINVAL if the member is missing or is not what they return.
 struct Request {
-  const Json& body;
+  const RequestBody& body;
   const Adapters& adapters;
   dataplane::Loop& loop;
-  Sequel* sequel;
+  AfterReply* after_reply;
 
   [[nodiscard]] bool has(const char* key) const { return body.contains(key); }
   [[nodiscard]] const std::string& text(const char* key) const;
