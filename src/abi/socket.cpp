@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "abi/process_limits.h"
+
 namespace urnic::abi {
 namespace {
 
@@ -67,7 +69,8 @@ sockaddr_un socket_address(const std::string& path) {
 
 Fd connect_to(const std::string& path) {
   const sockaddr_un address = socket_address(path);
-  Fd socket(checked(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot create a socket"));
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!socket) throw limit_error("cannot create a socket");
   const auto connects_to = [&](const sockaddr_un& target) {
     const auto* generic = reinterpret_cast<const sockaddr*>(&target);
     return TEMP_FAILURE_RETRY(::connect(socket.get(), generic, sizeof(target))) == 0;
@@ -102,7 +105,7 @@ void send_all(const Fd& socket, std::span<const uint8_t> bytes, std::span<const 
   }
 }
 
-bool receive_all(const Fd& socket, std::span<uint8_t> bytes, std::vector<Fd>& fds) {
+bool receive_all(const Fd& socket, std::span<uint8_t> bytes, std::vector<Fd>& fds, bool* lost_fds) {
   while (!bytes.empty()) {
     iovec range{bytes.data(), bytes.size()};
     ControlBuffer control{};
@@ -114,6 +117,7 @@ bool receive_all(const Fd& socket, std::span<uint8_t> bytes, std::vector<Fd>& fd
     if (got == 0 || (got < 0 && errno == ECONNRESET)) return false;
     bytes = bytes.subspan(checked(got, "cannot read from the control socket"));
     collect_fds(message, fds);
+    if (lost_fds != nullptr && (message.msg_flags & MSG_CTRUNC) != 0) *lost_fds = true;
   }
   return true;
 }

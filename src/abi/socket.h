@@ -37,6 +37,8 @@ Fd connect_to(const std::string& path);
 void send_all(const Fd& socket, std::span<const uint8_t> bytes, std::span<const int> fds = {});
 
 /// Fills `bytes` and adds the descriptors that came with them to `fds`. False if the peer closed.
-bool receive_all(const Fd& socket, std::span<uint8_t> bytes, std::vector<Fd>& fds);
+/// Sets `*lost_fds` if the kernel dropped descriptors, as it does when this process has no room.
+bool receive_all(const Fd& socket, std::span<uint8_t> bytes, std::vector<Fd>& fds,
+                 bool* lost_fds = nullptr);
 
 }  // namespace urnic::abi

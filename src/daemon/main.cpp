@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "abi/fd.h"
+#include "abi/process_limits.h"
 #include "config/config.h"
 #include "config/help_formatter.h"
 #include "ctrl/daemon.h"
@@ -177,7 +178,7 @@ int main(int argc, char** argv) {
   try {
     return urnic::run(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "urnicd: %s\n", error.what());
+    std::fprintf(stderr, "urnicd: %s\n", urnic::abi::text_with_limit(error).c_str());
     return EXIT_FAILURE;
   }
 }

@@ -33,9 +33,10 @@ Frontend::Frontend(const std::string& path, const SocketFile& socket, const conf
   });
   operated_ = path == config.socket ? all : adapters_;
   loop_.call([&] { cm_.emplace(adapters_); });
-  listener_.emplace(socket, [this](const abi::Fd& connection) {
-    serve(connection, Client::of(connection, access_));
-  });
+  listener_.emplace(
+      socket,
+      [this](const abi::Fd& connection) { serve(connection, Client::of(connection, access_)); },
+      turn_away);
 }
 
 /// What the loop can reach is taken down on the loop, once no connection is left to use it.

@@ -1,5 +1,6 @@
 #include "ctrl/socket/listener.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
@@ -8,6 +9,7 @@
 
 #include <filesystem>
 
+#include "abi/process_limits.h"
 #include "abi/socket.h"
 
 namespace urnic::ctrl {
@@ -62,10 +64,12 @@ SocketFile::SocketFile(std::string path, const config::AccessSettings& access)
 
 SocketFile::~SocketFile() { ::unlink(path_.c_str()); }
 
-Listener::Listener(const SocketFile& socket, Serve serve)
+Listener::Listener(const SocketFile& socket, Serve serve, Refuse refuse)
     : socket_(socket),
       serve_(std::move(serve)),
+      refuse_(std::move(refuse)),
       bell_(abi::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")),
+      spare_(abi::checked(::fcntl(bell_.get(), F_DUPFD_CLOEXEC, 0), "cannot reserve a descriptor")),
       acceptor_([this] { accept_all(); }) {}
 
 Listener::~Listener() {
@@ -84,23 +88,43 @@ void Listener::accept_all() {
     ::eventfd_read(bell_.get(), &rings);
     connections_.remove_if([](const Connection& connection) { return connection.finished.load(); });
     try {
-      abi::Fd socket(::accept4(socket_.fd().get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (socket) {
-        start(std::move(socket));
-      } else if (errno != EAGAIN && errno != ECONNABORTED) {
-        throw abi::system_error("accept");
-      }
+      if (watched[0].revents != 0) accept_one();
     } catch (const std::exception& error) {
-      spdlog::error("cannot take a new connection: {}", error.what());
+      spdlog::error("cannot take a new connection: {}", abi::text_with_limit(error));
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
+    if (!spare_) spare_ = abi::Fd(::fcntl(bell_.get(), F_DUPFD_CLOEXEC, 0));
   }
 }
 
-void Listener::start(abi::Fd socket) {
-  if (connections_.size() >= kMaxConnections) {
-    throw abi::Error(EMFILE, fmt::format("there are already {}", kMaxConnections));
+void Listener::accept_one() {
+  const auto accept = [&] { return ::accept4(socket_.fd().get(), nullptr, nullptr, SOCK_CLOEXEC); };
+  int number = accept();
+  const bool has_room = number >= 0 || errno != EMFILE;
+  if (!has_room) {
+    // Left in the backlog, the client would wait without knowing why.
+    spare_ = {};
+    number = accept();
   }
+  if (number < 0 && (errno == EAGAIN || errno == ECONNABORTED)) return;
+  abi::Fd socket(abi::checked(number, "accept"));
+  const auto refuse = [&](const abi::Error& error) {
+    try {
+      refuse_(socket, error);
+    } catch (const abi::Error& failure) {
+      spdlog::debug("a refused connection ended: {}", failure.what());
+    }
+  };
+  if (!has_room) return refuse(abi::limit_error("cannot take another connection", EMFILE));
+  if (connections_.size() >= kMaxConnections) {
+    return refuse({EMFILE, fmt::format("urnicd takes at most {} connections on one socket; close "
+                                       "devices that are not in use",
+                                       kMaxConnections)});
+  }
+  start(std::move(socket));
+}
+
+void Listener::start(abi::Fd socket) {
   // It joins the list only once its thread has started.
   std::list<Connection> fresh(1);
   Connection& connection = fresh.front();

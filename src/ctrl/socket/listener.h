@@ -31,8 +31,10 @@ class SocketFile {
 class Listener {
  public:
   using Serve = std::function<void(const abi::Fd& connection)>;
+  /// Tells a client why it cannot be served. It runs on the thread that accepts connections.
+  using Refuse = std::function<void(const abi::Fd& connection, const abi::Error& error)>;
 
-  Listener(const SocketFile& socket, Serve serve);
+  Listener(const SocketFile& socket, Serve serve, Refuse refuse);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   /// Ends every connection and waits for its thread.
@@ -46,11 +48,14 @@ class Listener {
   };
 
   void accept_all();
+  void accept_one();
   void start(abi::Fd socket);
 
   const SocketFile& socket_;
   Serve serve_;
-  abi::Fd bell_;  ///< rung when a connection finishes, or to stop
+  Refuse refuse_;
+  abi::Fd bell_;   ///< rung when a connection finishes, or to stop
+  abi::Fd spare_;  ///< closed to make room for a connection that is then told of the limit
   std::atomic<bool> stopping_ = false;
   std::list<Connection> connections_;
   std::thread acceptor_;

@@ -32,7 +32,7 @@ Context::Context(Adapter& adapter, dataplane::Loop& loop, const Client& client,
       audience_(audience),
       lcore_(loop.least_busy_lcore()),
       lease_(adapter.reserve(Resource::kContext)),
-      memory_(dataplane::attach_memory(client.process, fds.take(1), command.probe)),
+      memory_(dataplane::attach_memory(client.process, fds.take_if_received(1), command.probe)),
       doorbells_(map_shared(fds.take(0))),
       events_(std::make_shared<dataplane::EventPipe>()) {
   fds.to_send.emplace_back(abi::checked(::fcntl(doorbells_.wake_fd().get(), F_DUPFD_CLOEXEC, 0),

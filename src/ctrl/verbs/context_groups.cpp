@@ -33,7 +33,7 @@ ContextGroups::SocketId ContextGroups::identify(const abi::Fd& socket) {
   struct stat status{};
   if (::getsockopt(socket.get(), SOL_SOCKET, SO_COOKIE, &cookie, &size) != 0 ||
       ::fstat(socket.get(), &status) != 0) {
-    throw abi::system_error("cannot identify the command descriptor", socket ? EINVAL : EMFILE);
+    throw abi::system_error("cannot identify the command descriptor", EINVAL);
   }
   return {status.st_ino, cookie};
 }

@@ -8,6 +8,7 @@
 
 #include "abi/explanation.h"
 #include "abi/process_commands.h"
+#include "abi/process_limits.h"
 #include "abi/socket.h"
 #include "ctrl/explain/explainer.h"
 #include "ctrl/files/management_client.h"
@@ -124,7 +125,7 @@ class Session {
   bool serve_one() {
     fds_ = {};
     abi::CommandHeader header{};
-    if (!abi::receive_all(socket_, abi::writable_bytes_of(header), fds_.received)) return false;
+    if (!receive(abi::writable_bytes_of(header))) return false;
     if (header.marker != abi::kCommandMarker || header.fingerprint != abi::short_fingerprint() ||
         header.size > kMaxCommandBytes) {
       constexpr std::string_view kReason =
@@ -135,13 +136,13 @@ class Session {
       return false;
     }
     body_.resize(header.size);
-    if (!abi::receive_all(socket_, body_, fds_.received)) return false;
+    if (!receive(body_)) return false;
     try {
       dispatch(header.op);
     } catch (const abi::MinorError& error) {
       refuse(header.op, error.code(), error.what(), /*is_minor=*/true);
     } catch (const abi::Error& error) {
-      refuse(header.op, error.code(), error.what());
+      refuse(header.op, error.code(), abi::text_with_limit(error));
     } catch (const steering::RuleError& error) {
       refuse(header.op, error.code(), error.what());
     } catch (const std::bad_alloc&) {
@@ -151,6 +152,10 @@ class Session {
   }
 
  private:
+  bool receive(std::span<uint8_t> bytes) {
+    return abi::receive_all(socket_, bytes, fds_.received, &fds_.some_were_lost);
+  }
+
   template <typename... Commands>
   bool dispatch_among(abi::Op op) {
     return ((op == Commands::kOp && (serve<Commands>(), true)) || ...);
@@ -279,7 +284,7 @@ class Session {
       throw abi::Error(EINVAL, "the file to grow must be a memfd that can be sealed");
     }
     abi::checked(::ftruncate(file.get(), static_cast<off_t>(command.size)),
-                 "neither the program nor urnicd may make a memfd of this size (see `ulimit -f`)");
+                 "neither the program nor urnicd may make a memfd of this size");
     return {};
   }
 
@@ -293,9 +298,15 @@ class Session {
                                        command.verbosity};
     // The file stands in for the one that the program could not pass.
     if (challenge_ && fds_.received.size() == 1) fds_.received.push_back(challenge_->take_file());
-    loop_.call([&] {
-      context_ = std::make_unique<Context>(adapter, loop_, client_, audience, command, fds_);
-    });
+    try {
+      loop_.call([&] {
+        context_ = std::make_unique<Context>(adapter, loop_, client_, audience, command, fds_);
+      });
+    } catch (const abi::Error& error) {
+      // The program's memory is out of reach if the file that leads to it was lost.
+      if (error.code() == EPERM) fds_.check_none_lost();
+      throw;
+    }
     lifeline_.emplace(context_->page().lifeline());
     spdlog::debug("{}: opened by process {}", name, client_.process.pid);
     return {services_.dma == config::DmaMode::kMapped ? 1U : 0U,
@@ -308,15 +319,15 @@ class Session {
 
   abi::RegisterExtents::Reply execute(const abi::RegisterExtents& command) {
     return register_region(services_, context(), command.region, extents_in(command.list),
-                           fds_.take(0));
+                           fds_.take_if_received(0));
   }
 
   abi::RegisterFile::Reply execute(const abi::RegisterFile& command) {
-    return register_file(services_, context(), command, fds_.take(0));
+    return register_file(services_, context(), command, fds_.take_if_received(0));
   }
 
   abi::SetExtents::Reply execute(const abi::SetExtents& command) {
-    return set_extents(services_, context(), command, fds_.take(0));
+    return set_extents(services_, context(), command, fds_.take_if_received(0));
   }
 
   abi::Done execute(const abi::ExportContext& /*command*/) {

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "abi/process_commands.h"
+#include "abi/process_limits.h"
 
 namespace urnic::provider {
 namespace {
@@ -41,7 +42,8 @@ void grow_file(Connection& connection, int file, size_t bytes) {
 
 abi::Fd make_shared_file(Connection& connection, size_t bytes) {
   const char* what = "cannot create queue memory";
-  abi::Fd file(abi::checked(::memfd_create("urnic", MFD_CLOEXEC | MFD_ALLOW_SEALING), what));
+  abi::Fd file(::memfd_create("urnic", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file) throw abi::limit_error(what);
   grow_file(connection, file.get(), bytes);
   abi::checked(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), what);
   return file;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <optional>
 
+#include "abi/process_limits.h"
 #include "abi/socket.h"
 #include "provider/bare/bare_call.h"
 #include "provider/daemon/guards.h"
@@ -135,7 +136,7 @@ void Outcome::raise() const {
   if (is_refusal) throw DaemonRefusal(op, error, reason);
   if (!reason.empty()) throw abi::Error(error, std::string(reason));
   if (error == ECONNRESET) throw daemon_gone();
-  throw abi::system_error("cannot use the control socket", error);
+  throw abi::limit_error("cannot use the control socket", error);
 }
 
 bool daemon_is_there() {
@@ -150,7 +151,8 @@ bool daemon_is_there() {
 }
 
 abi::Fd take_fd(std::vector<abi::Fd>& received, size_t index) {
-  if (index >= received.size()) throw abi::system_error("cannot take a descriptor", EMFILE);
+  if (index >= received.size())
+    throw abi::limit_error("cannot receive a descriptor from urnicd", EMFILE);
   return std::move(received[index]);
 }
 
