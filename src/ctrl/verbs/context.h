@@ -18,7 +18,7 @@
 #include "ctrl/adapter.h"
 #include "ctrl/socket/access.h"
 #include "ctrl/verbs/device_memory.h"
-#include "dataplane/lcore/event_pipe.h"
+#include "dataplane/events/event_pipe.h"
 #include "dataplane/lcore/loop.h"
 #include "dataplane/memory/client_memory.h"
 

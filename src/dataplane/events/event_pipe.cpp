@@ -1,4 +1,4 @@
-#include "dataplane/lcore/event_pipe.h"
+#include "dataplane/events/event_pipe.h"
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
