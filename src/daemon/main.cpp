@@ -1,5 +1,6 @@
 // urnicd: reads its configuration, then runs the NIC until it is told to stop.
 #include <fcntl.h>
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -14,6 +15,7 @@
 #include "config/help_formatter.h"
 #include "ctrl/daemon.h"
 #include "daemon/log.h"
+#include "dataplane/events/pipe_watcher.h"
 
 namespace urnic {
 namespace {
@@ -98,6 +100,14 @@ void raise_descriptor_limit() {
   }
 }
 
+/// malloc_trim() leaves the top of a thread's arena alone, so free() must be able to return it.
+void configure_allocator() {
+  // Small blocks then merge when they are freed, and not all at once under the lock of a trim.
+  ::mallopt(M_MXFAST, 0);
+  // This is the default, but setting it stops glibc from raising it to as much as 64 MiB.
+  ::mallopt(M_TRIM_THRESHOLD, 128 << 10);
+}
+
 void report_ready(const abi::Fd& ready) {
   if (ready) abi::checked(::write(ready.get(), "\n", 1), "cannot write to --ready-fd");
 }
@@ -139,6 +149,9 @@ void serve(const Options& options, const config::Config& config) {
   std::signal(SIGXFSZ, SIG_IGN);
   start_logging(config.log_level, options.log_fd);
   raise_descriptor_limit();
+  configure_allocator();
+  // Started from here, its thread cannot inherit the CPU of a pinned lcore.
+  dataplane::PipeWatcher::instance();
 
   ctrl::Daemon daemon(config);
   spdlog::info("version {} is ready on {}", URNIC_VERSION, config.socket);

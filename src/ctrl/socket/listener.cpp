@@ -83,10 +83,11 @@ Listener::~Listener() {
 void Listener::accept_all() {
   while (!stopping_) {
     std::array<pollfd, 2> watched{{{socket_.fd().get(), POLLIN}, {bell_.get(), POLLIN}}};
-    ::poll(watched.data(), watched.size(), -1);
+    ::poll(watched.data(), watched.size(), trimmer_.timeout_ms());
     eventfd_t rings = 0;
     ::eventfd_read(bell_.get(), &rings);
-    connections_.remove_if([](const Connection& connection) { return connection.finished.load(); });
+    reap_finished();
+    trimmer_.trim_if_due();
     try {
       if (watched[0].revents != 0) accept_one();
     } catch (const std::exception& error) {
@@ -95,6 +96,17 @@ void Listener::accept_all() {
     }
     if (!spare_) spare_ = abi::Fd(::fcntl(bell_.get(), F_DUPFD_CLOEXEC, 0));
   }
+}
+
+/// Joining a connection's thread frees its stack.
+void Listener::reap_finished() {
+  std::vector<std::list<Connection>::iterator> finished;
+  {
+    const std::scoped_lock lock(mutex_);
+    finished.swap(finished_);
+  }
+  for (const auto& connection : finished) connections_.erase(connection);
+  if (!finished.empty()) trimmer_.note_departure();
 }
 
 void Listener::accept_one() {
@@ -127,15 +139,16 @@ void Listener::accept_one() {
 void Listener::start(abi::Fd socket) {
   // It joins the list only once its thread has started.
   std::list<Connection> fresh(1);
-  Connection& connection = fresh.front();
-  connection.socket = std::move(socket);
-  connection.thread = std::jthread([this, &connection] {
+  const auto connection = fresh.begin();
+  connection->socket = std::move(socket);
+  connection->thread = std::jthread([this, connection] {
     try {
-      serve_(connection.socket);
+      serve_(connection->socket);
     } catch (const std::exception& error) {
       spdlog::debug("a connection ended: {}", error.what());
     }
-    connection.finished = true;
+    const std::scoped_lock lock(mutex_);
+    finished_.push_back(connection);
     ::eventfd_write(bell_.get(), 1);
   });
   connections_.splice(connections_.end(), fresh);

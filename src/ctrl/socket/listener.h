@@ -5,10 +5,13 @@
 #include <atomic>
 #include <functional>
 #include <list>
+#include <mutex>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "ctrl/socket/access.h"
+#include "ctrl/socket/heap_trimmer.h"
 
 namespace urnic::ctrl {
 
@@ -43,11 +46,11 @@ class Listener {
  private:
   struct Connection {
     abi::Fd socket;
-    std::atomic<bool> finished = false;
     std::jthread thread;
   };
 
   void accept_all();
+  void reap_finished();
   void accept_one();
   void start(abi::Fd socket);
 
@@ -57,7 +60,10 @@ class Listener {
   abi::Fd bell_;   ///< rung when a connection finishes, or to stop
   abi::Fd spare_;  ///< closed to make room for a connection that is then told of the limit
   std::atomic<bool> stopping_ = false;
-  std::list<Connection> connections_;
+  std::list<Connection> connections_;  ///< changed only by the acceptor
+  std::mutex mutex_;                   ///< for `finished_`
+  std::vector<std::list<Connection>::iterator> finished_;
+  HeapTrimmer trimmer_;
   std::thread acceptor_;
 };
 
