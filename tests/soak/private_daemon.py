@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import re
 import socket
 import struct
 import subprocess
@@ -66,9 +67,14 @@ class Daemon:
                 "threads": len(os.listdir(self.process / "task")),
                 "mappings": (self.process / "maps").read_text().count("/memfd:")}
 
-    def resident_mib(self):
-        pages = int((self.process / "statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGESIZE") >> 20
+    def anonymous_kib(self):
+        """The resident heap and stacks. The rest of the resident size is code and the fixed pool of
+        packet buffers, whose pages count from when they are first used."""
+        return int(re.search(r"RssAnon:\s*(\d+)", (self.process / "status").read_text())[1])
+
+    def has_sanitizer(self):
+        program = (self.process / "exe").read_bytes()
+        return b"__asan_init" in program or b"__tsan_init" in program
 
     def stop(self):
         self.run.stdin.close()

@@ -25,6 +25,9 @@ KINDS = ["rc", "rc", "rc", "uc", "ud", "cm", "cm"]
 DONE, UNEXPECTED, WRONG_DATA, NO_ANSWER, PEER_GONE = range(5)
 # A client's QP gives up after a second. It must survive a port that is down for less than this.
 HARMLESS_SECONDS = 0.4
+# What the daemon may keep once every program has gone: 2 MiB for each device that has had a fault
+# rule, and its journal, its tables' spare slots and the allocator's caches.
+KEPT_KIB = (2 * len(DEVICES) + 5) << 10
 LOSSES = ["chance={}% actions=drop", "chance={}% actions=corrupt"]
 NUISANCES = ["chance=5% actions=duplicate", "chance=5% actions=reorder:3", "chance=5% actions=ecn",
              "chance=2% actions=delay:2ms,jitter:1ms", "actions=delay:200us", "actions=rate:2gbit"]
@@ -228,6 +231,14 @@ def await_holdings(daemon, before):
         time.sleep(0.1)
 
 
+def await_memory(daemon, before_kib):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (now_kib := daemon.anonymous_kib()) > before_kib + KEPT_KIB:
+        if time.monotonic() > deadline:
+            raise Failure(f"leak: anonymous memory went from {before_kib:,} KiB to {now_kib:,}")
+        time.sleep(0.1)
+
+
 def soak_traffic(options, daemon):
     soak = Soak(options, daemon)
     try:
@@ -246,12 +257,15 @@ PARTS = {"traffic": soak_traffic, "memory": memory.soak, "migration": migration.
 
 
 def soak_daemon(options, daemon):
-    before, resident = daemon.holdings(), daemon.resident_mib()
+    before, anonymous_kib = daemon.holdings(), daemon.anonymous_kib()
     for part in [options.only] if options.only else PARTS:
         PARTS[part](options, daemon)
     await_holdings(daemon, before)
     print("as at the start:", listed(before))
-    print(f"resident MiB: {resident} at the start, {daemon.resident_mib()} at the end")
+    # A sanitizer keeps freed memory, and its own records of it.
+    if not daemon.has_sanitizer():
+        await_memory(daemon, anonymous_kib)
+    print(f"anonymous KiB: {anonymous_kib:,} at the start, {daemon.anonymous_kib():,} at the end")
 
 
 def main():
