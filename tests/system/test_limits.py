@@ -1,0 +1,200 @@
+"""Input and programs that reach a limit: each is served, or refused with the limit's name."""
+
+import contextlib
+import json
+import os
+import re
+import socket
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness.applications import compile_program
+from harness.process import TIMEOUT_SECONDS, Process, run, wait_until
+
+MAX_NESTING = 16
+MAX_VALUES = 262144
+MAX_REQUEST_BYTES = 64 << 20
+
+
+class Daemon:
+    """The daemon behind a device, with one connection to it that stays open."""
+
+    def __init__(self, device, connections):
+        self.device = device
+        self._connections = connections
+        self._path = device.run("printenv", "URNIC_SOCKET").stdout.strip()
+        self.connection = self.connect()
+        self.pid, = struct.unpack(
+            "i", self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
+        self.process = Path(f"/proc/{self.pid}")
+
+    def connect(self):
+        connection = self._connections.enter_context(socket.socket(socket.AF_UNIX))
+        connection.connect(self._path)
+        connection.settimeout(TIMEOUT_SECONDS)
+        return connection
+
+    def ask(self, line='{"command":"usage"}', connection=None):
+        connection = connection or self.connection
+        connection.sendall(line.encode() + b"\n")
+        with connection.makefile() as replies:
+            return json.loads(replies.readline())
+
+    def close_connections(self):
+        self._connections.close()
+
+    def fill_descriptors(self):
+        """Connects until no number below the highest is free, and returns the next number."""
+        assert self.ask()["ok"]
+        while len(numbers := os.listdir(self.process / "fd")) <= max(map(int, numbers)):
+            assert self.ask(connection=self.connect())["ok"]
+        return len(numbers)
+
+    def anonymous_kib(self):
+        return int(re.search(r"RssAnon:\s*(\d+)", (self.process / "status").read_text())[1])
+
+    def await_return_of_memory(self, before, peak):
+        assert peak - before > 8 << 10
+        wait_until(lambda: self.anonymous_kib() - before < (peak - before) / 4,
+                   f"the daemon went back from {peak} KiB to near {before}")
+
+    def limit_descriptors(self, count):
+        self.device.run("prlimit", f"--pid={self.pid}", f"--nofile={count}:")
+
+
+@pytest.fixture
+def daemon(devices):
+    with contextlib.ExitStack() as connections:
+        yield Daemon(devices[0], connections)
+
+
+@pytest.fixture(scope="module")
+def at_limits(workspace):
+    return compile_program("at_limits", workspace, "-libverbs")
+
+
+@pytest.fixture(scope="module")
+def hoard(workspace):
+    return compile_program("hoard", workspace, "-libverbs")
+
+
+def with_note(note):
+    return f'{{"command":"usage","note":{note}}}'
+
+
+# In quadratic time, the wide ones would take many minutes. An empty object counts as two values.
+SHAPES = {
+    "keys": lambda: json.dumps({f"{'k' * 40}{key:06}": 0 for key in range(MAX_VALUES - 4)}),
+    "objects": lambda: json.dumps([{}] * (MAX_VALUES // 2 - 2)),
+    "numbers": lambda: json.dumps([0] * (MAX_VALUES - 3)),
+    "nesting": lambda: "[" * (MAX_NESTING - 1) + "]" * (MAX_NESTING - 1),
+    "punctuation in a string": lambda: json.dumps('\\"[{,' * MAX_VALUES),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_request_within_the_limits_is_answered(daemon, shape):
+    assert daemon.ask(with_note(SHAPES[shape]()))["ok"]
+
+
+@pytest.mark.parametrize("note, code, limit", [
+    ("[" * MAX_NESTING + "]" * MAX_NESTING, "EINVAL", f"{MAX_NESTING} levels"),
+    ('{"a":' * 100000, "EINVAL", f"{MAX_NESTING} levels"),
+    ('["\\\\",' + "[" * MAX_NESTING, "EINVAL", f"{MAX_NESTING} levels"),
+    (json.dumps([0] * (MAX_VALUES - 2)), "E2BIG", f"{MAX_VALUES} values"),
+], ids=["arrays", "objects", "after a backslash", "values"])
+def test_a_request_past_a_limit_is_refused_with_its_name(daemon, note, code, limit):
+    error = daemon.ask(with_note(note))["error"]
+    assert error["code"] == code and limit in error["message"]
+    assert daemon.ask()["ok"]
+
+
+def test_the_name_of_a_rule_file_is_limited(daemon):
+    request = {"command": "flow.load", "device": "urnic0", "text": "bth actions=drop"}
+    assert daemon.ask(json.dumps({**request, "name": "n" * 4096}))["ok"]
+    assert "4096" in daemon.ask(json.dumps({**request, "name": "n" * 4097}))["error"]["message"]
+
+
+def test_the_limit_on_a_requests_length_is_exact(daemon):
+    assert daemon.ask(" " * (MAX_REQUEST_BYTES - len(with_note(0))) + with_note(0))["ok"]
+    with contextlib.suppress(BrokenPipeError):
+        daemon.connection.sendall(b" " * MAX_REQUEST_BYTES + b"0\n")
+    assert b"at most 64 MiB" in daemon.connection.recv(4096)
+
+
+@pytest.mark.parametrize("step", ["open_device", "create_cq", "create_comp_channel", "alloc_dm",
+                                  "open_xrcd"])
+def test_a_daemon_without_descriptors_names_its_limit(daemon, at_limits, step):
+    limit = daemon.fill_descriptors()
+    attempt = daemon.device.run(at_limits, step, daemon.pid, "files", limit)
+    assert attempt.stdout == "EMFILE\n"
+    assert f"urnicd is limited to {limit} open files, so raise `ulimit -n`" in attempt.stderr
+
+
+@pytest.mark.parametrize("step", ["open_device", "create_cq", "create_comp_channel", "alloc_dm"])
+def test_a_program_without_descriptors_names_its_limit(devices, at_limits, step):
+    attempt = devices[0].run(at_limits, step, 0, "files", 3)
+    assert attempt.stdout == "EMFILE\n"
+    assert "at_limits is limited to 3 open files, so raise `ulimit -n`" in attempt.stderr
+
+
+@pytest.mark.parametrize("limit", ["files", "bytes"])
+def test_a_region_is_registered_whoever_is_at_a_limit(daemon, at_limits, limit):
+    for pid, value in ((0, 3), (daemon.pid, daemon.fill_descriptors())):
+        assert daemon.device.run(at_limits, "reg_mr", pid, limit, value).stdout == "done\n"
+
+
+def test_opening_a_device_names_the_daemons_limit_wherever_it_is_reached(daemon):
+    least = daemon.fill_descriptors()
+    daemon.limit_descriptors(least)
+    refusal = daemon.ask(connection=daemon.connect())["error"]
+    assert refusal["code"] == "EMFILE" and "`ulimit -n`" in refusal["message"]
+
+    for limit in range(least, least + 20):
+        daemon.limit_descriptors(limit)
+        attempt = daemon.device.run("env", "URNIC_EXPLAIN=all", "ibv_devinfo", status=None)
+        if attempt.status == 0:
+            break
+        assert f"urnicd is limited to {limit} open files" in attempt.stderr, repr(attempt)
+    assert attempt.status == 0 and limit > least
+
+
+@pytest.mark.parametrize("step", ["open_device", "create_cq", "alloc_dm"])
+def test_a_programs_limit_on_file_size_does_not_hinder_it(devices, at_limits, step):
+    assert devices[0].run(at_limits, step, 0, "bytes", 1024).stdout == "done\n"
+
+
+def test_a_daemon_names_its_limit_on_file_size(daemon, at_limits):
+    attempt = daemon.device.run(at_limits, "alloc_dm", daemon.pid, "bytes", 1024)
+    assert attempt.stdout == "EFBIG\n"
+    assert "urnicd is limited to 1024 bytes in a file, so raise `ulimit -f`" in attempt.stderr
+
+
+def test_queues_that_neither_side_may_size_name_the_limit(urnic, host, at_limits):
+    attempt = run([*host.as_user(), "prlimit", "--fsize=1048576", urnic.cli, "run", "--",
+                   at_limits, "create_cq", 0, "bytes", 1024])
+    assert attempt.stdout == "EFBIG\n" and "`ulimit -f`" in attempt.stderr, repr(attempt)
+
+
+@pytest.mark.parametrize("kind, count", [
+    ("qps", 15000), ("cqs", 40000), ("regions", 40000), ("contexts", 400)])
+def test_memory_returns_when_a_program_leaves(daemon, hoard, kind, count):
+    before = daemon.anonymous_kib()
+    with Process([*daemon.device.launcher, hoard, kind, count]) as program:
+        program.first_line()
+        peak = daemon.anonymous_kib()
+        assert program.wait() == 0
+    daemon.await_return_of_memory(before, peak)
+
+
+def test_memory_returns_when_rules_are_removed(daemon):
+    before = daemon.anonymous_kib()
+    request = {"command": "flow.load", "device": "urnic0"}
+    rules = [f"udp.dport={port} actions=drop" for port in range(1, 30000)]
+    assert daemon.ask(json.dumps({**request, "rules": rules}))["ok"]
+    peak = daemon.anonymous_kib()
+    assert daemon.ask(json.dumps({**request, "rules": []}))["ok"]
+    daemon.close_connections()
+    daemon.await_return_of_memory(before, peak)
