@@ -207,13 +207,14 @@ struct Workload {
 
   void steer(Tags& tags) {
     uint32_t* tag = tags.data();
-    table.steer_burst(burst, [&](const wire::Packet& /*packet*/, const steering::Verdict& verdict) {
-      *tag++ = tag_of(verdict);
-    });
+    table.reader().steer_burst(
+        burst, [&](const wire::Packet& /*packet*/, const steering::Verdict& verdict) {
+          *tag++ = tag_of(verdict);
+        });
   }
 
   void steer_singly(Tags& tags) {
-    for (size_t i = 0; i < kBurst; ++i) tags[i] = tag_of(table.steer(burst[i]));
+    for (size_t i = 0; i < kBurst; ++i) tags[i] = tag_of(table.reader().steer(burst[i]));
   }
 
   static uint32_t tag_of(const steering::Verdict& verdict) {

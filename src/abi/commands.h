@@ -36,6 +36,7 @@ enum class Op : uint16_t {
   kQueryDevice,
   kQueryPort,
   kDestroy,
+  kGetDoorbellPage,
   kAddSegment,
   kAllocPd,
   kOpenXrcd,
@@ -133,7 +134,7 @@ struct Done {};
 struct Created {
   Handle handle;
   uint32_t number;    ///< the object's QP number, SRQ number or memory key, if it has one
-  uint32_t doorbell;  ///< its doorbell slot, if it has one
+  uint32_t doorbell;  ///< a queue pair's doorbell_id()
 };
 
 struct ListDevices {
@@ -224,6 +225,14 @@ struct Destroy {
   static constexpr Op kOp = Op::kDestroy;
   using Reply = Done;
   Handle handle;
+};
+
+/// For a page other than the first, which a new queue pair's doorbell has named. The reply passes
+/// the page's memfd and its eventfd.
+struct GetDoorbellPage {
+  static constexpr Op kOp = Op::kGetDoorbellPage;
+  using Reply = Done;
+  uint32_t index;
 };
 
 /// Passes a memfd, sealed against shrinking, in which queues can then be placed.

@@ -18,6 +18,8 @@ struct CompletionRecord {
   alignas(kBlockBytes) std::atomic<uint32_t> polled;
   /// The program sets it; the daemon clears it as it sends the event.
   alignas(kBlockBytes) std::atomic<Arming> arming;
+  /// The daemon sets it when the queue gets its first queue pair, and so its lcore.
+  std::atomic<uint32_t> doorbell;
 };
 
 struct Completion {

@@ -1,6 +1,6 @@
-// How a program tells the daemon which of its queues need attention. The doorbells of one device
-// context are a three-level bitmap, so ringing never blocks or overflows, and the daemon reads one
-// word to learn that nothing rang.
+// How a program tells the daemon which of its queues need attention. A device context has a page of
+// doorbells for each lcore that serves it. A page is a three-level bitmap, so ringing never blocks
+// or overflows, and the lcore reads one word to learn that nothing rang.
 #pragma once
 
 #include <linux/futex.h>
@@ -49,16 +49,22 @@ class DoorbellPage {
   }
   void announce_waking() { asleep_.store(0, std::memory_order_relaxed); }
 
+  // The rest is used only in a context's first page.
+
   /// While the daemon has no core to itself, a program that polls in vain should give way.
-  void set_crowded(bool crowded) { crowded_.store(crowded ? 1 : 0, std::memory_order_relaxed); }
-  [[nodiscard]] bool crowded() const { return crowded_.load(std::memory_order_relaxed) != 0; }
+  void set_contended(bool is_contended) {
+    is_contended_.store(is_contended ? 1 : 0, std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool is_contended() const {
+    return is_contended_.load(std::memory_order_relaxed) != 0;
+  }
 
   /// A robust futex, which the daemon's thread for this context holds. However that thread ends,
   /// the kernel then marks it.
-  std::atomic<uint32_t>& lifeline() { return lifeline_; }
-  [[nodiscard]] bool is_lifeline_cut() const {
-    // Acquire: the queues are read after the mark, which the kernel or ~Lifeline() releases.
-    return (lifeline_.load(std::memory_order_acquire) & FUTEX_OWNER_DIED) != 0;
+  std::atomic<uint32_t>& liveness_word() { return liveness_word_; }
+  [[nodiscard]] bool is_daemon_leaving() const {
+    // Acquire: the queues are read after the mark, which the kernel or ~LivenessWord() releases.
+    return (liveness_word_.load(std::memory_order_acquire) & FUTEX_OWNER_DIED) != 0;
   }
 
  private:
@@ -73,12 +79,23 @@ class DoorbellPage {
     }
   }
 
-  alignas(kBlockBytes) std::atomic<uint32_t> crowded_;
-  std::atomic<uint32_t> lifeline_;
+  alignas(kBlockBytes) std::atomic<uint32_t> is_contended_;
+  std::atomic<uint32_t> liveness_word_;
   alignas(kBlockBytes) std::atomic<uint32_t> asleep_;
   Word root_;
   std::array<Word, kFanOut> branches_;
   std::array<Word, size_t{kFanOut} * kFanOut> leaves_;
 };
+
+inline constexpr uint32_t kMaxDoorbellPages = 32;
+
+/// A doorbell is known by one number, which has its page and its slot.
+constexpr uint32_t doorbell_id(uint32_t page, uint32_t slot) {
+  return page * DoorbellPage::kSlots + slot;
+}
+constexpr uint32_t page_of_doorbell(uint32_t id) {
+  return id / DoorbellPage::kSlots % kMaxDoorbellPages;
+}
+constexpr uint32_t slot_of_doorbell(uint32_t id) { return id % DoorbellPage::kSlots; }
 
 }  // namespace urnic::abi

@@ -13,6 +13,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <string_view>
 
 #include "abi/capacity.h"
 
@@ -89,19 +90,72 @@ struct SendHeader {
 };
 static_assert(sizeof(SendHeader) == kBlockBytes);
 
+/// What both ends of a send queue know about a work request's opcode.
+struct WorkOpcode {
+  /// The segment that follows the control segment, except on a UD QP.
+  enum class Segment : uint8_t { kNone, kRdma, kAtomic, kBind };
+  /// What the entry's buffers are for. Only a source may be inline.
+  enum class Buffers : uint8_t { kNone, kSource, kTarget };
+  static constexpr uint8_t kNoPacket = 0xff;
+
+  ibv_wr_opcode opcode;
+  std::string_view name;
+  uint32_t qp_types;  ///< a bit for each ibv_qp_type that may post it
+  Segment segment;
+  Buffers buffers;
+  ibv_wc_opcode completion;
+  /// The low five bits of the BTH opcode, for a message of one packet. All else that the transport
+  /// needs follows from that opcode's row in wire/opcode.h.
+  uint8_t bth_code = kNoPacket;
+};
+
+/// By opcode. No type of QP may post the opcodes that have no row, of which the last is one.
+inline constexpr auto kWorkOpcodes = [] {
+  using Segment = WorkOpcode::Segment;
+  using enum WorkOpcode::Buffers;
+  constexpr uint32_t kReliable = 1U << IBV_QPT_RC | 1U << IBV_QPT_XRC_SEND;
+  constexpr uint32_t kConnected = kReliable | 1U << IBV_QPT_UC;
+  constexpr uint32_t kRoce = kConnected | 1U << IBV_QPT_UD;
+  constexpr uint32_t kAll = kRoce | 1U << IBV_QPT_RAW_PACKET;
+  // clang-format off
+  constexpr WorkOpcode kRows[] = {
+    {IBV_WR_SEND, "SEND", kAll, Segment::kNone, kSource, IBV_WC_SEND, 0x04},
+    {IBV_WR_SEND_WITH_IMM, "SEND_WITH_IMM", kRoce, Segment::kNone, kSource, IBV_WC_SEND, 0x05},
+    {IBV_WR_SEND_WITH_INV, "SEND_WITH_INV", kReliable, Segment::kNone, kSource, IBV_WC_SEND, 0x17},
+    {IBV_WR_RDMA_WRITE, "RDMA_WRITE", kConnected, Segment::kRdma, kSource, IBV_WC_RDMA_WRITE, 0x0a},
+    {IBV_WR_RDMA_WRITE_WITH_IMM, "RDMA_WRITE_WITH_IMM", kConnected, Segment::kRdma, kSource,
+     IBV_WC_RDMA_WRITE, 0x0b},
+    {IBV_WR_RDMA_READ, "RDMA_READ", kReliable, Segment::kRdma, kTarget, IBV_WC_RDMA_READ, 0x0c},
+    {IBV_WR_ATOMIC_CMP_AND_SWP, "ATOMIC_CMP_AND_SWP", kReliable, Segment::kAtomic, kTarget,
+     IBV_WC_COMP_SWAP, 0x13},
+    {IBV_WR_ATOMIC_FETCH_AND_ADD, "ATOMIC_FETCH_AND_ADD", kReliable, Segment::kAtomic, kTarget,
+     IBV_WC_FETCH_ADD, 0x14},
+    {IBV_WR_ATOMIC_WRITE, "ATOMIC_WRITE", kReliable, Segment::kRdma, kSource, IBV_WC_ATOMIC_WRITE,
+     0x1d},
+    {IBV_WR_LOCAL_INV, "LOCAL_INV", kConnected, Segment::kNone, kNone, IBV_WC_LOCAL_INV},
+    {IBV_WR_BIND_MW, "BIND_MW", kConnected, Segment::kBind, kNone, IBV_WC_BIND_MW},
+  };
+  // clang-format on
+  std::array<WorkOpcode, 32> table{};
+  for (const WorkOpcode& row : kRows) table.at(row.opcode) = row;
+  return table;
+}();
+static_assert(kWorkOpcodes.back().qp_types == 0);
+
+constexpr const WorkOpcode& work_opcode(uint32_t opcode) {
+  return kWorkOpcodes[std::min<size_t>(opcode, kWorkOpcodes.size() - 1)];
+}
+
 constexpr uint32_t data_offset(ibv_qp_type type, uint8_t opcode) {
   constexpr uint32_t kStart = sizeof(ControlSegment);
   if (type == IBV_QPT_UD) return kStart + sizeof(DatagramSegment);
-  switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-    case IBV_WR_RDMA_READ:
-    case IBV_WR_ATOMIC_WRITE: return kStart + sizeof(RdmaSegment);
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-    case IBV_WR_ATOMIC_FETCH_AND_ADD: return kStart + sizeof(AtomicSegment);
-    case IBV_WR_BIND_MW: return kStart + sizeof(BindSegment);
-    default: return kStart;
+  switch (work_opcode(opcode).segment) {
+    case WorkOpcode::Segment::kRdma: return kStart + sizeof(RdmaSegment);
+    case WorkOpcode::Segment::kAtomic: return kStart + sizeof(AtomicSegment);
+    case WorkOpcode::Segment::kBind: return kStart + sizeof(BindSegment);
+    case WorkOpcode::Segment::kNone: break;
   }
+  return kStart;
 }
 
 constexpr uint32_t blocks_for(uint32_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes; }

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
 
 namespace urnic::ctrl {
 namespace {
@@ -114,7 +113,7 @@ abi::QueryPort::Reply Adapter::describe_port() const {
   constexpr uint8_t kSpeed25Gbps = 32;
   constexpr uint8_t kPhysicalDisabled = 3;
   constexpr uint8_t kPhysicalLinkUp = 5;
-  const transport::Port& port = device_.engine().port();
+  const transport::Port& port = device_.port();
   const transport::Counters counters = device_.counters();
   const bool up = device_.is_up();
   abi::QueryPort::Reply reply{
@@ -154,7 +153,8 @@ Adapter::Lease Adapter::reserve(Resource resource, uint64_t amount) {
   return {nullptr, [&used, amount](void*) { used -= amount; }};
 }
 
-std::shared_ptr<transport::XrcDomain> Adapter::open_xrc_domain(abi::Fd file, int open_flags) {
+std::shared_ptr<transport::XrcDomain> Adapter::open_xrc_domain(abi::Fd& file, FileId id,
+                                                               int open_flags) {
   const bool create = (open_flags & O_CREAT) != 0;
   auto domain = std::make_shared<transport::XrcDomain>();
   if (!file) {
@@ -163,10 +163,8 @@ std::shared_ptr<transport::XrcDomain> Adapter::open_xrc_domain(abi::Fd file, int
     return domain;
   }
 
-  struct stat status{};
-  abi::checked(::fstat(file.get(), &status), "cannot identify the XRC domain's file");
   std::erase_if(xrc_domains_, [](const auto& item) { return item.second.expired(); });
-  std::weak_ptr<void>& known = xrc_domains_[{status.st_dev, status.st_ino}];
+  std::weak_ptr<void>& known = xrc_domains_[id];
   domain->identity = known.lock();
   if (domain->identity && create && (open_flags & O_EXCL) != 0) {
     throw abi::Error(EINVAL, "the file already has an XRC domain, and O_EXCL was given");

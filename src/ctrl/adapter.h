@@ -1,5 +1,5 @@
 // A device as the control plane sees it: what it reports, and what its programs share.
-// All but the name, the GUID and the netdev is for the loop's thread.
+// All but the name, the GUID and the netdev is for the holder of the control lock.
 #pragma once
 
 #include <array>
@@ -12,6 +12,7 @@
 #include "abi/commands.h"
 #include "abi/fd.h"
 #include "ctrl/injected_failures.h"
+#include "ctrl/stalled.h"
 #include "dataplane/device.h"
 #include "transport/queues/receive_queue.h"
 
@@ -57,10 +58,10 @@ class Adapter {
       : device_(device), explainer_(explainer) {}
 
   [[nodiscard]] dataplane::Device& device() const { return device_; }
-  [[nodiscard]] dataplane::Management& management() const { return device_.management(); }
-  /// For any thread but the loop's.
+  [[nodiscard]] dataplane::Qp1& qp1() const { return device_.qp1(); }
+  /// For use outside the control lock.
   [[nodiscard]] Explainer& explainer() const { return explainer_; }
-  DeviceFaults& faults() { return faults_; }
+  InjectedFailures& failures() { return failures_; }
   std::map<JoinKey, Join>& operator_joins() { return operator_joins_; }
   /// Where its rdma_cm ids are. Null while it has no socket.
   [[nodiscard]] const CmHost* cm_host() const { return cm_host_; }
@@ -96,13 +97,23 @@ class Adapter {
   /// How often programs have had it from ibv_get_device_list. For any thread.
   std::atomic<uint64_t>& listings() { return listings_; }
 
-  /// The domain that `file` names, or a new private one if there is no file.
-  std::shared_ptr<transport::XrcDomain> open_xrc_domain(abi::Fd file, int open_flags);
+  using FileId = std::pair<dev_t, ino_t>;
+  /// The domain that `file` names, or a new private one if there is no file. A new domain takes the
+  /// file.
+  std::shared_ptr<transport::XrcDomain> open_xrc_domain(abi::Fd& file, FileId id, int open_flags);
+
+  /// Calls `function(steering::FlowTable&)`. Throws Stalled while another thread has the rules.
+  template <typename Function>
+  auto with_flows(const Function& function) {
+    const std::unique_lock lock(device_.flows_mutex(), std::try_to_lock);
+    if (!lock) throw Stalled{};
+    return function(device_.flows());
+  }
 
  private:
   dataplane::Device& device_;
   Explainer& explainer_;
-  DeviceFaults faults_{device_};
+  InjectedFailures failures_{device_};
   abi::Handle last_handle_ = 0;
   const CmHost* cm_host_ = nullptr;
   uint64_t last_context_ = 0;
@@ -110,7 +121,7 @@ class Adapter {
   std::array<uint64_t, static_cast<size_t>(Resource::kCount)> in_use_{};
   std::array<uint64_t, static_cast<size_t>(Resource::kCount)> ever_used_{};
   std::atomic<uint64_t> listings_ = 0;
-  std::map<std::pair<dev_t, ino_t>, std::weak_ptr<void>> xrc_domains_;
+  std::map<FileId, std::weak_ptr<void>> xrc_domains_;
   std::map<JoinKey, Join> operator_joins_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <condition_variable>
+
 #include "ctrl/explain/explainer.h"
 #include "ctrl/interface_watcher.h"
 #include "ctrl/socket/frontend.h"
@@ -17,7 +19,8 @@ Adapters adapters_of(dataplane::Dataplane& dataplane, const config::Config& conf
     spdlog::info("{}: {} mac {} mtu {}", settings.name, settings.describe_link(),
                  settings.mac.to_string(), settings.mtu);
     if (const auto flows = config.flows.find(settings.name); flows != config.flows.end()) {
-      dataplane.loop().call([&] { flows->second.install(device->flows()); });
+      const std::scoped_lock lock(device->flows_mutex());
+      flows->second.install(device->flows());
     }
     adapters.push_back(std::make_shared<Adapter>(*device, explainer));
   }
@@ -67,17 +70,34 @@ struct Daemon::Parts {
         adapters(adapters_of(*dataplane, config, explainer)) {
     if (config.access.run_as) become(*config.access.run_as);
     for (const auto& [path, socket] : sockets) {
-      frontends.emplace_back(path, socket, config, adapters, dataplane->loop());
+      frontends.emplace_back(path, socket, config, adapters, dataplane->control(),
+                             dataplane->lcores());
     }
   }
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
 
   ~Parts() {
+    const std::jthread guard([this](const std::stop_token& stop) { exit_if_stalled(stop); });
     frontends.clear();
-    dataplane->loop().call([&] {
+    dataplane->control().call([&] {
       for (const auto& adapter : adapters) adapter->operator_joins().clear();
     });
+  }
+
+  /// A context cannot be closed while a copy waits for its page, and the page may never come.
+  void exit_if_stalled(const std::stop_token& stop) {
+    constexpr std::chrono::seconds kPatience{2};
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any timer;
+    while (!timer.wait_for(lock, stop, kPatience, [&] { return stop.stop_requested(); })) {
+      if (!dataplane->lcores().has_suspended_work()) continue;
+      spdlog::warn("stopping without waiting for a page that a program has yet to supply");
+      spdlog::default_logger()->flush();
+      for (const auto& [path, socket] : sockets) ::unlink(path.c_str());
+      std::_Exit(EXIT_SUCCESS);
+    }
   }
 
   // First, so that a second daemon stops before it touches any port.
@@ -96,22 +116,23 @@ Daemon::~Daemon() = default;
 void Daemon::reload_rules(const config::Config& config) {
   for (const auto& [name, rules] : config.flows) find_adapter(parts_->adapters, name);
   const config::OperatorRules none;
-  parts_->dataplane->loop().call([&] {
-    std::vector<std::pair<steering::FlowTable*, std::vector<steering::Rule>>> replaced;
-    try {
-      for (const auto& adapter : parts_->adapters) {
-        steering::FlowTable& table = adapter->device().flows();
-        std::vector<steering::Rule> before = operator_rules_in(table);
-        const auto found = config.flows.find(adapter->name());
-        (found != config.flows.end() ? found->second : none).install(table);
-        replaced.emplace_back(&table, std::move(before));
-      }
-    } catch (const abi::Error&) {
-      // The files were checked, so this is a clash with a program's rule.
-      for (const auto& [table, before] : replaced) table->replace(config::kOperator, before);
-      throw;
+  // Every device's rules are locked throughout, so that a refusal can be undone.
+  std::vector<std::unique_lock<std::mutex>> locks;
+  std::vector<std::pair<steering::FlowTable*, std::vector<steering::Rule>>> replaced;
+  try {
+    for (const auto& adapter : parts_->adapters) {
+      locks.emplace_back(adapter->device().flows_mutex());
+      steering::FlowTable& table = adapter->device().flows();
+      std::vector<steering::Rule> before = operator_rules_in(table);
+      const auto found = config.flows.find(adapter->name());
+      (found != config.flows.end() ? found->second : none).install(table);
+      replaced.emplace_back(&table, std::move(before));
     }
-  });
+  } catch (const abi::Error&) {
+    // The files were checked, so this is a clash with a program's rule.
+    for (const auto& [table, before] : replaced) table->replace(config::kOperator, before);
+    throw;
+  }
 }
 
 }  // namespace urnic::ctrl

@@ -1,4 +1,4 @@
-// The failures that an operator can order of a device. For the loop's thread.
+// The failures that an operator can order of a device. It is for the holder of the control lock.
 #pragma once
 
 #include <array>
@@ -9,21 +9,23 @@
 
 namespace urnic::ctrl {
 
-class DeviceFaults {
+class InjectedFailures {
  public:
   enum class Verb : uint8_t { kRegisterRegion, kCreateQp };
   static constexpr std::array<std::string_view, 2> kVerbNames{"reg_mr", "create_qp"};
 
-  explicit DeviceFaults(dataplane::Device& device) : device_(device) {}
+  explicit InjectedFailures(dataplane::Device& device) : device_(device) {}
 
-  /// Throws ENOENT if there is no such QP, and EINVAL if it is in RESET or ERR.
+  /// Throws ENOENT if there is no such QP, EINVAL if it is in RESET or ERR, and Stalled.
   void force_error(wire::Qpn number);
   /// For the next successful completion of that QP, or of any. Throws ENOENT.
   void force_status(ibv_wc_status status, std::optional<wire::Qpn> number);
   /// The `nth` call from now on will fail, once.
   void fail_call(Verb verb, uint32_t nth) { orders_[static_cast<size_t>(verb)] = {nth, nth}; }
-  /// Stops every QP, and condemns the contexts that are open.
-  void fail_fatally();
+  /// Makes the contexts that are open refuse all but cleaning up, and tells their programs.
+  void begin_fatal_error();
+  /// Stops every QP of those contexts. Throws Stalled while some are left.
+  void finish_fatal_error();
   /// The observer is called at the end of each fatal error.
   void observe_fatal(std::function<void()> observer) { fatal_observer_ = std::move(observer); }
   /// Withdraws the faults that have not yet struck.
@@ -41,11 +43,12 @@ class DeviceFaults {
     uint32_t calls_left = 0;
   };
 
-  [[nodiscard]] transport::QueuePair& find(wire::Qpn number) const;
+  [[noreturn]] void refuse_unknown(wire::Qpn number) const;
 
   dataplane::Device& device_;
   std::array<Order, kVerbNames.size()> orders_{};
   uint64_t fatal_errors_ = 0;
+  std::vector<wire::Qpn> qps_to_stop_;  ///< by the fatal error in progress
   std::function<void()> fatal_observer_;
 };
 

@@ -10,7 +10,8 @@
 
 namespace urnic::ctrl {
 
-InterfaceWatcher::InterfaceWatcher(dataplane::Dataplane& dataplane) : loop_(dataplane.loop()) {
+InterfaceWatcher::InterfaceWatcher(dataplane::Dataplane& dataplane)
+    : control_(dataplane.control()) {
   for (const auto& device : dataplane.devices()) {
     const config::DeviceSettings& settings = device->settings();
     if (!settings.tap.empty()) config::add_host_addresses(settings.tap, settings.addresses);
@@ -80,7 +81,7 @@ void InterfaceWatcher::update(dataplane::Device& device) {
     current.neighbours.insert(current.neighbours.end(), host.neighbours.begin(),
                               host.neighbours.end());
   }
-  loop_.call([&] { device.reconfigure(current); });
+  control_.call([&] { device.reconfigure(current); });
 }
 
 }  // namespace urnic::ctrl

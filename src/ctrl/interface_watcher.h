@@ -21,7 +21,7 @@ class InterfaceWatcher {
   bool take_news();
   void update(dataplane::Device& device);
 
-  dataplane::Loop& loop_;
+  dataplane::ControlThread& control_;
   std::vector<dataplane::Device*> devices_;
   abi::Fd netlink_;
   abi::Fd stop_;

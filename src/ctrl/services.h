@@ -2,20 +2,20 @@
 #pragma once
 
 #include "ctrl/adapter.h"
-#include "dataplane/lcore/loop.h"
 
 namespace urnic::ctrl {
 
 class CmHost;
-class ContextGroups;
+class ExportedGroups;
 class SysfsTree;
 
 struct Services {
   const Adapters& adapters;
-  dataplane::Loop& loop;
+  dataplane::ControlThread& control;
+  dataplane::Lcores& lcores;
   CmHost& cm;
   SysfsTree& sysfs;
-  ContextGroups& groups;
+  ExportedGroups& groups;
   config::DmaMode dma;
 };
 

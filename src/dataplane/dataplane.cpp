@@ -17,13 +17,15 @@ bool has_own_pool(const config::DeviceSettings& device) { return !device.dpdk.em
 /// that busy, and a sender that finds no buffer only waits.
 std::vector<Mempool::Size> pool_sizes(const config::Settings& settings) {
   constexpr uint16_t kStandardMtu = 1500;
-  const unsigned reserved = settings.lcores * 2 * Mempool::kCacheSize + Mempool::kHoldable;
-  const unsigned for_device =
-      Device::kBuffers + 7 * kBurst + (settings.lcores - 1) * Lane::kBuffers;
+  constexpr unsigned kInLinkQueues = 7 * kBurst;
+  const unsigned in_caches = settings.lcores * 2 * Mempool::kCacheSize;
+  const unsigned between_lcores = (settings.lcores - 1) * Threads::kHandoverRingSize;
+  const unsigned reserved = in_caches + between_lcores + Mempool::kHoldable;
+  const unsigned for_device = settings.lcores * Device::kLaneBuffers + kInLinkQueues;
   std::vector<Mempool::Size> sizes{{reserved, kStandardMtu}};
   for (const config::DeviceSettings& device : settings.devices) {
     if (has_own_pool(device)) {
-      sizes.push_back(pool_size_for_driver(device, reserved + for_device + kDriverBuffers));
+      sizes.push_back(pool_size_for_driver(device, reserved + for_device, settings.lcores));
     } else {
       sizes.front() = {sizes.front().count + for_device, std::max(sizes.front().mtu, device.mtu)};
     }
@@ -35,7 +37,8 @@ std::vector<Mempool::Size> pool_sizes(const config::Settings& settings) {
 }
 
 size_t memory_needed(const config::Settings& settings) {
-  size_t bytes = settings.devices.size() * settings.lcores * (size_t{32} << 10);
+  size_t bytes = Switch::bytes_for(settings.lcores) +
+                 Mesh<Handover>::bytes_for(settings.lcores, Threads::kHandoverRingSize);
   for (const Mempool::Size& size : pool_sizes(settings)) bytes += size.total_bytes();
   return bytes;
 }
@@ -43,7 +46,7 @@ size_t memory_needed(const config::Settings& settings) {
 }  // namespace
 
 Dataplane::Dataplane(const config::Settings& settings)
-    : eal_(settings, memory_needed(settings)), lcores_(settings) {
+    : eal_(settings, memory_needed(settings)), threads_(settings), switch_(threads_.lcores) {
   for (const Mempool::Size& size : pool_sizes(settings)) pools_.emplace_back(size);
   auto own_pool = pools_.begin();
   unsigned packet_rings_left = std::ranges::count_if(settings.devices, needs_packet_ring);
@@ -51,22 +54,56 @@ Dataplane::Dataplane(const config::Settings& settings)
     Mempool& pool = has_own_pool(device) ? *++own_pool : pools_.front();
     std::unique_ptr<Link> link = open_link(device, pool, packet_rings_left);
     if (needs_packet_ring(device)) --packet_rings_left;
-    devices_.list.push_back(
-        std::make_unique<Device>(std::move(device), std::move(link), pool, lcores_));
+    devices_.list.push_back(std::make_unique<Device>(std::move(device), devices_.list.size(),
+                                                     std::move(link), pool, threads_));
   }
-  loop_.emplace(lcores_, devices_.list, switch_);
-  if (!settings.telemetry.empty()) telemetry_.emplace(devices_.list, *loop_);
+  for (unsigned index = 0; index < lcores().size(); ++index) start_lcore(index);
+  control().start([this](Time now, std::vector<pollfd>& watched) {
+    return run_control_round(threads_, devices_.list, now, watched);
+  });
+  if (!settings.telemetry.empty()) telemetry_.emplace(devices_.list, control());
+}
+
+Dataplane::Devices::~Devices() {
+  threads.control.stop();
+  for (unsigned index = 0; index < threads.lcores.size(); ++index) threads.lcores[index].stop();
+  while (!list.empty()) list.pop_back();
 }
 
 std::unique_ptr<Link> Dataplane::open_link(config::DeviceSettings& settings, const Mempool& pool,
                                            unsigned packet_rings_left) {
-  if (!settings.interface.empty()) return open_kernel_port(settings, pool, packet_rings_left);
-  if (!settings.dpdk.empty()) return open_dpdk_port(settings, pool, packet_rings_left);
+  const LinkUsers users = Device::link_users(devices_.list.size(), lcores().size());
+  if (!settings.interface.empty())
+    return open_kernel_port(settings, pool, users, packet_rings_left);
+  if (!settings.dpdk.empty()) return open_dpdk_port(settings, pool, users, packet_rings_left);
   if (!settings.overlay) return switch_.add_port(settings.mac);
   const auto underlay = std::ranges::find_if(devices_.list, [&](const auto& device) {
     return device->settings().name == settings.overlay->underlay;
   });
-  return std::make_unique<OverlayLink>(*settings.overlay, **underlay, pool);
+  return (*underlay)->add_overlay(*settings.overlay, pool);
+}
+
+void Dataplane::start_lcore(unsigned index) {
+  Lcore& lcore = lcores()[index];
+  std::vector<Lane*> lanes;
+  for (const auto& device : devices_.list) {
+    lanes.push_back(&device->lane(index));
+    if (const Link::ReceiveQueue* queue = device->link().queue_of(index)) {
+      for (const int fd : queue->wake_fds) lcore.wake_on(fd);
+    }
+  }
+  // A lone lcore has nothing to exchange with others.
+  const bool has_others = lcores().size() > 1;
+  if (has_others) {
+    lcore.add(devices_.receivers.emplace_back(threads_.handovers.end(index), lanes));
+    lcore.add(switch_.receiving_task(index));
+  }
+  for (Lane* lane : lanes) lcore.add(*lane);
+  if (has_others) {
+    lcore.add(switch_.sending_task(index));
+    lcore.add(threads_.handovers.end(index));
+  }
+  lcore.start();
 }
 
 }  // namespace urnic::dataplane

@@ -132,6 +132,11 @@ void Classifier::erase(Node& node) {
     }
   }
   --size_;
+  // Shrinking waits until few nodes are left, so that a table near one size is not rebuilt often.
+  if (bucket_shift_ < kHashBits - kInitialBucketBits &&
+      size_ * kBucketsPerNode * 16 < buckets_.size()) {
+    resize(kHashBits - bucket_shift_ - 1);
+  }
   if (--tuples_[node.tuple_].nodes != 0) return;
   rebuild_group(node.tuple_ / kLanes);
   while (!groups_.empty() && groups_.back().live_lanes == 0) groups_.pop_back();

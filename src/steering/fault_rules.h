@@ -2,23 +2,21 @@
 //
 // Chance comes from a hash of the seed and the packet's identity, and not from a stream of random
 // numbers. So the same packets are hit whatever the timing, and whatever else is on the wire.
+//
+// A copy of the rules shares their history with the original. Rules count packets and limit rates
+// for a whole device, so its threads take turns to judge.
 #pragma once
 
 #include <array>
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <vector>
 
+#include "steering/hits.h"
 #include "steering/rule.h"
 
 namespace urnic::steering {
-
-struct Hits {
-  uint64_t packets = 0;
-  uint64_t bytes = 0;
-
-  bool operator==(const Hits&) const = default;
-};
 
 class FaultRules {
  public:
@@ -31,11 +29,11 @@ class FaultRules {
   struct Item {
     Rule rule;
     uint64_t serial;
-    Hits hits;  ///< the packets that it acted on
+    HitCounter hits;  ///< the packets that it acted on
     uint64_t matches = 0;
-    uint64_t strays = 0;  ///< the matches that had no place
+    uint64_t unplaced_matches = 0;  ///< the matches that had no place
     Time busy_until{};
-    uint64_t flavour = 0;
+    uint64_t hash_seed = 0;
   };
 
   /// Where a packet stands in the life of the device's own queue pair.
@@ -55,8 +53,8 @@ class FaultRules {
     uint64_t noise = 0;  ///< for choosing what to corrupt
   };
 
-  /// Keeps devices with the same rules from losing the same packets.
-  void set_salt(uint64_t salt) { salt_ = salt; }
+  /// `salt` keeps devices with the same rules from losing the same packets.
+  explicit FaultRules(uint64_t salt = 0) : salt_(salt) {}
 
   [[nodiscard]] size_t size() const { return items_.size(); }
   void insert(std::shared_ptr<Item> item);
@@ -64,22 +62,29 @@ class FaultRules {
 
   [[nodiscard]] bool watch(bool egress) const { return counts_[egress ? 1 : 0] != 0; }
   /// Call it once for each packet that passes that way. It does not allocate or throw.
-  Outcome judge(const wire::Packet& packet, bool egress, std::optional<Place> place, Time now);
+  Outcome judge(const wire::Packet& packet, bool egress, std::optional<Place> place,
+                Time now) const;
 
  private:
-  struct Sighting {
+  /// How many times one packet has passed.
+  struct PassCount {
     uint32_t fingerprint;
     uint32_t times;
   };
   /// Latest first. With one slot, two packets that are resent in turn would wipe each other out.
-  using SightingSet = std::array<Sighting, 8>;
+  using PassCountSet = std::array<PassCount, 8>;
 
-  uint32_t count_round(uint64_t stream, const Place& place);
+  struct History {
+    std::mutex mutex;  ///< also guards the items
+    std::vector<PassCountSet> pass_counts;
+  };
+
+  [[nodiscard]] uint32_t count_round(uint64_t stream, const Place& place) const;
 
   std::vector<std::shared_ptr<Item>> items_;  ///< oldest first
   std::array<size_t, 2> counts_{};
-  std::vector<SightingSet> sightings_;
-  WordSet words_ = 0;  ///< those that any rule has ever matched on
+  std::shared_ptr<History> history_;  ///< made with the first rule
+  WordSet words_ = 0;                 ///< those that any rule has ever matched on
   uint64_t salt_ = 0;
 };
 

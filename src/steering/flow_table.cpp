@@ -3,9 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <cerrno>
-#include <memory_resource>
 #include <set>
 #include <tuple>
 
@@ -28,85 +26,157 @@ Match classified_match(const Rule& rule) {
 
 }  // namespace
 
-/// What a set of equal rules does. The first of them fixes the tag and the fate for all.
-struct FlowTable::Entry : Classifier::Node, std::enable_shared_from_this<Entry> {
-  explicit Entry(const Rule& rule)
-      : tag(rule.actions.tag.value_or(0)),
-        stage(stage_of(rule)),
-        ends_search(steering::ends_search(rule)),
-        drop(rule.actions.drop),
-        pass(rule.actions.pass) {}
+/// Rules with the same match and stage, and their entry in each rule set. The first of them fixes
+/// the tag and the fate for all.
+class FlowTable::EqualRules : public std::enable_shared_from_this<EqualRules> {
+ public:
+  EqualRules(FlowTable& table, const Rule& rule)
+      : table_(table),
+        tag_(rule.actions.tag.value_or(0)),
+        chain_(chain_of(rule)),
+        stage_(stage_of(rule)),
+        ends_search_(ends_search(rule)),
+        drop_(rule.actions.drop),
+        pass_(rule.actions.pass) {
+    if (table_.free_counters_.empty()) table_.free_counters_.push_back(table_.counters_++);
+    counter_ = table_.free_counters_.back();
+    table_.free_counters_.pop_back();
+  }
+  EqualRules(const EqualRules&) = delete;
+  EqualRules& operator=(const EqualRules&) = delete;
+  ~EqualRules() {
+    for (unsigned set = 0; set < entries_.size(); ++set) free_entry(set);
+    table_.free_counters_.push_back(counter_);
+  }
+
+  [[nodiscard]] uint32_t counter() const { return counter_; }
+  [[nodiscard]] bool empty() const { return serials_.empty(); }
+  [[nodiscard]] RuleId oldest() const { return static_cast<RuleId>(*serials_.begin()); }
 
   void join(const Rule& rule, uint64_t serial) {
-    serials.insert(serial);
+    serials_.insert(serial);
     count_uses(rule.actions, +1);
+    table_.most_deliveries_ = std::max(table_.most_deliveries_, deliveries_.size());
   }
 
   void leave(const Rule& rule, uint64_t serial) {
-    serials.erase(serial);
+    serials_.erase(serial);
     count_uses(rule.actions, -1);
   }
 
+  /// Gives it an entry in that set, if it has none. Throws RuleError if the mask does not fit.
+  void enter(unsigned set, const Rule& rule) {
+    if (entries_[set] != nullptr) return;
+    entries_[set] = allocator(set).new_object<RuleSet::Entry>();
+    entries_[set]->equal_rules = this;
+    entries_[set]->stage = stage_;
+    try {
+      table_.sets_[set].chain(chain_).insert(*entries_[set], classified_match(rule));
+    } catch (const RuleError&) {
+      free_entry(set);
+      throw;
+    }
+  }
+
+  /// Takes its entry out of that set, if it has one.
+  void withdraw(unsigned set) {
+    if (entries_[set] == nullptr) return;
+    table_.sets_[set].chain(chain_).erase(*entries_[set]);
+    free_entry(set);
+  }
+
+  /// Writes what the rules now do into their entry in that set.
+  void describe_in(unsigned set) const {
+    RuleSet::Entry& entry = *entries_[set];
+    entry.oldest = *serials_.begin();
+    entry.delivery_count = deliveries_.size();
+    entry.deliveries.reset(deliveries_.size() > 1 ? new Delivery[deliveries_.size()] : nullptr);
+    std::ranges::copy(deliveries_,
+                      entry.deliveries ? entry.deliveries.get() : &entry.first_delivery);
+    entry.counter = counter_;
+    entry.tag = tag_;
+    entry.ends_search = ends_search_;
+    entry.drop = drop_;
+    entry.pass = pass_;
+    entry.tags_for_transport = transport_uses_ != 0;
+  }
+
+  void check_admits(const Rule& rule) const {
+    if (empty()) return;
+    const RuleId other = oldest();
+    if (rule.actions.tag.value_or(tag_) != tag_) {
+      throw RuleError(EEXIST, fmt::format("rule {} has the same match and priority with tag {}, "
+                                          "not {}; use that tag or another priority",
+                                          other, tag_, rule.actions.tag.value_or(0)));
+    }
+    if (rule.actions.drop != drop_ || rule.actions.pass != pass_) {
+      throw RuleError(EEXIST, fmt::format("rule {} has the same match and priority, and only one "
+                                          "of the two {}; remove it or use another priority",
+                                          other, rule.actions.drop != drop_ ? "drops" : "passes"));
+    }
+  }
+
+  bool is_listed_as_changed = false;
+
+ private:
+  [[nodiscard]] std::pmr::polymorphic_allocator<> allocator(unsigned set) const {
+    return &table_.sets_[set].entry_pool;
+  }
+
+  void free_entry(unsigned set) {
+    if (entries_[set] != nullptr)
+      allocator(set).delete_object(std::exchange(entries_[set], nullptr));
+  }
+
   void count_uses(const Actions& actions, int change) {
-    if (actions.qp) count_use({*actions.qp, tag, actions.decapsulate}, change);
-    if (actions.mirror) count_use({*actions.mirror, tag, false}, change);
-    if (!actions.qp || actions.pass) transport_uses += change;
-    if (!serials.empty()) oldest = *serials.begin();
-    delivers_once = deliveries.size() == 1;
-    if (delivers_once) only_delivery = deliveries.front();
+    if (actions.qp) count_use({*actions.qp, tag_, actions.decapsulate}, change);
+    if (actions.mirror) count_use({*actions.mirror, tag_, false}, change);
+    if (!actions.qp || actions.pass) transport_uses_ += change;
   }
 
   /// A queue pair gets one copy, however many of the rules name it.
   void count_use(const Delivery& delivery, int change) {
-    const auto index = std::ranges::find(deliveries, delivery) - deliveries.begin();
-    if (index == std::ssize(deliveries)) {
-      deliveries.push_back(delivery);
-      delivery_uses.push_back(0);
+    const auto index = std::ranges::find(deliveries_, delivery) - deliveries_.begin();
+    if (index == std::ssize(deliveries_)) {
+      deliveries_.push_back(delivery);
+      delivery_uses_.push_back(0);
     }
-    delivery_uses[index] += change;
-    if (delivery_uses[index] == 0) {
-      deliveries.erase(deliveries.begin() + index);
-      delivery_uses.erase(delivery_uses.begin() + index);
-    }
-  }
-
-  void check_admits(const Rule& rule) const {
-    const auto other = static_cast<RuleId>(oldest);
-    if (rule.actions.tag.value_or(tag) != tag) {
-      throw RuleError(EEXIST, fmt::format("rule {} has the same match and priority with tag {}, "
-                                          "not {}; use that tag or another priority",
-                                          other, tag, rule.actions.tag.value_or(0)));
-    }
-    if (rule.actions.drop != drop || rule.actions.pass != pass) {
-      throw RuleError(EEXIST, fmt::format("rule {} has the same match and priority, and only one "
-                                          "of the two {}; remove it or use another priority",
-                                          other, rule.actions.drop != drop ? "drops" : "passes"));
+    delivery_uses_[index] += change;
+    if (delivery_uses_[index] == 0) {
+      deliveries_.erase(deliveries_.begin() + index);
+      delivery_uses_.erase(delivery_uses_.begin() + index);
     }
   }
 
-  // A lookup reads the node and the members from here to `only_delivery`: two cache lines.
-  Hits hits;
-  uint64_t oldest = 0;  ///< the least of `serials`
-  uint32_t tag;
-  int transport_uses = 0;  ///< how many of the rules mean the tag for the transport
-  uint8_t stage;
-  bool ends_search;
-  bool drop;
-  bool pass;
-  bool delivers_once = false;
-  Delivery only_delivery{};
-
-  std::vector<Delivery> deliveries;
-  std::vector<int> delivery_uses;
-  std::set<uint64_t> serials;
+  FlowTable& table_;
+  uint32_t tag_;
+  Chain chain_;
+  uint8_t stage_;
+  bool ends_search_;
+  bool drop_;
+  bool pass_;
+  uint32_t counter_ = 0;
+  int transport_uses_ = 0;  ///< how many of the rules mean the tag for the transport
+  std::vector<Delivery> deliveries_;
+  std::vector<int> delivery_uses_;
+  std::set<uint64_t> serials_;
+  std::array<RuleSet::Entry*, 2> entries_{};
 };
 
-FlowTable::FlowTable() = default;
-FlowTable::FlowTable(FlowTable&&) noexcept = default;
-FlowTable& FlowTable::operator=(FlowTable&&) noexcept = default;
+FlowTable::FlowTable(Setup setup)
+    : setup_(std::move(setup)),
+      sets_{RuleSet(setup_.readers), RuleSet(setup_.readers)},
+      faults_(setup_.fault_salt) {}
+
 FlowTable::~FlowTable() = default;
 
 RuleId FlowTable::add(const Rule& rule) {
+  const RuleId id = add_unpublished(rule);
+  publish();
+  return id;
+}
+
+RuleId FlowTable::add_unpublished(const Rule& rule) {
   validate(rule);
   if (records_.size() == kMaxRules) {
     throw RuleError(ENOSPC, fmt::format("the flow table already has its limit of {} rules; "
@@ -120,9 +190,9 @@ RuleId FlowTable::add(const Rule& rule) {
   }
   Record record{rule};
   if (!rule.is_fault()) {
-    record.entry = entry_for(rule);
-    record.entry->check_admits(rule);
-    record.before = record.entry->hits;
+    record.equals = equals_of(rule);
+    record.equals->check_admits(rule);
+    record.before = hits_at(record.equals->counter());
   }
 
   // An id is the low half of a serial number, so ids come round again after 2^32 rules.
@@ -135,14 +205,18 @@ RuleId FlowTable::add(const Rule& rule) {
   return id;
 }
 
-void FlowTable::remove(RuleId id) { detach(id); }
+void FlowTable::remove(std::span<const RuleId> ids) {
+  for (const RuleId id : ids) std::ignore = record(id);
+  for (const RuleId id : ids) detach(id);
+  publish();
+}
 
 std::vector<RuleId> FlowTable::replace(uint64_t owner, std::span<const Rule> rules) {
   std::vector<RuleId> old_ids;
   for (const auto& [id, record] : records_) {
     if (record.rule.owner == owner) old_ids.push_back(id);
   }
-  // A detached record keeps its entry alive, counters and all, so putting it back undoes this.
+  // A detached record keeps its equals alive, counters and all, so putting it back undoes this.
   std::vector<Record> old_records;
   old_records.reserve(old_ids.size());
   for (const RuleId id : old_ids) old_records.push_back(detach(id));
@@ -151,13 +225,15 @@ std::vector<RuleId> FlowTable::replace(uint64_t owner, std::span<const Rule> rul
   try {
     for (Rule rule : rules) {
       rule.owner = owner;
-      ids.push_back(add(rule));
+      ids.push_back(add_unpublished(rule));
     }
   } catch (const RuleError& error) {
     for (const RuleId id : ids) detach(id);
     for (size_t i = 0; i < old_ids.size(); ++i) attach(old_ids[i], std::move(old_records[i]));
+    publish();
     throw RefusedRule(error, ids.size());
   }
+  publish();
   return ids;
 }
 
@@ -165,9 +241,18 @@ const Rule& FlowTable::rule(RuleId id) const { return record(id).rule; }
 
 Hits FlowTable::hits(RuleId id) const {
   const Record& found = record(id);
-  if (found.fault) return found.fault->hits;
-  return {found.entry->hits.packets - found.before.packets,
-          found.entry->hits.bytes - found.before.bytes};
+  if (found.fault) return found.fault->hits.read();
+  return hits_at(found.equals->counter()) - found.before;
+}
+
+Hits FlowTable::hits_at(uint32_t counter) const {
+  Hits sum;
+  for (const RuleSet& set : sets_) {
+    for (const RuleSet::ReaderState& reader : set.readers) {
+      if (counter < reader.hits.size()) sum = sum + reader.hits[counter].read();
+    }
+  }
+  return sum;
 }
 
 std::vector<ListedRule> FlowTable::list() const {
@@ -192,34 +277,28 @@ const FlowTable::Record& FlowTable::record(RuleId id) const {
   return found->second;
 }
 
-std::shared_ptr<FlowTable::Entry> FlowTable::entry_for(const Rule& rule) const {
-  std::shared_ptr<Entry> found;
-  chain(chain_of(rule)).for_each_equal(classified_match(rule), [&](Classifier::Node& node) {
-    auto& entry = static_cast<Entry&>(node);
+std::shared_ptr<FlowTable::EqualRules> FlowTable::equals_of(const Rule& rule) {
+  std::shared_ptr<EqualRules> found;
+  const Classifier& chain = sets_[draft_].chain(chain_of(rule));
+  chain.for_each_equal(classified_match(rule), [&](Classifier::Node& node) {
+    const auto& entry = static_cast<RuleSet::Entry&>(node);
     if (entry.stage != stage_of(rule)) return;
+    auto& equals = *static_cast<EqualRules*>(entry.equal_rules);
     // Rules are equal as they were written, and two spellings can give one classified match.
-    const Rule& oldest = record(static_cast<RuleId>(entry.oldest)).rule;
-    if (oldest.match == rule.match) found = entry.shared_from_this();
+    if (record(equals.oldest()).rule.match == rule.match) found = equals.shared_from_this();
   });
-  if (found) return found;
-  // A pool keeps entries on few pages, which spares lookups TLB misses. Tables move between threads
-  // and may outlive main, so it is shared and never destroyed.
-  static auto* const pool = new std::pmr::synchronized_pool_resource;
-  return std::allocate_shared<Entry>(std::pmr::polymorphic_allocator<Entry>(pool), rule);
+  return found ? found : std::make_shared<EqualRules>(*this, rule);
 }
 
 void FlowTable::attach(RuleId id, Record record) {
-  const Rule& rule = record.rule;
   if (record.fault) {
     faults_.insert(record.fault);
   } else {
-    Entry& entry = *record.entry;
-    if (entry.serials.empty()) chain(chain_of(rule)).insert(entry, classified_match(rule));
-    entry.join(rule, record.serial);
+    record.equals->enter(draft_, record.rule);
+    record.equals->join(record.rule, record.serial);
+    note_change(record.equals);
   }
   records_.emplace(id, std::move(record));
-  constexpr size_t kDeliveriesPerRule = 2;  // qp and mirror
-  deliveries_.resize(std::max(deliveries_.size(), kDeliveriesPerRule * records_.size()));
 }
 
 FlowTable::Record FlowTable::detach(RuleId id) {
@@ -229,85 +308,47 @@ FlowTable::Record FlowTable::detach(RuleId id) {
     faults_.erase(*detached.fault);
     return detached;
   }
-  Entry& entry = *detached.entry;
-  entry.leave(detached.rule, detached.serial);
-  if (entry.serials.empty()) chain(chain_of(detached.rule)).erase(entry);
+  detached.equals->leave(detached.rule, detached.serial);
+  if (detached.equals->empty()) detached.equals->withdraw(draft_);
+  note_change(detached.equals);
   return detached;
 }
 
-void FlowTable::start_verdict() { verdict_ = {.deliveries = {deliveries_.data(), 0}}; }
+void FlowTable::note_change(const std::shared_ptr<EqualRules>& equals) {
+  if (!std::exchange(equals->is_listed_as_changed, true)) changed_.push_back(equals);
+}
 
-[[gnu::always_inline]] inline void FlowTable::apply_hits(Chain which, Classifier::Lookup& lookup,
-                                                         const wire::Packet& packet) {
-  std::array<Entry*, kStageCount> winners;  // set only for the stages in `stages`
-  uint64_t stages = 0;
-  chain(which).finish(lookup, [&](Classifier::Node& node) {
-    auto& entry = static_cast<Entry&>(node);
-    const uint64_t stage = uint64_t{1} << entry.stage;
-    if ((stages & stage) == 0 || entry.oldest < winners[entry.stage]->oldest) {
-      winners[entry.stage] = &entry;
-    }
-    stages |= stage;
-  });
-
-  size_t count = verdict_.deliveries.size();
-  for (; stages != 0; stages &= stages - 1) {
-    Entry& entry = *winners[std::countr_zero(stages)];
-    ++entry.hits.packets;
-    entry.hits.bytes += packet.frame.size();
-    if (entry.delivers_once) {
-      deliveries_[count++] = entry.only_delivery;
-    } else {
-      for (const Delivery& delivery : entry.deliveries) deliveries_[count++] = delivery;
-    }
-    if (entry.transport_uses != 0 && verdict_.transport_tag == 0) {
-      verdict_.transport_tag = entry.tag;
-    }
-    if (entry.ends_search) {
-      verdict_.claimed = !entry.pass;
-      verdict_.dropped = entry.drop;
-      break;
-    }
+void FlowTable::update_draft() {
+  // Those that go come first, since they may make room for another's mask.
+  for (const auto& equals : changed_) {
+    if (equals->empty()) equals->withdraw(draft_);
   }
-  verdict_.deliveries = {deliveries_.data(), count};
+  for (const auto& equals : changed_) {
+    if (equals->empty()) continue;
+    equals->enter(draft_, record(equals->oldest()).rule);
+    equals->describe_in(draft_);
+  }
+  RuleSet& set = sets_[draft_];
+  set.faults = faults_;
+  set.has_rules = records_.size() > faults_.size();
+  if (!set.has_rules) set.entry_pool.release();
+  // A frame hits at most one entry in each stage, and one among the sniffers.
+  const size_t longest_verdict = (kStageCount + 1) * most_deliveries_;
+  for (RuleSet::ReaderState& reader : set.readers) {
+    reader.hits.resize(counters_);
+    reader.deliveries.resize(longest_verdict);
+  }
 }
 
-void FlowTable::search(Chain which, const wire::Packet& packet) {
-  Classifier::Lookup lookup;
-  chain(which).start(lookup, packet);
-  apply_hits(which, lookup, packet);
-}
-
-const Verdict& FlowTable::finish_steering(Classifier::Lookup& lookup, const wire::Packet& packet) {
-  start_verdict();
-  if (!chain(Chain::kSniffer).empty()) search(Chain::kSniffer, packet);
-  apply_hits(Chain::kIngress, lookup, packet);
-  return verdict_;
-}
-
-const Verdict& FlowTable::steer(const wire::Packet& packet) {
-  Classifier::Lookup lookup;
-  chain(Chain::kIngress).start(lookup, packet);
-  return finish_steering(lookup, packet);
-}
-
-const Verdict& FlowTable::steer_egress(const wire::Packet& packet) {
-  start_verdict();
-  if (!chain(Chain::kSniffer).empty()) search(Chain::kSniffer, packet);
-  search(Chain::kEgress, packet);
-  return verdict_;
-}
-
-const Verdict& FlowTable::steer_unclaimed(const wire::Packet& packet) {
-  start_verdict();
-  search(Chain::kDefault, packet);
-  // A queue pair that has both kinds of default rule gets one copy of a multicast frame.
-  const std::span copies(deliveries_.data(), verdict_.deliveries.size());
-  std::ranges::sort(copies, {}, &Delivery::qpn);
-  const size_t distinct = std::unique(copies.begin(), copies.end()) - copies.begin();
-  verdict_.deliveries = copies.first(distinct);
-  verdict_.claimed = distinct != 0;
-  return verdict_;
+void FlowTable::publish() {
+  update_draft();
+  // Release: pairs with the acquire in reader().
+  published_.store(&sets_[draft_], std::memory_order_release);
+  draft_ = 1 - draft_;
+  if (setup_.wait_for_readers) setup_.wait_for_readers();
+  update_draft();
+  for (const auto& equals : changed_) equals->is_listed_as_changed = false;
+  changed_ = {};
 }
 
 }  // namespace urnic::steering

@@ -1,39 +1,23 @@
-// A device's flow rules, and what they decide for each frame. Equal rules share one entry in the
-// classifier, as they do on mlx5; stage.h has the lookup order.
+// A device's flow rules. Equal rules share one entry in the classifier, as they do on mlx5.
 //
-// All calls on a table come from one thread, so a frame never sees half a change. The steer calls
-// do not allocate, lock or throw.
+// One thread at a time changes the table, while others look frames up without a lock. For that the
+// table keeps two rule sets. A change is made to the one that nobody reads, which is then published
+// whole. Once every reader has left the other set, the same change is made there. So a frame never
+// sees half a change, and a change takes time in proportion to its own size.
 #pragma once
 
-#include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
-#include "steering/classifier.h"
-#include "steering/fault_rules.h"
-#include "steering/stage.h"
+#include "steering/rule_set.h"
 
 namespace urnic::steering {
-
-struct Delivery {
-  wire::Qpn qpn;
-  uint32_t tag;
-  bool decapsulate;  ///< deliver the packet's `tunnel_payload`, not its `frame`
-
-  bool operator==(const Delivery&) const = default;
-};
-
-/// Valid until the next call on its table.
-struct Verdict {
-  std::span<const Delivery> deliveries;  ///< to be made even if the frame is dropped
-  bool claimed;            ///< the frame does not go on to the transport or, on egress, the wire
-  bool dropped;            ///< claimed by a drop action
-  uint32_t transport_tag;  ///< for the completion, if the transport takes the frame
-};
 
 struct ListedRule {
   RuleId id;
@@ -45,10 +29,26 @@ class FlowTable {
  public:
   static constexpr size_t kMaxRules = 131072;
 
-  FlowTable();
-  FlowTable(FlowTable&&) noexcept;
-  FlowTable& operator=(FlowTable&&) noexcept;
+  struct Setup {
+    unsigned readers = 1;
+    /// Returns once no RuleReader that was made before the call is in use. Empty if the thread that
+    /// changes the table is its only reader.
+    std::function<void()> wait_for_readers;
+    /// Keeps devices with the same fault rules from losing the same packets.
+    uint64_t fault_salt = 0;
+  };
+
+  FlowTable() : FlowTable(Setup{}) {}
+  explicit FlowTable(Setup setup);
+  FlowTable(const FlowTable&) = delete;
+  FlowTable& operator=(const FlowTable&) = delete;
   ~FlowTable();
+
+  /// For any thread. No two threads may use one index at once.
+  [[nodiscard]] RuleReader reader(unsigned index = 0) const {
+    // Acquire: pairs with the release in publish().
+    return {*published_.load(std::memory_order_acquire), index};
+  }
 
   /// Throws RuleError and changes nothing if the rule is invalid, conflicts with an equal one
   /// (EEXIST) or does not fit (ENOSPC).
@@ -57,8 +57,9 @@ class FlowTable {
   /// If one is refused, throws RefusedRule and changes nothing.
   std::vector<RuleId> replace(uint64_t owner, std::span<const Rule> rules);
 
-  // These three throw ENOENT for an unknown id.
-  void remove(RuleId id);
+  // These throw ENOENT for an unknown id.
+  void remove(RuleId id) { remove({&id, 1}); }
+  void remove(std::span<const RuleId> ids);
   [[nodiscard]] const Rule& rule(RuleId id) const;
   [[nodiscard]] Hits hits(RuleId id) const;
 
@@ -67,62 +68,39 @@ class FlowTable {
   /// In lookup order: by chain, then stage, then age.
   [[nodiscard]] std::vector<ListedRule> list() const;
 
-  /// These come before the other rules, both ways.
-  FaultRules& faults() { return faults_; }
-
-  /// For a received frame: sniffers, then the priorities, then multicast-only rules.
-  const Verdict& steer(const wire::Packet& packet);
-  /// The same for each of a burst's frames in turn, but faster once the rules outgrow the cache.
-  /// Calls `visit(const wire::Packet&, const Verdict&)`, which may steer but not change the rules.
-  template <typename Visit>
-  void steer_burst(std::span<const wire::Packet> packets, Visit visit) {
-    std::array<Classifier::Lookup, 32> lookups;
-    while (!packets.empty()) {
-      const size_t count = std::min(packets.size(), lookups.size());
-      chain(Chain::kIngress).start({lookups.data(), count}, packets);
-      for (size_t i = 0; i < count; ++i) visit(packets[i], finish_steering(lookups[i], packets[i]));
-      packets = packets.subspan(count);
-    }
-  }
-  /// For a received frame that neither a rule nor the device itself took: default rules.
-  const Verdict& steer_unclaimed(const wire::Packet& packet);
-  /// For a frame about to be sent: sniffers, then egress rules.
-  const Verdict& steer_egress(const wire::Packet& packet);
-  /// If false, `steer_egress` would do nothing.
-  [[nodiscard]] bool watches_egress() const {
-    return !chain(Chain::kSniffer).empty() || !chain(Chain::kEgress).empty();
-  }
-
  private:
-  struct Entry;
+  class EqualRules;
 
   struct Record {
     Rule rule;
     uint64_t serial;  ///< its place in the order of arrival
-    std::shared_ptr<Entry> entry;
-    Hits before;                              ///< the entry's hits that are not this rule's
-    std::shared_ptr<FaultRules::Item> fault;  ///< in place of the entry
+    std::shared_ptr<EqualRules> equals;
+    Hits before;                              ///< the hits of its equals that are not this rule's
+    std::shared_ptr<FaultRules::Item> fault;  ///< in place of the equals
   };
 
-  [[nodiscard]] const Classifier& chain(Chain which) const {
-    return chains_[static_cast<size_t>(which)];
-  }
-  Classifier& chain(Chain which) { return chains_[static_cast<size_t>(which)]; }
   [[nodiscard]] const Record& record(RuleId id) const;
-  [[nodiscard]] std::shared_ptr<Entry> entry_for(const Rule& rule) const;
+  [[nodiscard]] std::shared_ptr<EqualRules> equals_of(const Rule& rule);
+  [[nodiscard]] Hits hits_at(uint32_t counter) const;
+  // These three change only the set that is not published.
+  RuleId add_unpublished(const Rule& rule);
   void attach(RuleId id, Record record);
   Record detach(RuleId id);
-  void start_verdict();
-  void search(Chain which, const wire::Packet& packet);
-  void apply_hits(Chain which, Classifier::Lookup& lookup, const wire::Packet& packet);
-  const Verdict& finish_steering(Classifier::Lookup& lookup, const wire::Packet& packet);
+  void note_change(const std::shared_ptr<EqualRules>& equals);
+  void update_draft();
+  void publish();
 
-  std::array<Classifier, kChainCount> chains_;
+  Setup setup_;
+  std::array<RuleSet, 2> sets_;
+  std::atomic<RuleSet*> published_ = sets_.data();
+  unsigned draft_ = 1;  ///< the index of the other set
   FaultRules faults_;
+  uint32_t counters_ = 0;  ///< how many places each reader's hits need
+  std::vector<uint32_t> free_counters_;
+  size_t most_deliveries_ = 0;  ///< that one set of equal rules has ever had
   std::unordered_map<RuleId, Record> records_;
+  std::vector<std::shared_ptr<EqualRules>> changed_;  ///< since the last publish()
   uint64_t last_serial_ = 0;
-  std::vector<Delivery> deliveries_;  // always long enough for every rule to be hit
-  Verdict verdict_{};
 };
 
 /// Why `FlowTable::replace` changed nothing.

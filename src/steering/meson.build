@@ -7,6 +7,7 @@ steering = declare_dependency(
     'key.cpp',
     'rss.cpp',
     'rule.cpp',
+    'rule_set.cpp',
     'trace.cpp',
     'verbs_rule.cpp',
     'language/keywords.cpp',

@@ -42,17 +42,18 @@ void validate_kind(const Rule& rule) {
 }
 
 void validate_fault(const Rule& rule) {
-  const bool has_mishaps = rule.mishaps != Mishaps{};
+  const bool has_impairments = rule.impairments != Impairments{};
   refuse_if(rule.kind != Kind::kNormal || rule.priority != 0 || rule.flags.dont_trap,
             "a fault rule comes before all others, so it takes no type, priority or dont_trap");
   refuse_if(rule.actions != Actions{.drop = rule.actions.drop},
             "a fault rule cannot tag, mirror or deliver; write a second rule for that");
-  refuse_if(rule.actions.drop && has_mishaps, "drop cannot go with another fault; write two rules");
-  refuse_if(rule.mishaps.jitter_us > rule.mishaps.delay_us,
+  refuse_if(rule.actions.drop && has_impairments,
+            "drop cannot go with another fault; write two rules");
+  refuse_if(rule.impairments.jitter_us > rule.impairments.delay_us,
             "jitter needs a delay at least as long");
-  refuse_if(
-      rule.mishaps.reorder != 0 && (rule.mishaps.delay_us | rule.mishaps.bits_per_second) != 0,
-      "reorder cannot go with delay or rate; a delay with jitter reorders too");
+  refuse_if(rule.impairments.reorder != 0 &&
+                (rule.impairments.delay_us | rule.impairments.bits_per_second) != 0,
+            "reorder cannot go with delay or rate; a delay with jitter reorders too");
 }
 
 }  // namespace

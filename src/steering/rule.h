@@ -105,7 +105,7 @@ struct Trigger {
 };
 
 /// What a fault rule does, apart from dropping.
-struct Mishaps {
+struct Impairments {
   static constexpr uint32_t kMaxDelayUs = 10'000'000;
   static constexpr uint32_t kMaxReorder = 64;
 
@@ -117,7 +117,7 @@ struct Mishaps {
   bool corrupt = false;
   bool mark = false;
 
-  bool operator==(const Mishaps&) const = default;
+  bool operator==(const Impairments&) const = default;
 };
 
 struct Rule {
@@ -129,10 +129,12 @@ struct Rule {
   uint32_t counters = 0;  ///< the handle of a verbs counters object, or 0
   uint64_t owner = 0;     ///< opaque to this library
   Trigger trigger;
-  Mishaps mishaps;
+  Impairments impairments;
 
   /// A fault rule stands for the network, so it acts before all others, and hides none.
-  [[nodiscard]] bool is_fault() const { return trigger != Trigger{} || mishaps != Mishaps{}; }
+  [[nodiscard]] bool is_fault() const {
+    return trigger != Trigger{} || impairments != Impairments{};
+  }
 
   bool operator==(const Rule&) const = default;
 };

@@ -1,18 +1,36 @@
 // The unconnected queue pairs, UD and raw packet, where each message is one frame.
 #pragma once
 
+#include "transport/diagnostics/fault.h"
 #include "transport/tx_batch.h"
 #include "wire/packet.h"
 
 namespace urnic::transport {
 
+struct SendRequest;
+
 /// The bytes at the start of every UD receive that are kept for the IP header.
 inline constexpr uint32_t kGrhBytes = 40;
 
-/// Sends at most `budget` frames. True if it stopped only for that reason.
-bool transmit_datagrams(QueuePair& qp, TxBatch& batch, uint32_t budget);
+/// The part of a queue pair that only UD and raw packet QPs have.
+class DatagramPart {
+ public:
+  explicit DatagramPart(QueuePair& qp) : qp_(qp) {}
 
-void receive_datagram(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag);
+  void start(wire::Psn first) { next_psn_ = first; }
+  [[nodiscard]] wire::Psn next_psn() const { return next_psn_; }
+
+  /// Sends at most `budget` frames. True if it stopped only for that reason.
+  bool transmit(TxBatch& batch, uint32_t budget);
+  void handle_packet(const wire::RocePacket& packet, uint32_t flow_tag);
+
+ private:
+  Fault send_head(TxBatch& batch);
+  uint8_t* open_packet(const SendRequest& request, const wire::RoceRoute& route, TxBatch& batch);
+
+  QueuePair& qp_;
+  wire::Psn next_psn_;
+};
 
 /// A frame that steering has given to a raw packet QP.
 struct RawFrame {

@@ -1,28 +1,31 @@
-// One device's transport, with no socket, clock or DPDK in it. One thread drives it:
+// One thread's share of a device's transport, with no socket, clock or DPDK in it. It is driven so:
 //
-//   set_time(), then handle_packet() for each packet of a burst, then settle();
+//   set_time(), deliver_kept_frames();
+//   join_burst() and handle_packet() for each packet of a burst, then settle();
 //   handle_timeouts(); poll_transmit() while has_work().
 //
 // Copies and completions are held back until settle(), which makes the copies and then publishes
-// the completions. Queue pairs and keys may be made, changed or destroyed only between bursts.
+// the completions. Queue pairs may be made, changed or destroyed only between bursts.
 //
-// A device that spans several threads has an engine for each. They share the port and the tables of
-// numbers and keys, which may change only while all of them are between bursts.
+// A burst has the work of only one program. So if one of its copies waits for a slow page, another
+// thread can suspend that burst and go on with the other programs' work.
+//
+// A device that spans several threads has an engine for each. They share only its DeviceTables.
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <functional>
-#include <list>
 #include <map>
 #include <memory>
 #include <vector>
 
 #include "transport/congestion/congestion_settings.h"
-#include "transport/diagnostics/fault.h"
-#include "transport/diagnostics/incident.h"
+#include "transport/device_tables.h"
+#include "transport/engine/completion_stage.h"
+#include "transport/engine/incident_log.h"
+#include "transport/engine/scheduler.h"
+#include "transport/engine/timers.h"
+#include "transport/memory/memory_hold.h"
 #include "transport/memory/memory_keys.h"
-#include "transport/number_table.h"
 #include "transport/port.h"
 #include "transport/queues/completion_queue.h"
 #include "transport/requester/send_window.h"
@@ -32,172 +35,132 @@
 
 namespace urnic::transport {
 
-class ReceiveQueue;
+/// A queue pair's places in its engine's lists.
+struct EngineLinks {
+  explicit EngineLinks(QueuePair& qp) : turn(qp), acknowledgement(qp), timer(qp) {}
 
-/// A completion that waits for the copies before it.
-struct StagedCompletion {
-  abi::Completion completion;
-  CompletionQueue* cq;
-  QueuePair* qp;
-  bool is_receive;
-  bool solicited;
-  bool silent;  ///< unsignalled, so published only if it turns into an error
-};
-
-/// A reply that a queue pair still owed when it was destroyed or reset.
-struct FinalReply {
-  wire::RoceRoute route;
-  PacketHead head;
-  wire::Aeth aeth;
-  uint64_t original;  ///< the result of an atomic
-};
-
-/// A queue pair's place in the engine's lists. Nodes move between lists, so that nothing is
-/// allocated on the packet path.
-struct Ticket {
-  using Queue = std::list<QueuePair*>;
-  using Timers = std::multimap<Time, QueuePair*>;
-
-  struct Node {
-    Queue parked;  ///< holds the node while it is in no queue
-    Queue::iterator position;
-  };
-
-  Node turn;
-  Node acknowledgement;
-  Timers::node_type parked_timer;
-  Timers::iterator timer;
+  QpList::Link turn;
+  QpList::Link acknowledgement;
+  Timers::Timer timer;
 };
 
 class Engine {
  public:
   struct Setup {
     Port port;
-    uint32_t first_qp_number = NumberTable<QueuePair>::kLowest;
-    uint32_t key_seed = 1;
     CongestionSettings congestion{};
+    uint8_t index = 0;  ///< among the device's engines
+    BlockingWatch* blocking_watch = nullptr;
   };
 
-  explicit Engine(Setup setup);
-  /// Another engine for the same device.
-  [[nodiscard]] std::unique_ptr<Engine> make_sibling() const;
+  /// The work that has been done and not yet settled.
+  struct Burst {
+    Burst(Counters& counters, BlockingWatch* watch) : dma(counters, watch) {}
+
+    const QueuePair* qp = nullptr;  ///< the first that had work in it; null while it is empty
+    DmaQueue dma;
+    CompletionStage completions;
+  };
+
+  /// The tables must outlive it.
+  Engine(Setup setup, DeviceTables& tables);
 
   void set_time(Time now) { now_ = now; }
 
-  /// Takes a packet that was addressed to this port and whose ICRC is right. Its bytes must stay
+  /// Null if the device has no such QP, or another engine has it.
+  [[nodiscard]] QueuePair* find_qp(wire::Qpn number) const {
+    return tables_.qps.find(value_of(number), setup_.index);
+  }
+  /// False if the burst has another program's work. The caller must then settle(), and find the QP
+  /// again, since it may have gone if the burst was suspended meanwhile.
+  bool join_burst(const QueuePair& qp);
+  /// Checks the ICRC of a packet that was steered to the QP, and hands it over. Its bytes must stay
   /// in place until settle().
-  void handle_packet(const wire::RocePacket& packet, uint32_t flow_tag = 0);
+  void handle_packet(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag = 0);
+  /// Catches up on the frames that were kept for holds which have ended. It comes before any newer
+  /// frame.
+  void deliver_kept_frames();
+  [[nodiscard]] bool has_kept_frames() const { return !holds_.released.empty(); }
   void settle();
   void handle_timeouts();
 
-  /// Fills `batch` with finished frames, and settles.
+  /// Puts one program's next frames in `batch`, finishes them, and settles.
   void poll_transmit(TxBatch& batch);
-  [[nodiscard]] bool has_work() const {
-    return !turns_.empty() || !acknowledgements_.empty() || !final_replies_.empty();
-  }
+  [[nodiscard]] bool has_work() const { return scheduler_.has_work(); }
   /// May be earlier than the first timer that is really running.
-  [[nodiscard]] Time next_deadline() const {
-    return timers_.empty() ? kNever : timers_.begin()->first;
-  }
+  [[nodiscard]] Time next_deadline() const { return timers_.next_deadline(); }
 
+  /// For a thread that takes over from one that is inside a MayBlock. The burst's program is held
+  /// until resume_burst(), which that thread calls once it has the engine again.
+  [[nodiscard]] Burst suspend_burst();
+  void resume_burst(Burst burst);
+  /// Whether a suspended burst is an XRC receive QP's, which may be in any program's SRQ.
+  [[nodiscard]] bool has_stalled_xrc_qp() const { return stalled_xrc_qps_ != 0; }
+
+  [[nodiscard]] uint8_t index() const { return setup_.index; }
   [[nodiscard]] Time now() const { return now_; }
-  [[nodiscard]] const Port& port() const { return tables_->port; }
-  Port& port() { return tables_->port; }
+  /// This engine's copy.
+  [[nodiscard]] const Port& port() const { return setup_.port; }
+  Port& port() { return setup_.port; }
   [[nodiscard]] const CongestionSettings& congestion() const { return setup_.congestion; }
   Counters& counters() { return counters_; }
-  KeyTable& keys() { return tables_->keys; }
-  DmaQueue& dma() { return dma_; }
-  NumberTable<QueuePair>& qps() { return tables_->qps; }
-  NumberTable<ReceiveQueue>& xrc_srqs() { return tables_->xrc_srqs; }
+  [[nodiscard]] DeviceTables& tables() const { return tables_; }
 
-  /// Has `alert` called, on the thread of any engine of the device, when that has a new incident.
-  void watch_incidents(std::function<void()> alert) { tables_->alert = std::move(alert); }
+  /// Has `alert` called, on the engine's thread, when it has a new incident.
+  void watch_incidents(std::function<void()> alert) { incidents_.watch(std::move(alert)); }
   /// Moves this engine's incidents to `taken`, and returns how many more it had no room for.
-  uint64_t take_incidents(std::vector<Incident>& taken);
+  uint64_t take_incidents(std::vector<Incident>& taken) { return incidents_.take(taken); }
 
-  /// For a queue pair that is being destroyed. The device remembers the last few that had a peer.
-  void note_departure(const QpSketch& qp);
-  [[nodiscard]] std::span<const QpSketch> departed() const { return tables_->departed; }
-
-  /// The status that the device's next successful completion is to have instead.
-  struct alignas(uint64_t) ForcedStatus {
-    ibv_wc_status status;  ///< IBV_WC_SUCCESS to force none
-    wire::Qpn qp;          ///< zero for any
-  };
-  void force_status(ForcedStatus wanted) { tables_->forced_status = wanted; }
-
-  /// The device's MemoryHolds.
+  /// The MemoryHolds of this engine's queues.
   struct Holds {
-    uint32_t count = 0;
-    /// Any engine may add to it, so it keeps out of the cache lines that every packet reads.
-    alignas(abi::kBlockBytes) std::atomic<size_t> kept_bytes = 0;
+    uint32_t count = 0;                                 ///< of those that are held
+    std::vector<std::shared_ptr<MemoryHold>> released;  ///< those that have frames to deliver
   };
-  Holds& holds() { return tables_->holds; }
-  [[nodiscard]] bool has_holds() const { return tables_->holds.count != 0; }
+  Holds& holds() { return holds_; }
+  [[nodiscard]] bool has_holds() const { return holds_.count != 0; }
 
   // What queue pairs ask of the engine.
-  void enrol(QueuePair& qp);
+
+  KeyTable& keys() { return tables_.keys; }
+  DmaQueue& dma() { return burst_.dma; }
+  CompletionStage& completions() { return burst_.completions; }
+  Scheduler& scheduler() { return scheduler_; }
+  IncidentLog& incidents() { return incidents_; }
+
+  /// Calls the QP's handle_timeout() no later than `deadline`, and perhaps earlier.
+  void wake_by(QueuePair& qp, Time deadline);
+  /// Makes up for any turn, acknowledgement or timeout that the QP has missed. A turn with nothing
+  /// to send, or an early timeout, does no harm.
+  void catch_up(QueuePair& qp);
+  /// Cancels the QP's turn, acknowledgement and timer.
   void withdraw(QueuePair& qp);
   /// The window that all reliable QPs with this peer share. It allocates.
   std::shared_ptr<SendWindow> window_for(const wire::IpAddress& peer);
-  void schedule(QueuePair& qp);
-  /// Acknowledgements go ahead of all data, so that a busy port does not make its peers time out.
-  void schedule_acknowledgement(QueuePair& qp);
-  /// Sends the reply ahead of every later packet. It allocates.
-  void add_final_reply(const FinalReply& reply) { final_replies_.push_back(reply); }
-  /// Calls the QP's handle_timeout() no later than `deadline`, and perhaps earlier.
-  void wake_by(QueuePair& qp, Time deadline);
-  /// A zeroed completion for the caller to fill in.
-  StagedCompletion& stage(QueuePair& qp, CompletionQueue& cq);
-  /// Raises the event after the completions staged so far are published.
-  void stage_event(QueuePair& qp, ibv_event_type type) { events_.emplace_back(&qp, type); }
   /// Has `source` copied to `payload`, in the newest frame of `batch`. `is_whole` says that the
   /// frame takes nothing else from the program.
   void read_payload(TxBatch& batch, const Extent& source, uint8_t* payload, const Origin& origin,
                     bool is_whole);
   [[nodiscard]] Origin origin(QueuePair& qp, Origin::Role role, uint32_t marker,
                               uint32_t frame = 0) const {
-    return {&qp, role, marker, static_cast<uint32_t>(staged_.size()), frame};
+    return {&qp, role, marker, burst_.completions.size(), frame};
   }
-  /// Counts and records a fault that stops the QP.
-  void report(QueuePair& qp, Fault fault, const Evidence& evidence);
-  void record(const Incident& incident);
 
  private:
-  struct Tables {
-    Port port;
-    KeyTable keys;
-    NumberTable<QueuePair> qps;
-    NumberTable<ReceiveQueue> xrc_srqs;
-    std::function<void()> alert;
-    /// Any engine may take it, while the others run.
-    std::atomic<ForcedStatus> forced_status;
-    Holds holds;
-    std::array<QpSketch, 256> departed{};
-    size_t departures = 0;
-  };
-
-  void transmit_final_replies(TxBatch& batch);
   void finish_copies(std::span<TxBatch::Frame> frames);
-  bool revoke_completions(const Origin& origin);
-  void apply_forced_status();
-  void report_overrun(QueuePair& qp, CompletionQueue& cq);
+  void finish_frames(std::span<const TxBatch::Frame> frames);
   void publish();
 
   Setup setup_;
   Time now_{};
   Counters counters_;
-  std::shared_ptr<Tables> tables_;
-  DmaQueue dma_{counters_};
-  Ticket::Queue turns_;
-  Ticket::Queue acknowledgements_;
-  std::vector<FinalReply> final_replies_;
-  Ticket::Timers timers_;
+  DeviceTables& tables_;
+  Burst burst_;
+  Holds holds_;
+  uint32_t stalled_xrc_qps_ = 0;
+  Scheduler scheduler_;
+  Timers timers_;
   std::map<decltype(wire::IpAddress::bytes), std::weak_ptr<SendWindow>> windows_;
-  std::vector<StagedCompletion> staged_;
-  std::vector<std::pair<QueuePair*, ibv_event_type>> events_;
-  std::vector<Incident> incidents_;
-  uint64_t lost_incidents_ = 0;
+  IncidentLog incidents_;
 };
 
 }  // namespace urnic::transport

@@ -1,8 +1,10 @@
-// The one table that says what each BTH opcode means and which headers follow it.
+// What each BTH opcode means and which headers follow it. The transport takes from these rows how
+// long a request may be, what answers it, which right it needs and what to call it.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "wire/roce_headers.h"
 
@@ -61,8 +63,51 @@ enum class Operation : uint8_t {
   kCongestionNotice,
 };
 
+/// What a request carries after its headers.
+enum class Payload : uint8_t { kNone, kMessage, kWord };
+
+/// What completes a reliable request.
+enum class Answer : uint8_t {
+  kNone,  ///< it is no request
+  kAck,
+  kData,      ///< READ responses, with as many bytes as the RETH asks for
+  kOriginal,  ///< an atomic ACK, with the word as it was
+  kEmpty,     ///< a READ response with no bytes
+};
+
+/// What a request does to the memory that its key names.
+enum class Access : uint8_t { kNone, kRead, kWrite, kAtomic };
+
+struct OperationInfo {
+  Operation operation;
+  std::string_view name;  ///< empty unless it is a request
+  Payload payload;
+  Answer answer;
+  Access access;
+};
+
+inline constexpr OperationInfo kRequests[] = {
+    {Operation::kSend, "SEND", Payload::kMessage, Answer::kAck, Access::kNone},
+    {Operation::kWrite, "WRITE", Payload::kMessage, Answer::kAck, Access::kWrite},
+    {Operation::kRead, "READ", Payload::kNone, Answer::kData, Access::kRead},
+    {Operation::kCompareSwap, "CMP_AND_SWP", Payload::kNone, Answer::kOriginal, Access::kAtomic},
+    {Operation::kFetchAdd, "FETCH_AND_ADD", Payload::kNone, Answer::kOriginal, Access::kAtomic},
+    {Operation::kFlush, "FLUSH", Payload::kNone, Answer::kEmpty, Access::kWrite},
+    {Operation::kAtomicWrite, "ATOMIC_WRITE", Payload::kWord, Answer::kEmpty, Access::kWrite},
+};
+
+/// This searches. The packet path finds the same columns in its OpcodeInfo.
+constexpr OperationInfo operation_info(Operation operation) {
+  for (const OperationInfo& row : kRequests) {
+    if (row.operation == operation) return row;
+  }
+  return {operation};
+}
+
 struct OpcodeInfo {
   Operation operation;
+  Payload payload;
+  Answer answer;
   Service service;
   bool first;  ///< starts a message
   bool last;   ///< ends a message
@@ -89,6 +134,9 @@ enum Trait : unsigned {
   kAtomicAckEth = 1 << 6,
   kImmDt = 1 << 7,
   kIeth = 1 << 8,
+  // RC and XRC have every opcode. These say which other services have it.
+  kOnUc = 1 << 9,
+  kOnUd = 1 << 10,
 };
 
 struct OpcodeRow {
@@ -98,18 +146,18 @@ struct OpcodeRow {
 };
 
 inline constexpr OpcodeRow kOpcodeRows[] = {
-    {Code::kSendFirst, Operation::kSend, kFirst},
-    {Code::kSendMiddle, Operation::kSend, 0},
-    {Code::kSendLast, Operation::kSend, kLast},
-    {Code::kSendLastImmediate, Operation::kSend, kLast | kImmDt},
-    {Code::kSendOnly, Operation::kSend, kOnly},
-    {Code::kSendOnlyImmediate, Operation::kSend, kOnly | kImmDt},
-    {Code::kWriteFirst, Operation::kWrite, kFirst | kReth},
-    {Code::kWriteMiddle, Operation::kWrite, 0},
-    {Code::kWriteLast, Operation::kWrite, kLast},
-    {Code::kWriteLastImmediate, Operation::kWrite, kLast | kImmDt},
-    {Code::kWriteOnly, Operation::kWrite, kOnly | kReth},
-    {Code::kWriteOnlyImmediate, Operation::kWrite, kOnly | kReth | kImmDt},
+    {Code::kSendFirst, Operation::kSend, kFirst | kOnUc},
+    {Code::kSendMiddle, Operation::kSend, kOnUc},
+    {Code::kSendLast, Operation::kSend, kLast | kOnUc},
+    {Code::kSendLastImmediate, Operation::kSend, kLast | kImmDt | kOnUc},
+    {Code::kSendOnly, Operation::kSend, kOnly | kOnUc | kOnUd},
+    {Code::kSendOnlyImmediate, Operation::kSend, kOnly | kImmDt | kOnUc | kOnUd},
+    {Code::kWriteFirst, Operation::kWrite, kFirst | kReth | kOnUc},
+    {Code::kWriteMiddle, Operation::kWrite, kOnUc},
+    {Code::kWriteLast, Operation::kWrite, kLast | kOnUc},
+    {Code::kWriteLastImmediate, Operation::kWrite, kLast | kImmDt | kOnUc},
+    {Code::kWriteOnly, Operation::kWrite, kOnly | kReth | kOnUc},
+    {Code::kWriteOnlyImmediate, Operation::kWrite, kOnly | kReth | kImmDt | kOnUc},
     {Code::kReadRequest, Operation::kRead, kOnly | kReth},
     {Code::kReadResponseFirst, Operation::kReadResponse, kFirst | kAeth},
     {Code::kReadResponseMiddle, Operation::kReadResponse, 0},
@@ -128,6 +176,8 @@ inline constexpr OpcodeRow kOpcodeRows[] = {
 constexpr OpcodeInfo describe(Service service, const OpcodeRow& row) {
   const auto has = [&](Trait trait) { return (row.traits & trait) != 0; };
   OpcodeInfo info{.operation = row.operation,
+                  .payload = operation_info(row.operation).payload,
+                  .answer = operation_info(row.operation).answer,
                   .service = service,
                   .first = has(kFirst),
                   .last = has(kLast),
@@ -157,8 +207,8 @@ constexpr std::array<OpcodeInfo, 256> make_opcode_table() {
     };
     add(Service::kRc);
     add(Service::kXrc);
-    if (row.code <= Code::kWriteOnlyImmediate) add(Service::kUc);
-    if (row.code == Code::kSendOnly || row.code == Code::kSendOnlyImmediate) add(Service::kUd);
+    if ((row.traits & kOnUc) != 0) add(Service::kUc);
+    if ((row.traits & kOnUd) != 0) add(Service::kUd);
   }
   table[kCnpOpcode] = describe(Service::kCnp, {Code{}, Operation::kCongestionNotice, kOnly});
   return table;

@@ -73,5 +73,14 @@ TEST_F(TwoPrograms, ADistantPeersNakGivesTheRequest) {
   EXPECT_THAT(explain(mine, {}, Reader::kOwner), HasSubstr("rkey 0x55 covers 64 bytes at 0x900"));
 }
 
+TEST_F(TwoPrograms, AWorkRequestIsNamedEvenIfItSendsNoPacket) {
+  mine.fault = Fault::kBindRefused;
+  mine.evidence.opcode = IBV_WR_LOCAL_INV;
+  EXPECT_THAT(explain(mine, {}, Reader::kOwner), HasSubstr("0x11 LOCAL_INV failed"));
+  mine.fault = Fault::kBadEntry;
+  mine.evidence.opcode = UINT8_MAX;
+  EXPECT_THAT(explain(mine, {}, Reader::kOwner), HasSubstr("0x11 request failed"));
+}
+
 }  // namespace
 }  // namespace urnic::ctrl

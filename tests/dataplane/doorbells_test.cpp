@@ -1,9 +1,10 @@
 // No post goes unnoticed as an lcore changes between doorbells and following a send queue.
 
-#include "dataplane/lcore/doorbells.h"
+#include "dataplane/lcore/doorbell_set.h"
 
 #include <gtest/gtest.h>
 
+#include <list>
 #include <random>
 
 namespace urnic::dataplane {
@@ -55,8 +56,10 @@ class Following : public testing::Test {
     for (int i = 0; i < 2; ++i) EXPECT_TRUE(poster.post() && pass(polls));
   }
 
-  transport::Engine engine_{{}};
-  Doorbells doorbells_{shared_memory(sizeof(abi::DoorbellPage))};
+  transport::DeviceTables tables_{{}};
+  transport::Engine engine_{{}, tables_};
+  std::shared_ptr<abi::Mapping> page_ = shared_memory(sizeof(abi::DoorbellPage));
+  Doorbells doorbells_{page_, *reinterpret_cast<abi::DoorbellPage*>(page_->bytes().data())};
   Poster first_{engine_, doorbells_};
   Poster second_{engine_, doorbells_};
 };
@@ -111,6 +114,64 @@ TEST_F(Following, LosesNoPostInAnyOrderOfEvents) {
       ASSERT_EQ(pass(choice != 4), std::exchange(is_owed, false)) << step;
     }
   }
+}
+
+/// Contexts with a QP each, of which an lcore parks the idle ones.
+class Parking : public testing::Test {
+ protected:
+  struct Context {
+    explicit Context(transport::Engine& engine) : poster(engine, doorbells) {}
+
+    /// True if the program would have to write to the eventfd.
+    bool post() {
+      ++poster.ring.record().posted;
+      return doorbells.page().ring(poster.slot);
+    }
+
+    std::shared_ptr<abi::Mapping> page = shared_memory(sizeof(abi::DoorbellPage));
+    Doorbells doorbells{page, *reinterpret_cast<abi::DoorbellPage*>(page->bytes().data())};
+    Poster poster;
+  };
+
+  void open(size_t count) {
+    while (count-- != 0) set_.add(contexts_.emplace_back(engine_).doorbells);
+  }
+  bool pass_after_a_second() { return set_.answer(now_ += std::chrono::seconds(1), false); }
+
+  transport::DeviceTables tables_{{}};
+  transport::Engine engine_{{}, tables_};
+  std::list<Context> contexts_;
+  DoorbellSet set_;
+  Time now_{};
+};
+
+TEST_F(Parking, SparesAFewContexts) {
+  open(2);
+  for (int i = 0; i < 3; ++i) pass_after_a_second();
+  EXPECT_FALSE(contexts_.front().post());
+  EXPECT_TRUE(pass_after_a_second());
+}
+
+TEST_F(Parking, LeavesTheBusyAndHasTheIdleAnnounceTheirNextPost) {
+  open(20);
+  Context& busy = contexts_.front();
+  Context& idle = contexts_.back();
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_FALSE(busy.post());
+    EXPECT_TRUE(pass_after_a_second());
+  }
+  ASSERT_TRUE(set_.has_parked());
+  EXPECT_TRUE(idle.post());
+  EXPECT_FALSE(pass_after_a_second());
+  set_.unpark(idle.doorbells);
+  EXPECT_TRUE(pass_after_a_second());
+}
+
+TEST_F(Parking, LosesNoPostThatComesJustBeforeIt) {
+  open(20);
+  pass_after_a_second();
+  EXPECT_FALSE(contexts_.back().post());
+  EXPECT_TRUE(pass_after_a_second());
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <rte_mbuf.h>
 #include <sanitizer/asan_interface.h>
 
-#include "dataplane/lcore/lcore.h"
+#include "dataplane/dpdk/eal.h"
 #include "steering/language/language.h"
 #include "transport/harness.h"
 
@@ -14,11 +14,10 @@ namespace {
 constexpr uint16_t kBenchMtu = 1500;
 constexpr unsigned kBenchBuffers = 4096;
 
-/// DPDK starts once in a process. The lcores are never launched.
+/// DPDK starts once in a process.
 struct Bench {
   dataplane::Eal eal{{}, dataplane::Mempool::Size{kBenchBuffers, kBenchMtu}.total_bytes()};
   dataplane::Mempool pool{{kBenchBuffers, kBenchMtu}};
-  dataplane::Lcores lcores{{}};
 };
 
 Bench& the_bench() {
@@ -28,15 +27,17 @@ Bench& the_bench() {
 
 class LooseEnd final : public dataplane::Link {
  public:
-  explicit LooseEnd(std::vector<rte_mbuf*>& waiting) : waiting_(waiting) {}
+  explicit LooseEnd(std::vector<rte_mbuf*>& waiting) : waiting_(waiting) {
+    give_each_lcore_a_queue(1);
+  }
 
-  unsigned receive(std::span<rte_mbuf*> frames) override {
+  unsigned receive(unsigned /*lcore*/, std::span<rte_mbuf*> frames) override {
     const auto count = static_cast<ptrdiff_t>(std::min(frames.size(), waiting_.size()));
     std::copy_n(waiting_.begin(), count, frames.begin());
     waiting_.erase(waiting_.begin(), waiting_.begin() + count);
     return count;
   }
-  unsigned send(std::span<rte_mbuf*> frames) override {
+  unsigned send(unsigned /*lcore*/, std::span<rte_mbuf*> frames) override {
     for (const rte_mbuf* frame : frames) {
       require(frame->pkt_len <= kBenchMtu + sizeof(wire::EthernetHeader) + sizeof(wire::VlanTag),
               "a device keeps to its MTU");
@@ -64,24 +65,27 @@ BenchDevice::BenchDevice(Input& input) {
       .mtu = kBenchMtu,
       .addresses = {{address("192.0.2.1"), 24}, {address("2001:db8::1"), 64}},
       .administrator = address("192.0.2.1")};
-  device_.emplace(settings, std::make_unique<LooseEnd>(waiting_), bench.pool, bench.lcores);
+  threads_.emplace(config::Settings{});
+  const auto add_device = [&](std::unique_ptr<dataplane::Link> link) {
+    devices_.push_back(std::make_unique<dataplane::Device>(settings, devices_.size(),
+                                                           std::move(link), bench.pool, *threads_));
+  };
+  add_device(std::make_unique<LooseEnd>(waiting_));
+  device_ = devices_.front().get();
   settings.overlay = {"underlay", kVni, {address(input.pick({"192.0.2.2", "2001:db8::2"}))}};
   settings.mtu -= settings.overlay->overhead();
-  overlay_.emplace(
-      settings, std::make_unique<dataplane::OverlayLink>(*settings.overlay, *device_, bench.pool),
-      bench.pool, bench.lcores);
+  add_device(device_->add_overlay(*settings.overlay, bench.pool));
 
   constexpr size_t kBytes = 1024;
   pd_ = std::make_shared<transport::ProtectionDomain>(
       transport::ProtectionDomain{std::make_shared<test::Memory>(kBytes, 0)});
   region_ = std::make_shared<transport::MemoryKey>(
-      device_->engine().keys(), transport::MemoryKey::Kind::kRegion,
+      device_->tables().keys, transport::MemoryKey::Kind::kRegion,
       transport::Grant{pd_, 0, kBytes, 0, IBV_ACCESS_LOCAL_WRITE, pd_->space});
   datagram_qp_ = add_qp(IBV_QPT_UD, 0);
   raw_qp_ = add_qp(IBV_QPT_RAW_PACKET, input.flag() ? IBV_QP_CREATE_CVLAN_STRIPPING : 0);
   for (const char* group : kGroups) {
-    subscriptions_.push_back(
-        device_->management().groups().subscribe(address(group), datagram_qp()));
+    subscriptions_.push_back(device_->groups().subscribe(address(group), datagram_qp()));
   }
   add_rules(input.take<uint16_t>());
 }
@@ -91,8 +95,7 @@ BenchDevice::~BenchDevice() {
   raw_qp_.reset();
   datagram_qp_.reset();
   region_.reset();
-  overlay_.reset();
-  device_.reset();
+  while (!devices_.empty()) devices_.pop_back();
   rte_pktmbuf_free_bulk(waiting_.data(), waiting_.size());
   for (rte_mbuf* frame : delivered_) {
     ASAN_UNPOISON_MEMORY_REGION(frame->buf_addr, frame->buf_len);
@@ -109,7 +112,7 @@ std::shared_ptr<transport::QueuePair> BenchDevice::add_qp(ibv_qp_type type, uint
   const auto cq = std::make_shared<transport::CompletionQueue>(
       transport::CompletionQueue::Setup{test::map(completions)});
   auto qp = std::make_shared<transport::QueuePair>(
-      device_->engine(),
+      device_->lane(0).engine(),
       transport::QueuePair::Setup{
           .type = type,
           .flags = flags,
@@ -117,7 +120,7 @@ std::shared_ptr<transport::QueuePair> BenchDevice::add_qp(ibv_qp_type type, uint
           .send_cq = cq,
           .receive_cq = cq,
           .receives = std::make_shared<transport::ReceiveQueue>(
-              device_->engine(),
+              device_->lane(0).engine(),
               transport::ReceiveQueue::Setup{.memory = test::map(receives), .pd = pd_}),
           .send_memory = test::map(sends)});
   qp->modify(
@@ -171,8 +174,11 @@ void BenchDevice::run_for(transport::Time duration) {
     now_ = time;
     for (int passes = 0;; ++passes) {
       require(passes < 10000, "a device comes to rest");
-      const bool was_busy = device_->poll(now_);
-      if (!overlay_->poll(now_) && !was_busy) break;
+      std::vector<pollfd> unused;
+      threads_->control.clock().advance(now_);
+      bool is_busy = run_control_round(*threads_, devices_, now_, unused) != transport::kNever;
+      for (const auto& device : devices_) is_busy |= device->lane(0).poll(now_);
+      if (!is_busy) break;
     }
   }
 }

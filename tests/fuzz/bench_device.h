@@ -3,6 +3,7 @@
 
 #include "dataplane/device.h"
 #include "fuzzer.h"
+#include "transport/queue_pair.h"
 
 namespace urnic::fuzz {
 
@@ -32,8 +33,9 @@ class BenchDevice {
   transport::Time now_{};
   std::vector<rte_mbuf*> waiting_;
   std::vector<rte_mbuf*> delivered_;
-  std::optional<dataplane::Device> device_;
-  std::optional<dataplane::Device> overlay_;
+  std::optional<dataplane::Threads> threads_;  ///< which are never started
+  std::vector<std::unique_ptr<dataplane::Device>> devices_;
+  dataplane::Device* device_ = nullptr;  ///< the underlay
   std::shared_ptr<transport::ProtectionDomain> pd_;
   std::shared_ptr<transport::MemoryKey> region_;
   std::shared_ptr<transport::QueuePair> datagram_qp_;

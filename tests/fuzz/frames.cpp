@@ -146,7 +146,7 @@ void check_steering(steering::FlowTable& table, const Data& frame) {
   const wire::Packet packet = wire::parse(frame);
   steering::Key().extract(packet, steering::kAllWords);
   const steering::Trace trace = steering::trace(table, packet);
-  const steering::Verdict& verdict = table.steer(packet);
+  const steering::Verdict& verdict = table.reader().steer(packet);
   require(verdict.claimed == trace.claimed && verdict.dropped == trace.dropped,
           "a trace says what happens");
 }

@@ -116,11 +116,12 @@ void LivePair::change_state(test::Endpoint& end) {
 void LivePair::toggle_hold(bool second) {
   test::Host& host = end(second).host;
   Hold& hold = holds_.at(second ? 1 : 0);
-  if (hold.guard) {
+  if (hold.state->is_held()) {
     require(host.memory->bytes == hold.memory_at_start, "held memory does not change");
-    hold.guard.reset();
+    hold.state->end(host.engine);
+    host.engine.deliver_kept_frames();
   } else {
-    hold.guard.emplace(hold.state, host.engine);
+    hold.state->begin(host.engine);
     hold.memory_at_start = host.memory->bytes;
   }
 }
@@ -186,8 +187,10 @@ void LivePair::receive(bool at_second, const std::vector<Data>& frames) {
   for (const Data& frame : frames) {
     const wire::Headers headers = wire::parse(frame).outer;
     const bool is_ours = headers.is_roce() && engine.port().has_address(headers.destination());
-    if (is_ours && wire::icrc_is_valid(headers.roce.datagram)) {
-      engine.handle_packet(headers.roce);
+    transport::QueuePair* qp = is_ours ? engine.find_qp(headers.roce.destination_qp()) : nullptr;
+    if (qp != nullptr) {
+      while (!engine.join_burst(*qp)) engine.settle();
+      engine.handle_packet(*qp, headers.roce);
     } else if (receiver.options.type == IBV_QPT_RAW_PACKET) {
       transport::receive_frame(*receiver.qp, {frame});
     }

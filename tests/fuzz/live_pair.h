@@ -46,7 +46,6 @@ class LivePair {
 
   struct Hold {
     std::shared_ptr<transport::MemoryHold> state = std::make_shared<transport::MemoryHold>();
-    std::optional<transport::MemoryHold::Guard> guard;
     Data memory_at_start;
   };
   std::array<Hold, 2> holds_;

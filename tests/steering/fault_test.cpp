@@ -18,8 +18,8 @@ struct FaultRule : testing::Test {
   steering::RuleId add(std::string_view text) { return table.add(steering::parse_rule(text)); }
 
   FaultRules::Outcome send(uint32_t psn, uint32_t qp = 0x11, uint32_t incarnation = 1) {
-    return table.faults().judge(wire::parse(frame), true,
-                                FaultRules::Place{wire::Qpn{qp}, incarnation, psn}, now);
+    return table.reader().faults().judge(wire::parse(frame), true,
+                                         FaultRules::Place{wire::Qpn{qp}, incarnation, psn}, now);
   }
 
   steering::FlowTable table;
@@ -133,7 +133,7 @@ TEST_F(FaultRule, ARefusedLoadKeepsTheOldRulesAndTheirCounts) {
   EXPECT_THROW(table.replace(0, too_many), steering::RefusedRule);
   EXPECT_TRUE(send(1).drop);
   table.replace(0, {});
-  EXPECT_FALSE(table.faults().watch(true));
+  EXPECT_FALSE(table.reader().faults().watch(true));
 }
 
 }  // namespace

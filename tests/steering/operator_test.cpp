@@ -23,14 +23,12 @@ using wire::Qpn;
 
 std::vector<Rule> rules(std::string_view text) { return parse_rule_file(text, "test").rules; }
 
-FlowTable table_of(std::string_view text) {
-  FlowTable table;
-  table.replace(0, rules(text));
-  return table;
-}
+struct TableOf : FlowTable {
+  explicit TableOf(std::string_view text) { replace(0, rules(text)); }
+};
 
 bool matches(const std::string& terms, const Frame& frame) {
-  return table_of(terms + " actions=drop").steer(wire::parse(frame)).dropped;
+  return TableOf(terms + " actions=drop").reader().steer(wire::parse(frame)).dropped;
 }
 
 std::vector<Delivery> deliveries(const Verdict& verdict) {
@@ -145,15 +143,15 @@ TEST(Actions, ATagWithoutAQueuePairGoesToTheTransport) {
   const Frame frame = ethernet(ipv4(ud_send(0x12, 0, 1, 2)));
   for (const char* text :
        {"bth.dqp=0x12 actions=tag:7", "bth.dqp=0x12 actions=tag:7,roce\npriority=1 actions=drop"}) {
-    FlowTable table = table_of(text);
-    EXPECT_THAT(table.steer(wire::parse(frame)), FieldsAre(IsEmpty(), false, false, 7));
+    TableOf table(text);
+    EXPECT_THAT(table.reader().steer(wire::parse(frame)), FieldsAre(IsEmpty(), false, false, 7));
   }
 }
 
 TEST(Actions, AMirrorGetsTheWholeFrameAndLetsTheSearchGoOn) {
-  FlowTable table = table_of("vxlan actions=mirror:1\nvxlan actions=tag:3,decap,qp:2,mirror:4");
+  TableOf table("vxlan actions=mirror:1\nvxlan actions=tag:3,decap,qp:2,mirror:4");
   const Frame frame = ethernet(ipv4(vxlan(1, dns())));
-  EXPECT_THAT(deliveries(table.steer(wire::parse(frame))),
+  EXPECT_THAT(deliveries(table.reader().steer(wire::parse(frame))),
               ElementsAre(Delivery{Qpn{1}, 0, false}, Delivery{Qpn{2}, 3, true},
                           Delivery{Qpn{4}, 3, false}));
 }
@@ -164,12 +162,12 @@ TEST(Fields, ARuleOnManyHeadersChecksThemAll) {
       "ipv6.dst=2001:db8::2 vxlan.vni=1";
   EXPECT_TRUE(matches(terms, ethernet(ipv6(vxlan(1, dns())))));
   EXPECT_FALSE(matches(terms, ethernet(ipv6(vxlan(2, dns())))));
-  EXPECT_NO_THROW(table_of(terms + " actions=drop\n" + terms + "0 actions=qp:1"));
-  EXPECT_THROW(table_of(terms + " actions=drop\n" + terms + " actions=qp:1"), RuleError);
+  EXPECT_NO_THROW(TableOf(terms + " actions=drop\n" + terms + "0 actions=qp:1"));
+  EXPECT_THROW(TableOf(terms + " actions=drop\n" + terms + " actions=qp:1"), RuleError);
 }
 
 TEST(Burst, GivesEachFrameItsOwnVerdictInOrder) {
-  FlowTable table = table_of("type=sniffer actions=qp:1\nvxlan.vni=1/1 actions=drop");
+  TableOf table("type=sniffer actions=qp:1\nvxlan.vni=1/1 actions=drop");
   std::vector<Frame> frames(70);
   std::vector<wire::Packet> packets(frames.size());
   for (uint32_t vni = 0; vni < frames.size(); ++vni) {
@@ -177,7 +175,7 @@ TEST(Burst, GivesEachFrameItsOwnVerdictInOrder) {
     packets[vni] = wire::parse(frames[vni]);
   }
   uint32_t next = 0;
-  table.steer_burst(packets, [&](const wire::Packet& packet, const Verdict& verdict) {
+  table.reader().steer_burst(packets, [&](const wire::Packet& packet, const Verdict& verdict) {
     EXPECT_EQ(packet.vxlan->vni.get(), next);
     EXPECT_EQ(verdict.dropped, next++ % 2 == 1);
     EXPECT_EQ(verdict.deliveries.size(), 1);
@@ -195,18 +193,20 @@ TEST(Replace, SwapsOneOwnersRulesAndLeavesTheOthers) {
   EXPECT_EQ(listed[0].id, ids.at(0));
   EXPECT_EQ(listed[0].rule->owner, 2);
   EXPECT_EQ(listed[1].rule->owner, 1);
-  EXPECT_THAT(deliveries(table.steer(wire::parse(dns()))), ElementsAre(Delivery{Qpn{2}, 2, false}));
+  EXPECT_THAT(deliveries(table.reader().steer(wire::parse(dns()))),
+              ElementsAre(Delivery{Qpn{2}, 2, false}));
 }
 
 TEST(Replace, ChangesNothingIfOneRuleIsRefused) {
   FlowTable table;
   table.replace(1, rules("tcp actions=tag:1,qp:1"));
   const auto ids = table.replace(2, rules("udp actions=tag:5,qp:2\nip actions=drop"));
-  table.steer(wire::parse(dns()));
+  table.reader().steer(wire::parse(dns()));
   EXPECT_THAT([&] { table.replace(2, rules("udp actions=drop\ntcp actions=tag:2,qp:2")); },
               testing::Throws<RefusedRule>(testing::Property(&RefusedRule::index, 1)));
   EXPECT_EQ(table.size(), 3);
-  EXPECT_THAT(deliveries(table.steer(wire::parse(dns()))), ElementsAre(Delivery{Qpn{2}, 5, false}));
+  EXPECT_THAT(deliveries(table.reader().steer(wire::parse(dns()))),
+              ElementsAre(Delivery{Qpn{2}, 5, false}));
   EXPECT_EQ(table.hits(ids.at(0)).packets, 2);
 }
 
@@ -221,7 +221,7 @@ TEST(Limits, AFullTableFindsEveryRuleAndRefusesOneMore) {
   const Frame inside = dns();
   for (uint32_t vni = 0; vni < FlowTable::kMaxRules; ++vni) {
     const Frame frame = ethernet(ipv4(vxlan(vni, inside)));
-    ASSERT_THAT(deliveries(table.steer(wire::parse(frame))),
+    ASSERT_THAT(deliveries(table.reader().steer(wire::parse(frame))),
                 ElementsAre(Delivery{Qpn{1}, vni, false}));
   }
   EXPECT_THAT([&] { table.add(rule_for(0xffffff)); },
@@ -243,14 +243,16 @@ TEST(Limits, OneMaskTooManyIsRefused) {
 }
 
 TEST(FlowTable, RulesThatDifferOnlyInWhatIsImpliedAreNotEqual) {
-  FlowTable table = table_of("udp tcp=0 actions=tag:1,qp:1\nudp actions=tag:2,qp:2");
-  EXPECT_THAT(table.steer(wire::parse(dns())).deliveries, ElementsAre(Delivery{Qpn{1}, 1}));
+  TableOf table("udp tcp=0 actions=tag:1,qp:1\nudp actions=tag:2,qp:2");
+  EXPECT_THAT(table.reader().steer(wire::parse(dns())).deliveries,
+              ElementsAre(Delivery{Qpn{1}, 1}));
   table.remove(1);
-  EXPECT_THAT(table.steer(wire::parse(dns())).deliveries, ElementsAre(Delivery{Qpn{2}, 2}));
+  EXPECT_THAT(table.reader().steer(wire::parse(dns())).deliveries,
+              ElementsAre(Delivery{Qpn{2}, 2}));
 }
 
 TEST(Trace, SaysWhyEarlierRulesMissedAndCountsNothing) {
-  const FlowTable table = table_of(
+  const TableOf table(
       "vxlan.vni=1 actions=drop\n"
       "udp.dport=80 actions=drop\n"
       "priority=1 ip actions=drop\n"
@@ -267,12 +269,12 @@ TEST(Trace, SaysWhyEarlierRulesMissedAndCountsNothing) {
 }
 
 TEST(Trace, NamesTheOlderRuleThatHidesAnOverlappingOne) {
-  const Trace result = trace(table_of("ip actions=count\nudp actions=count"), wire::parse(dns()));
+  const Trace result = trace(TableOf("ip actions=count\nudp actions=count"), wire::parse(dns()));
   EXPECT_THAT(result.steps.at(1), FieldsAre(2, _, false, HasSubstr("rule 1, which is older")));
 }
 
 TEST(Trace, LimitsTheMissesThatItExplainsButNotTheHits) {
-  const FlowTable table = table_of("tcp actions=drop\ngre actions=drop\nudp actions=drop");
+  const TableOf table("tcp actions=drop\ngre actions=drop\nudp actions=drop");
   const Trace result = trace(table.list(), wire::parse(dns()), Path::kReceived, 1);
   EXPECT_THAT(result.steps, ElementsAre(FieldsAre(1, &table.rule(1), false, _),
                                         FieldsAre(3, &table.rule(3), true, "")));

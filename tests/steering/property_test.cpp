@@ -135,7 +135,7 @@ void check_sample(FlowTable& table, const LinearMatcher& linear,
   for (const auto& copy : copies) expected_qps.insert(std::get<2>(copy));
 
   const wire::Packet packet = wire::parse(sample.frame);
-  const Verdict& verdict = table.steer(packet);
+  const Verdict& verdict = table.reader().steer(packet);
   std::multiset<uint32_t> qps;
   for (const Delivery& delivery : verdict.deliveries) qps.insert(value_of(delivery.qpn));
   RC_ASSERT(qps == expected_qps);

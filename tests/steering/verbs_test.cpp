@@ -106,8 +106,8 @@ class VerbsFlow : public testing::Test {
     }
   }
 
-  std::vector<Delivery> steer(const Frame& frame, decltype(&FlowTable::steer) step = nullptr) {
-    verdict_ = (table_.*(step != nullptr ? step : &FlowTable::steer))(wire::parse(frame));
+  std::vector<Delivery> steer(const Frame& frame, decltype(&RuleReader::steer) step = nullptr) {
+    verdict_ = (table_.reader().*(step != nullptr ? step : &RuleReader::steer))(wire::parse(frame));
     return {verdict_.deliveries.begin(), verdict_.deliveries.end()};
   }
 
@@ -263,28 +263,28 @@ TEST_F(VerbsFlow, DefaultRulesIgnoreTheirSpecsAndTakeOnlyUnclaimedFrames) {
   add(1, flow({.type = IBV_FLOW_ATTR_MC_DEFAULT}));
   add(2, flow({.type = IBV_FLOW_ATTR_MC_DEFAULT}));
   EXPECT_THAT(steer(multicast()), IsEmpty());
-  EXPECT_THAT(steer(dns(), &FlowTable::steer_unclaimed), ElementsAre(to(1)));
-  EXPECT_THAT(steer(multicast(), &FlowTable::steer_unclaimed), ElementsAre(to(1), to(2)));
+  EXPECT_THAT(steer(dns(), &RuleReader::steer_unclaimed), ElementsAre(to(1)));
+  EXPECT_THAT(steer(multicast(), &RuleReader::steer_unclaimed), ElementsAre(to(1), to(2)));
   EXPECT_TRUE(verdict_.claimed);
 }
 
 TEST_F(VerbsFlow, ASnifferSeesBothDirectionsAndDroppedFrames) {
   add(2, flow(kNormal, udp_to(53), kDrop));
-  EXPECT_FALSE(table_.watches_egress());
+  EXPECT_FALSE(table_.reader().watches_egress());
   add(1, flow({.type = IBV_FLOW_ATTR_SNIFFER}, udp_to(9), tag(5)));
-  EXPECT_TRUE(table_.watches_egress());
+  EXPECT_TRUE(table_.reader().watches_egress());
   EXPECT_THAT(steer(dns()), ElementsAre(to(1)));
   EXPECT_TRUE(verdict_.claimed && verdict_.dropped);
-  EXPECT_THAT(steer(dns(), &FlowTable::steer_egress), ElementsAre(to(1)));
+  EXPECT_THAT(steer(dns(), &RuleReader::steer_egress), ElementsAre(to(1)));
   EXPECT_FALSE(verdict_.claimed);
 }
 
 TEST_F(VerbsFlow, AnEgressRuleLetsAFrameOutUnlessItDrops) {
   add(1, flow(kEgress, udp_to(53)));
   add(1, flow({.priority = 1, .flags = IBV_FLOW_ATTR_FLAGS_EGRESS}, kDrop));
-  EXPECT_THAT(steer(dns(), &FlowTable::steer_egress), IsEmpty());
+  EXPECT_THAT(steer(dns(), &RuleReader::steer_egress), IsEmpty());
   EXPECT_FALSE(verdict_.claimed);
-  steer(tunnelled(1), &FlowTable::steer_egress);
+  steer(tunnelled(1), &RuleReader::steer_egress);
   EXPECT_TRUE(verdict_.claimed && verdict_.dropped);
   steer(tunnelled(1));
   EXPECT_FALSE(verdict_.claimed);

@@ -188,7 +188,9 @@ def test_it_has_the_licences_of_what_it_links_and_includes(unpacked):
     sources = dict(re.findall(r"^(\S+)=(\S+)$", (folder / "README").read_text(), re.MULTILINE))
     assert {"cli11", "dpdk", "fmtlib", "fuse3", "libnl3", "libpcap", "nlohmann-json3", "numactl",
             "rdma-core", "spdlog", "tomlplusplus", "zlib"} <= sources.keys()
+    # These two have their versions in their names.
     assert any(source.startswith("gcc-") for source in sources)
+    assert any(source.startswith("boost") for source in sources)
     assert sources["libnl3"] == run(["dpkg-query", "--show", "--showformat=${source:Version}",
                                      "libnl-3-dev"]).stdout
     assert all((folder / f"{source}.copyright").stat().st_size > 0 for source in sources)

@@ -64,10 +64,10 @@ class Model {
     EXPECT_TRUE(same_bytes(link_.a.memory().bytes, local_.bytes));
     EXPECT_TRUE(same_bytes(link_.b.memory().bytes, remote_.bytes));
     EXPECT_THAT(link_.b.events->types, IsEmpty());
-    EXPECT_EQ(link_.b.qp->responder().msn(), messages_);
+    EXPECT_EQ(link_.b.qp->connected()->responder().msn(), messages_);
     for (const uint32_t key : invalidated_) {
-      EXPECT_FALSE(
-          link_.second.engine.keys().grants(link_.b.qp->claimant(0), key, IBV_ACCESS_REMOTE_WRITE));
+      EXPECT_FALSE(link_.second.engine.keys().grants(link_.b.qp->receiver().claimant(0), key,
+                                                     IBV_ACCESS_REMOTE_WRITE));
     }
   }
 
@@ -263,7 +263,7 @@ TEST(Delivery, MessagesLongerThanTheWindowArriveExactly) {
     Connection link({.psn = wire::kMask24 - 200, .memory_bytes = 1U << 22}, rough_link(seed));
     Model model(link, seed);
     for (const ibv_wr_opcode opcode : kTransfers) {
-      model.transfer(opcode, 2 * transport::Requester::kWindowPackets * kMtu + 7);
+      model.transfer(opcode, 2 * transport::LossRecovery::kWindowPackets * kMtu + 7);
     }
     model.finish_and_check();
   }

@@ -23,8 +23,6 @@ transport::Engine::Setup engine_setup(uint8_t id, const transport::CongestionSet
   return {.port = {.mac = {{2, 0, 192, 0, 2, id}},
                    .gids = {wire::IpAddress::from_ipv4({192, 0, 2, id}),
                             wire::IpAddress::parse(fmt::format("2001:db8::{}", id)).value()}},
-          .first_qp_number = id * 0x100U,
-          .key_seed = id,
           .congestion = congestion};
 }
 
@@ -45,6 +43,7 @@ Memory::Memory(size_t size, uint32_t seed) : bytes(size) {
 
 size_t Memory::copy(transport::Direction direction, std::span<const iovec> local,
                     std::span<const iovec> program) {
+  if (before_next_copy) std::exchange(before_next_copy, {})();
   size_t copied = 0;
   size_t used = 0;
   for (const iovec& range : program) {
@@ -113,7 +112,8 @@ void Frame::mark_congestion() {
 }
 
 Host::Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings& congestion)
-    : engine(engine_setup(id, congestion)),
+    : tables({.first_qp_number = id * 0x100U, .random_key = std::mt19937(id)}),
+      engine(engine_setup(id, congestion), tables),
       memory(std::make_shared<Memory>(memory_bytes, id)),
       pd(std::make_shared<transport::ProtectionDomain>(transport::ProtectionDomain{memory})),
       key(add_region(0, 2 * kUnmapped, kAllAccess)) {
@@ -127,12 +127,23 @@ uint32_t Host::add_key(transport::Grant grant, MemoryKey::Kind kind) {
 }
 
 void Host::receive(const Frames& frames) {
-  for (const Frame& frame : frames) engine.handle_packet(frame.packet());
+  engine.deliver_kept_frames();
+  for (const Frame& frame : frames) {
+    const wire::RocePacket packet = frame.packet();
+    transport::QueuePair* qp = engine.find_qp(packet.destination_qp());
+    if (qp == nullptr) {
+      engine.counters().add(Counter::kDropUnknownQp);
+      continue;
+    }
+    while (!engine.join_burst(*qp)) engine.settle();
+    engine.handle_packet(*qp, packet);
+  }
   engine.settle();
 }
 
 Frames Host::transmit_burst(size_t limit) {
-  static std::array<std::array<uint8_t, kFrameBytes>, TxBatch::kMaxFrames> storage;
+  // NOLINTNEXTLINE(*-member-init): the buffers are large, and the engine fills those that it uses.
+  std::array<std::array<uint8_t, kFrameBytes>, TxBatch::kMaxFrames> storage;
   std::array<uint8_t*, TxBatch::kMaxFrames> buffers{};
   std::ranges::transform(storage, buffers.begin(), [](auto& buffer) { return buffer.data(); });
 
@@ -148,6 +159,7 @@ Frames Host::transmit_burst(size_t limit) {
 }
 
 Frames Host::transmit() {
+  engine.deliver_kept_frames();
   Frames frames;
   for (int polls = 0; engine.has_work(); ++polls) {
     if (polls == 1000) throw std::runtime_error("the engine never runs out of work");
@@ -343,13 +355,15 @@ Frame Endpoint::craft(const Script& script) const {
   Data buffer(kFrameBytes);
   uint8_t* const start = buffer.data();
   TxBatch batch({&start, 1});
-  const transport::OpenPacket packet =
-      batch.add_roce(*qp, host.engine.port().route_for(peer_vector()).value(),
-                     {.opcode = qp->opcode(script.code),
-                      .destination = peer_->qp->number(),
-                      .psn = wire::Psn(script.psn),
-                      .ack_request = true},
-                     script.payload.size());
+  const transport::OpenPacket packet = batch.add_roce(
+      *qp, host.engine.port().route_for(peer_vector()).value(),
+      {.opcode = wire::make_opcode(
+           qp->connected() != nullptr ? qp->connected()->path().service : wire::Service::kUd,
+           script.code),
+       .destination = peer_->qp->number(),
+       .psn = wire::Psn(script.psn),
+       .ack_request = true},
+      script.payload.size());
   const wire::OpcodeInfo& info = packet.info;
   const Be32 rkey(peer_->host.key);
   packet.set(info.deth, wire::Deth{Be32(kQkey), 0, Be24(number())});

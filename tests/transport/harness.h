@@ -41,6 +41,7 @@ struct Memory : transport::AddressSpace {
   void write(uint64_t address, wire::Bytes data);
 
   Data bytes;
+  std::function<void()> before_next_copy;
 };
 
 /// Registered, like all of a host's addresses, but with no memory behind it.
@@ -97,7 +98,7 @@ struct Host {
   }
   [[nodiscard]] uint64_t count(Counter counter) { return engine.counters()[counter]; }
 
-  /// Takes the frames as one burst.
+  /// Takes the frames as one burst, or as one for each program.
   void receive(const Frames& frames);
   /// At most that many frames, which are not kept in `sent`.
   Frames transmit_burst(size_t limit);
@@ -109,6 +110,7 @@ struct Host {
   }
   void advance_to(Time time);
 
+  transport::DeviceTables tables;
   transport::Engine engine;
   std::shared_ptr<Memory> memory;
   std::shared_ptr<transport::ProtectionDomain> pd;

@@ -1,5 +1,7 @@
 // While a program's memory is held nothing touches it, and afterwards only the delay shows.
 
+#include <list>
+
 #include "transport/datagram.h"
 #include "transport/harness.h"
 
@@ -20,13 +22,15 @@ class Holder {
     if (end.receives) own(*end.receives);
   }
   void own(Receives& receives) { receives.queue->set_memory_hold(hold_); }
-  void hold() { guards_.emplace_back(hold_, host_.engine); }
-  void release() { guards_.pop_back(); }
+  void hold() { hold_->begin(host_.engine); }
+  void release() {
+    hold_->end(host_.engine);
+    host_.engine.deliver_kept_frames();
+  }
 
  private:
   Host& host_;
   std::shared_ptr<MemoryHold> hold_ = std::make_shared<MemoryHold>();
-  std::list<MemoryHold::Guard> guards_;
 };
 
 /// While this lives the host has no memory, so any copy fails its work request.
@@ -112,7 +116,7 @@ INSTANTIATE_TEST_SUITE_P(Transports, HoldsAtRandomMoments,
                                          HoldCase{IBV_QPT_XRC_SEND, false, 0.05},
                                          HoldCase{IBV_QPT_UC}, HoldCase{IBV_QPT_UD, true}));
 
-TEST(Hold, LastsUntilItsLastGuardGoes) {
+TEST(Hold, LastsUntilEachBeginningHasHadItsEnd) {
   Connection link;
   Holder holder(link.a);
   holder.hold();
@@ -293,7 +297,7 @@ TEST(Hold, TheHoldsOfADeviceShareABoundWhichAReleaseReplenishes) {
   const HeldRawQp last(host);
   last.receive(1, 64);
   EXPECT_EQ(host.count(Counter::kDropHoldOverflow), 1);
-  full.pop_back();
+  full.back().holder.release();
   last.receive(1, 64);
   EXPECT_EQ(host.count(Counter::kDropHoldOverflow), 1);
 }

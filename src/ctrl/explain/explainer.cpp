@@ -4,14 +4,16 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "transport/queue_pair.h"
+
 namespace urnic::ctrl {
 namespace {
 
 using dataplane::Device;
 
-/// The lcores stand still during a search for a QP by its peer, so larger devices are left out.
+/// A search for a QP by its peer takes the time of each lcore, so larger devices are left out.
 constexpr size_t kMaxQpsToSearch = 1024;
-/// Between collections that no program is waiting for, since each pauses the lcores.
+/// Between collections that no program is waiting for, since each calls on every lcore.
 constexpr std::chrono::milliseconds kRestBetweenCollections{10};
 
 Surroundings::Port state_of_port(Device& device) {
@@ -25,11 +27,6 @@ bool share_a_network(const Device& one, const Device& other) {
                      settings.overlay ? std::optional(settings.overlay->vni) : std::nullopt);
   };
   return network(one.settings()) == network(other.settings());
-}
-
-bool involves_peer(transport::Fault fault) {
-  return fault >= transport::Fault::kRetriesExhausted &&
-         fault <= transport::Fault::kPeerOperationalError;
 }
 
 bool names_as_peer(const transport::QpSketch& one, const transport::QpSketch& other) {
@@ -55,7 +52,7 @@ Explainer::Explainer(dataplane::Dataplane& dataplane, const config::Config& conf
     sockets_[device.get()] = config.socket_of(device->settings().name);
   }
   watch_incidents([this] {
-    if (!has_news_.exchange(true)) ::eventfd_write(wake_.get(), 1);
+    if (!has_incidents_.exchange(true)) ::eventfd_write(wake_.get(), 1);
   });
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
@@ -69,8 +66,11 @@ Explainer::~Explainer() {
 }
 
 void Explainer::watch_incidents(const std::function<void()>& alert) {
-  dataplane_.loop().call([&] {
-    for (const auto& device : dataplane_.devices()) device->engine().watch_incidents(alert);
+  dataplane_.control().call([&] {
+    dataplane_.lcores().call_each([&](unsigned lcore) {
+      for (const auto& device : dataplane_.devices())
+        device->lane(lcore).engine().watch_incidents(alert);
+    });
   });
 }
 
@@ -95,12 +95,13 @@ void Explainer::dismiss(const Journal::Reader& reader) {
 
 void Explainer::collect() {
   const std::scoped_lock lock(collecting_);
-  if (!has_news_) return;
+  if (!has_incidents_) return;
   std::map<std::string, uint64_t> lost;
-  std::vector<Case> cases = dataplane_.loop().call([&] { return take_cases(lost); });
+  std::vector<Case> cases = dataplane_.control().call([&] { return take_cases(lost); });
   // A refusal comes before the NAK that it causes, whichever device was asked first.
-  std::stable_partition(cases.begin(), cases.end(),
-                        [](const Case& item) { return !involves_peer(item.incident.fault); });
+  std::stable_partition(cases.begin(), cases.end(), [](const Case& item) {
+    return !info_of(item.incident.fault).involves_peer;
+  });
   for (Case& item : cases) {
     find_peer_incident(item);
     if (!item.incident.is_drop) recent_.emplace_front(item.device, item.incident);
@@ -116,19 +117,24 @@ void Explainer::collect() {
 }
 
 std::vector<Explainer::Case> Explainer::take_cases(std::map<std::string, uint64_t>& lost) {
-  has_news_ = false;
   std::vector<Case> cases;
-  for (const auto& device : dataplane_.devices()) {
-    std::vector<transport::Incident> incidents;
-    for (unsigned lcore = 0; lcore < device->lcores().size(); ++lcore) {
-      if (const uint64_t count = device->lane(lcore).engine().take_incidents(incidents)) {
-        lost[device->settings().name] += count;
+  // The cause of an incident may have come to an lcore just after it was asked, so one more round
+  // follows any in which an incident has come up.
+  constexpr unsigned kMostRounds = 3;
+  for (unsigned round = 0; round < kMostRounds && has_incidents_.exchange(false); ++round) {
+    dataplane_.lcores().call_each([&](unsigned lcore) {
+      for (const auto& device : dataplane_.devices()) {
+        std::vector<transport::Incident> incidents;
+        if (const uint64_t count = device->lane(lcore).engine().take_incidents(incidents)) {
+          lost[device->settings().name] += count;
+        }
+        for (const transport::Incident& incident : incidents)
+          cases.push_back({device.get(), incident});
       }
-    }
-    for (const transport::Incident& incident : incidents) {
-      Case& item = cases.emplace_back(Case{device.get(), incident});
-      if (involves_peer(incident.fault)) look_around(item);
-    }
+    });
+  }
+  for (Case& item : cases) {
+    if (info_of(item.incident.fault).involves_peer) look_around(item);
   }
   return cases;
 }
@@ -139,15 +145,14 @@ void Explainer::look_around(Case& item) const {
   around.own_port = state_of_port(*item.device);
   for (const auto& device : dataplane_.devices()) {
     if (!share_a_network(*device, *item.device)) continue;
-    if (!device->engine().port().has_address(qp.peer_address)) continue;
+    if (!device->port().has_address(qp.peer_address)) continue;
     item.peer_device = device.get();
     around.peer_port = state_of_port(*device);
     around.peer_is_foreign = sockets_.at(device.get()) != sockets_.at(item.device);
-    if (const transport::QueuePair* peer = device->engine().qps().find(value_of(qp.peer_number))) {
-      around.peer = peer->sketch();
-    } else {
+    const auto sketch = [&](const transport::QueuePair& peer) { around.peer = peer.sketch(); };
+    if (!device->call_with_qp(qp.peer_number, sketch)) {
       around.peer_was_destroyed =
-          std::ranges::any_of(device->engine().departed(), [&](const transport::QpSketch& gone) {
+          std::ranges::any_of(device->tables().departed, [&](const transport::QpSketch& gone) {
             return gone.number == qp.peer_number && names_as_peer(gone, qp);
           });
     }
@@ -156,15 +161,16 @@ void Explainer::look_around(Case& item) const {
   if (item.incident.fault != transport::Fault::kRetriesExhausted) return;
   if (around.peer && names_as_peer(*around.peer, qp)) return;
   for (const auto& device : dataplane_.devices()) {
-    const auto& qps = device->engine().qps();
+    const auto& qps = device->tables().qps;
     if (qps.size() > kMaxQpsToSearch || sockets_.at(device.get()) != sockets_.at(item.device))
       continue;
-    qps.for_each([&](const transport::QueuePair& candidate) {
+    const auto consider = [&](const transport::QueuePair& candidate) {
       const transport::QpSketch sketch = candidate.sketch();
       if (sketch.state != IBV_QPS_ERR && names_as_peer(sketch, qp)) {
-        around.suitor = {device->settings().name, sketch};
+        around.other_peer = {device->settings().name, sketch};
       }
-    });
+    };
+    dataplane_.lcores().call_each([&](unsigned lcore) { qps.for_each(lcore, consider); });
   }
 }
 
@@ -173,7 +179,7 @@ void Explainer::find_peer_incident(Case& item) const {
   const std::optional<transport::QpSketch>& peer = item.around.peer;
   if (item.peer_device == nullptr) return;
   // A peer that has sent a NAK may since have been reset or destroyed.
-  const bool sent_nak = item.incident.fault >= transport::Fault::kPeerInvalidRequest;
+  const bool sent_nak = info_of(item.incident.fault).is_peers_nak;
   for (const auto& [device, theirs] : recent_) {
     if (device != item.peer_device || theirs.qp.number != qp.peer_number) continue;
     if (sent_nak ? info_of(theirs.fault).nak && names_as_peer(theirs.qp, qp)

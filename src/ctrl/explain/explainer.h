@@ -23,7 +23,7 @@ class Explainer {
   Journal& journal() { return journal_; }
   /// Whether it explains no more than that many devices.
   [[nodiscard]] bool is_only_for(size_t devices) const { return sockets_.size() <= devices; }
-  /// Returns once the journal has every incident so far. Not for the loop's thread.
+  /// Returns once the journal has every incident so far. Not for the holder of the control lock.
   void collect();
   /// For a context that has closed, and will ask no more.
   void dismiss(const Journal::Reader& reader);
@@ -38,7 +38,7 @@ class Explainer {
 
   void run(const std::stop_token& stop);
   void watch_incidents(const std::function<void()>& alert);
-  // These two run on the loop.
+  // These two run under the control lock.
   std::vector<Case> take_cases(std::map<std::string, uint64_t>& lost);
   void look_around(Case& item) const;
   void find_peer_incident(Case& item) const;
@@ -48,7 +48,7 @@ class Explainer {
   std::map<const dataplane::Device*, std::string> sockets_;
   Journal journal_;
   abi::Fd wake_;
-  std::atomic<bool> has_news_ = false;
+  std::atomic<bool> has_incidents_ = false;
   std::mutex collecting_;
   std::deque<std::pair<const dataplane::Device*, transport::Incident>> recent_;
   std::jthread thread_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "abi/capacity.h"
+#include "abi/work_queue.h"
 #include "transport/qp_transitions.h"
 
 namespace urnic::ctrl {
@@ -21,18 +22,11 @@ std::string peer_name(const QpSketch& qp) {
 }
 
 std::string_view work_name(const Evidence& evidence) {
-  switch (evidence.operation) {
-    case wire::Operation::kSend: return "SEND";
-    case wire::Operation::kWrite: return "WRITE";
-    case wire::Operation::kRead: return "READ";
-    case wire::Operation::kCompareSwap: return "CMP_AND_SWP";
-    case wire::Operation::kFetchAdd: return "FETCH_AND_ADD";
-    case wire::Operation::kFlush: return "FLUSH";
-    case wire::Operation::kAtomicWrite: return "ATOMIC_WRITE";
-    default: break;
-  }
-  if (evidence.opcode == IBV_WR_BIND_MW) return "BIND_MW";
-  return evidence.opcode == IBV_WR_LOCAL_INV ? "LOCAL_INV" : "request";
+  const std::string_view name = wire::operation_info(evidence.operation).name;
+  if (!name.empty()) return name;
+  const abi::WorkOpcode& work = abi::work_opcode(evidence.opcode);
+  const bool is_local = work.qp_types != 0 && work.bth_code == abi::WorkOpcode::kNoPacket;
+  return is_local ? work.name : "request";
 }
 
 std::string rights_named(uint64_t access) {
@@ -222,20 +216,20 @@ class PeerView {
       : qp_(incident.qp), around_(around), reader_(reader) {}
 
   /// Why nothing came back. Empty if the peer is not the daemon's to see.
-  [[nodiscard]] std::string silence() const {
+  [[nodiscard]] std::string why_no_answer() const {
     if (!around_.own_port.is_up) return port_problem(around_.own_port);
-    if (!around_.peer_port) return suitor_hint("");
+    if (!around_.peer_port) return other_peer_hint("");
     if (!around_.peer_port->is_up) return port_problem(*around_.peer_port);
     if (around_.peer_was_destroyed) return "that QP has been destroyed, or its program has ended";
     if (!around_.peer) {
-      return fmt::format(
-          "{} has no {}{}", around_.peer_port->device, qp_name(qp_.peer_number),
-          around_.suitor ? suitor_hint("; ") : "; it has been destroyed, or dest_qp_num is wrong");
+      return fmt::format("{} has no {}{}", around_.peer_port->device, qp_name(qp_.peer_number),
+                         around_.other_peer ? other_peer_hint("; ")
+                                            : "; it has been destroyed, or dest_qp_num is wrong");
     }
     const std::string problem = peer_problem(*around_.peer);
     return problem.empty() ? "both ends are set up alike, so packets are being lost; see `urnic "
                              "stats` and `urnic flow list`"
-                           : problem + suitor_hint("; ");
+                           : problem + other_peer_hint("; ");
   }
 
   /// What the peer found when it stopped.
@@ -298,12 +292,13 @@ class PeerView {
     return peer.mtu_bytes != qp_.mtu_bytes ? mtu_mismatch(peer) : "";
   }
 
-  [[nodiscard]] std::string suitor_hint(std::string_view separator) const {
-    if (!around_.suitor || !may_see(around_.suitor->qp)) return {};
-    const QpSketch& suitor = around_.suitor->qp;
+  [[nodiscard]] std::string other_peer_hint(std::string_view separator) const {
+    if (!around_.other_peer || !may_see(around_.other_peer->qp)) return {};
+    const QpSketch& other_peer = around_.other_peer->qp;
     return fmt::format("{}{} {} on {} is connected to this one, so {} is probably wrong", separator,
-                       suitor.address.to_string(), qp_name(suitor.number), around_.suitor->device,
-                       suitor.address == qp_.peer_address ? "dest_qp_num" : "dgid");
+                       other_peer.address.to_string(), qp_name(other_peer.number),
+                       around_.other_peer->device,
+                       other_peer.address == qp_.peer_address ? "dest_qp_num" : "dgid");
   }
 
   const QpSketch& qp_;
@@ -353,7 +348,7 @@ std::string explain(const Incident& incident, const Surroundings& around, Reader
     case Fault::kRetriesExhausted:
       return with_cause(fmt::format("{} retries exhausted: {} to {} got no answer", name,
                                     tries(qp.retry_count), peer_name(qp)),
-                        peer.silence());
+                        peer.why_no_answer());
     case Fault::kRnrRetriesExhausted:
       return fmt::format(
           "{} RNR retries exhausted: {} found no receive posted at {}; post one "
@@ -364,15 +359,14 @@ std::string explain(const Incident& incident, const Surroundings& around, Reader
                          around.peer && around.peer->mtu_bytes != qp.mtu_bytes
                              ? peer.mtu_mismatch(*around.peer)
                              : fmt::format("check that its path_mtu is {} too", qp.mtu_bytes));
-    case Fault::kPeerInvalidRequest:
-    case Fault::kPeerAccessError:
-    case Fault::kPeerOperationalError:
-      return fmt::format("{} was refused by {}: {}", work, peer_name(qp),
-                         around.peer_incident ? peer.refusal() : likely_causes(incident));
     default: break;
   }
+  if (info_of(incident.fault).is_peers_nak) {
+    return fmt::format("{} was refused by {}: {}", work, peer_name(qp),
+                       around.peer_incident ? peer.refusal() : likely_causes(incident));
+  }
   const std::string reason = own_reason(incident, reader);
-  if (incident.fault >= Fault::kCqOverrun) return fmt::format("{} failed: {}", name, reason);
+  if (info_of(incident.fault).blames_no_request) return fmt::format("{} failed: {}", name, reason);
   if (!info_of(incident.fault).nak) return fmt::format("{} failed: {}", work, reason);
   // Nothing goes back to the sender of a frame or a datagram, so only the receive has failed.
   if (is_raw || qp.type == IBV_QPT_UD) return fmt::format("{} receive failed: {}", name, reason);

@@ -15,7 +15,7 @@ struct Surroundings {
     bool is_up = true;
     bool is_switched_on = true;
   };
-  struct Suitor {
+  struct OtherPeer {
     std::string device;
     transport::QpSketch qp;
   };
@@ -27,7 +27,7 @@ struct Surroundings {
   bool peer_was_destroyed = false;                   ///< after it had been connected to this QP
   std::optional<transport::Incident> peer_incident;  ///< what stopped the peer
   /// A QP that names the failed one as its peer, though it is not the one that was named in turn.
-  std::optional<Suitor> suitor;
+  std::optional<OtherPeer> other_peer;
   /// The peer's device belongs to another socket, and so to other operators.
   bool peer_is_foreign = false;
 };

@@ -1,10 +1,10 @@
-// One process's open rdma_cm and umad files. It is for the loop's thread.
+// One process's open rdma_cm and umad files. It is for the holder of the control lock.
 #pragma once
 
 #include "ctrl/files/umad_port.h"
 #include "ctrl/rdmacm/cm_client.h"
 #include "ctrl/services.h"
-#include "ctrl/verbs/context.h"
+#include "ctrl/verbs/descriptors.h"
 
 namespace urnic::ctrl {
 

@@ -185,9 +185,8 @@ void SysfsTree::add_port(Adapter& adapter, const std::string& folder) {
   add_file(folder + "pkeys/0", fixed("0xffff"));
   add_gid_table(adapter, folder);
   for (size_t i = 0; i < kPortCounters.size(); ++i) {
-    add_file(fmt::format("{}counters/{}", folder, kPortCounters[i]), [&adapter, i] {
-      return std::to_string(adapter.management().performance().values()[i]);
-    });
+    add_file(fmt::format("{}counters/{}", folder, kPortCounters[i]),
+             [&adapter, i] { return std::to_string(adapter.qp1().performance().values()[i]); });
   }
   for (size_t i = 0; i < transport::kCounterNames.size(); ++i) {
     add_file(fmt::format("{}hw_counters/{}", folder, transport::kCounterNames[i]),
@@ -200,7 +199,7 @@ void SysfsTree::add_gid_table(Adapter& adapter, const std::string& folder) {
   dataplane::Device& device = adapter.device();
   for (size_t slot = 0; slot < abi::kGidTableSize; ++slot) {
     const auto gid = [&device, slot] {
-      const auto& gids = device.engine().port().gids;
+      const auto& gids = device.port().gids;
       return slot < gids.size() ? gids[slot] : wire::IpAddress{};
     };
     const auto attribute = [gid](std::string value) {
@@ -218,7 +217,7 @@ void SysfsTree::add_gid_table(Adapter& adapter, const std::string& folder) {
 abi::LookUpFile::Reply SysfsTree::describe(const std::string& path, bool reads) {
   const Entry& entry = entries_.at(path);
   if (entry.kind == FileKind::kFile && reads) {
-    const std::optional<std::string> text = loop_.call(entry.content);
+    const std::optional<std::string> text = control_.call(entry.content);
     return text ? file_reply(FileKind::kFile, path, *text + '\n')
                 : file_reply(FileKind::kUnreadable, path);
   }

@@ -12,20 +12,21 @@
 
 #include "abi/sysfs_commands.h"
 #include "ctrl/adapter.h"
-#include "dataplane/lcore/loop.h"
+#include "dataplane/control/control_thread.h"
 
 namespace urnic::ctrl {
 
 class SysfsTree {
  public:
-  SysfsTree(const Adapters& adapters, dataplane::Loop& loop) : adapters_(adapters), loop_(loop) {}
+  SysfsTree(const Adapters& adapters, dataplane::ControlThread& control)
+      : adapters_(adapters), control_(control) {}
 
   /// Thread-safe.
   abi::LookUpFile::Reply look_up(const abi::LookUpFile& command);
 
  private:
-  /// Runs on the loop. It gives the text without its last newline, or nothing if the file cannot
-  /// be read just now.
+  /// Runs under the control lock. It gives the text without its last newline, or nothing if the
+  /// file cannot be read just now.
   using Content = std::function<std::optional<std::string>()>;
 
   struct Entry {
@@ -52,7 +53,7 @@ class SysfsTree {
   abi::LookUpFile::Reply describe(const std::string& path, bool reads);
 
   const Adapters& adapters_;
-  dataplane::Loop& loop_;
+  dataplane::ControlThread& control_;
   std::once_flag built_;
   /// By path. That of the root is empty.
   std::map<std::string, Entry> entries_{{"", {}}};

@@ -45,7 +45,7 @@ uint32_t MadPort::register_agent(const abi::RegisterAgent& command) {
   Agent added{command.qp_number};
   // Tools register for QP0 too, though RoCE has none. Nothing ever arrives there.
   if (methods.any() && command.qp_number == value_of(mad::kQp1)) {
-    const auto service = adapter_.management().agent().serve(
+    const auto service = adapter_.qp1().agent().serve(
         {command.management_class, command.class_version, methods,
          [this, id](const mad::Received& request) { deliver(id, request); },
          needs_oui ? command.oui : 0});
@@ -68,7 +68,7 @@ void MadPort::unregister_agent(uint32_t id) {
 /// RoCE has no LIDs, so a MAD without a GRH is for the administrator if it is of that class, and
 /// otherwise for the port itself.
 mad::Peer MadPort::peer_of(const ib_user_mad_hdr& header, const mad::Message& message) const {
-  const transport::Port& port = adapter_.device().engine().port();
+  const transport::Port& port = adapter_.device().port();
   if (header.grh_present != 0) {
     ibv_ah_attr address{
         .grh = {.sgid_index = header.gid_index}, .is_global = 1, .port_num = abi::kPortNumber};
@@ -78,7 +78,7 @@ mad::Peer MadPort::peer_of(const ib_user_mad_hdr& header, const mad::Message& me
   }
   if (message.header().management_class != mad::kClassSa)
     return {port.gids.front(), port.gids.front()};
-  const std::optional<mad::Peer> administrator = adapter_.management().administrator_peer();
+  const std::optional<mad::Peer> administrator = adapter_.qp1().administrator_peer();
   if (!administrator)
     throw abi::Error(EHOSTUNREACH, "the device has no `administrator` in its configuration");
   return *administrator;
@@ -97,7 +97,7 @@ void MadPort::send(wire::Bytes bytes) {
     throw abi::Error(EINVAL, "a MAD of more than 256 bytes needs an active RMPP header");
   }
   const mad::Peer peer = peer_of(header, message);
-  mad::Agent& qp1 = adapter_.management().agent();
+  mad::Agent& qp1 = adapter_.qp1().agent();
   if (header.timeout_ms == 0 || message.header().is_response()) return qp1.send(peer, message);
 
   if (sender.transactions.size() >= kMaxTransactions)
@@ -115,7 +115,7 @@ void MadPort::send(wire::Bytes bytes) {
 }
 
 void MadPort::deliver(uint32_t id, const mad::Received& received) {
-  const std::vector<wire::IpAddress>& gids = adapter_.device().engine().port().gids;
+  const std::vector<wire::IpAddress>& gids = adapter_.device().port().gids;
   const auto* area = received.header_area.data();
   const auto& ipv6 = *reinterpret_cast<const wire::Ipv6Header*>(area);
   const auto& ipv4 =
@@ -139,7 +139,7 @@ void MadPort::pass_on(ib_user_mad_hdr header, wire::Bytes message) {
       {{&header, sizeof(header)}, {const_cast<uint8_t*>(message.data()), message.size()}}};
   const msghdr datagram{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   if (::sendmsg(socket_.get(), &datagram, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
-    adapter_.device().engine().counters().add(transport::Counter::kOutOfBuffer);
+    adapter_.device().count(transport::Counter::kOutOfBuffer);
   }
 }
 

@@ -18,10 +18,9 @@ namespace pcapng = wire::pcapng;
 
 std::string comment_on(const Recorder::Note& note) {
   std::vector<std::string> parts;
-  for (const Counter fault :
-       {Counter::kFaultMarked, Counter::kFaultCorrupted, Counter::kFaultDuplicated,
-        Counter::kFaultDelayed, Counter::kFaultReordered}) {
-    if ((note.scars & dataplane::scar_for(fault)) != 0) parts.emplace_back(name_of(fault));
+  for (size_t index = 0; index < transport::kCounterNames.size(); ++index) {
+    const auto counter = static_cast<Counter>(index);
+    if ((note.impairments & info_of(counter).mark) != 0) parts.emplace_back(name_of(counter));
   }
   if (note.drop) parts.push_back(fmt::format("dropped: {}", name_of(*note.drop)));
   return fmt::to_string(fmt::join(parts, ", "));
@@ -41,12 +40,16 @@ Recorder::Setup read_capture_setup(const Request& request) {
   return setup;
 }
 
+unsigned count_lcores(const Request& request) {
+  return request.adapters.empty() ? 1 : request.adapters.front()->device().lcores().size();
+}
+
 /// It records from when it is made.
 class Capture {
  public:
   explicit Capture(const Request& request)
-      : loop_(request.loop),
-        recorder_(read_capture_setup(request)),
+      : control_(request.control),
+        recorder_(read_capture_setup(request), count_lcores(request)),
         left_(request.has("count") ? request.number("count") : UINT64_MAX) {
     std::vector<dataplane::Device*> devices;
     for (const Adapter* adapter : request.chosen_adapters()) devices.push_back(&adapter->device());
@@ -54,7 +57,7 @@ class Capture {
     for (const dataplane::Device* device : devices) {
       pcapng::add_interface(file_, device->settings().name, recorder_.setup().snap_length);
     }
-    loop_.call([&] { attach(devices); });
+    control_.call([&] { attach(devices); });
   }
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
@@ -79,33 +82,34 @@ class Capture {
  private:
   void attach(const std::vector<dataplane::Device*>& devices) {
     for (dataplane::Device* device : devices) {
-      if (device->captures().size() < dataplane::Captures::kMaxAtOnce) continue;
+      if (device->capture_count() < dataplane::Captures::kMaxAtOnce) continue;
       throw abi::Error(EBUSY,
                        fmt::format("{} already has {} captures; stop one", device->settings().name,
                                    dataplane::Captures::kMaxAtOnce));
     }
     devices_ = devices;
     for (size_t index = 0; index < devices.size(); ++index)
-      devices[index]->captures().attach(recorder_, index);
+      devices[index]->attach_capture(recorder_, index);
   }
 
   std::vector<uint64_t> detach() {
     std::vector<uint64_t> missed;
-    loop_.call([&] {
+    control_.call([&] {
       for (dataplane::Device* device : std::exchange(devices_, {})) {
-        missed.push_back(device->captures().detach(recorder_));
+        missed.push_back(device->detach_capture(recorder_));
       }
     });
     return missed;
   }
 
   bool send_some(const abi::Fd& socket) {
-    const bool any = recorder_.take([&](const Recorder::Record& record, wire::Bytes frame) {
-      if (left_ == 0) return;
-      --left_;
-      pcapng::add_frame(file_, {record.note.interface, record.nanoseconds, frame, record.length,
-                                record.note.is_sent, comment_on(record.note)});
-    });
+    const bool any =
+        recorder_.take([&](const Recorder::Note& note, uint64_t nanoseconds, wire::Bytes frame) {
+          if (left_ == 0) return;
+          --left_;
+          pcapng::add_frame(file_, {note.interface, nanoseconds, frame, note.length, note.is_sent,
+                                    comment_on(note)});
+        });
     send_file(socket);
     return any;
   }
@@ -115,7 +119,7 @@ class Capture {
     file_.clear();
   }
 
-  dataplane::Loop& loop_;
+  dataplane::ControlThread& control_;
   Recorder recorder_;
   uint64_t left_;
   std::vector<dataplane::Device*> devices_;

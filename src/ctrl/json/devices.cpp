@@ -10,18 +10,19 @@
 namespace urnic::ctrl {
 namespace {
 
-/// The results of `describe`, run on the loop, for the device named or else for them all.
+/// The results of `describe`, run under the control lock, for the device named or else for them
+/// all.
 Json for_devices(const Request& request, Json (*describe)(Adapter&)) {
   Json results = Json::array();
   for (Adapter* adapter : request.chosen_adapters()) {
-    results.push_back(request.loop.call([&] { return describe(*adapter); }));
+    results.push_back(request.control.call([&] { return describe(*adapter); }));
   }
   return results;
 }
 
 Json describe_device(Adapter& adapter) {
   const config::DeviceSettings& settings = adapter.device().settings();
-  const transport::Port& port = adapter.device().engine().port();
+  const transport::Port& port = adapter.device().port();
   Json gids = Json::array();
   for (size_t index = 0; index < port.gids.size(); ++index) {
     if (port.has_gid(index))
@@ -48,18 +49,26 @@ Json describe_device(Adapter& adapter) {
           {"gids", gids},
           {"routes", routes},
           {"clients", adapter.in_use(Resource::kContext)},
-          {"qps", adapter.device().engine().qps().size()}};
+          {"qps", adapter.device().tables().qps.size()}};
 }
 
-Json describe_counters(Adapter& adapter) {
-  const transport::Counters counters = adapter.device().counters();
+Json values_by_name(const transport::Counters& counters) {
   Json values = Json::object();
   for (size_t i = 0; i < counters.values.size(); ++i) {
     values[std::string(transport::kCounterNames[i])] = counters.values[i];
   }
+  return values;
+}
+
+Json describe_counters(Adapter& adapter) {
+  dataplane::Device& device = adapter.device();
+  const std::vector<transport::Counters> of_lcores = device.lcore_counters();
+  Json lcores = Json::array();
+  std::ranges::transform(of_lcores, std::back_inserter(lcores), values_by_name);
   return {{"name", adapter.name()},
-          {"counters", values},
-          {"memory", describe_memory(adapter.device().engine().keys().bytes())}};
+          {"counters", values_by_name(device.total_of(of_lcores))},
+          {"lcores", lcores},
+          {"memory", describe_memory(device.tables().keys.bytes())}};
 }
 
 constexpr auto kResourceKeys = std::to_array<const char*>(
@@ -77,12 +86,11 @@ Json describe_usage(const Adapters& adapters) {
     for (size_t i = 0; i < kResourceKeys.size(); ++i) {
       add(kResourceKeys[i], static_cast<int64_t>(adapter->in_use(static_cast<Resource>(i))));
     }
-    add("connections", static_cast<int64_t>(adapter->management().connections().size()));
+    add("connections", static_cast<int64_t>(adapter->qp1().connections().size()));
     dataplane::Device& device = adapter->device();
     if (pools.insert(&device.pool()).second) add("mbufs", device.pool().in_use());
-    for (unsigned lcore = 0; lcore < device.lcores().size(); ++lcore) {
-      add("mbufs", -int64_t{device.lane(lcore).spares()});
-    }
+    device.lcores().call_each(
+        [&](unsigned lcore) { add("mbufs", -int64_t{device.lane(lcore).spare_buffers()}); });
   }
   return usage;
 }
@@ -104,11 +112,11 @@ Json list_devices(const Request& request) { return for_devices(request, describe
 Json list_counters(const Request& request) { return for_devices(request, describe_counters); }
 
 Json count_usage(const Request& request) {
-  return request.loop.call([&] { return describe_usage(request.adapters); });
+  return request.control.call([&] { return describe_usage(request.adapters); });
 }
 
 Json count_history(const Request& request) {
-  return request.loop.call([&] { return describe_history(request.adapters); });
+  return request.control.call([&] { return describe_history(request.adapters); });
 }
 
 }  // namespace

@@ -37,10 +37,10 @@ void announce(const Adapter& adapter, Journal::Kind kind, std::string text) {
 /// The line goes first, so that it is there when a program reads the event.
 void order_port(const Request& request, bool up) {
   const Adapter& adapter = request.adapter();
-  if (request.loop.call([&] { return adapter.device().is_switched_on(); }) == up) return;
+  if (request.control.call([&] { return adapter.device().is_switched_on(); }) == up) return;
   announce(adapter, up ? Journal::Kind::kNotice : Journal::Kind::kDevice,
            up ? "the port was switched on again, on command" : "the port is down, on command");
-  request.loop.call([&] { adapter.device().switch_port(up); });
+  request.control.call([&] { adapter.device().switch_port(up); });
 }
 
 Json describe_event(const Journal::Entry& entry) {
@@ -89,7 +89,7 @@ Json fault_port(const Request& request) {
 Json fault_qp(const Request& request) {
   Adapter& adapter = request.adapter();
   const wire::Qpn number{request.number("qp")};
-  request.loop.call([&] { adapter.faults().force_error(number); });
+  call_past_stalls(request.control, [&] { adapter.failures().force_error(number); });
   return Json::object();
 }
 
@@ -99,17 +99,17 @@ Json fault_completion(const Request& request) {
       static_cast<ibv_wc_status>(chosen_from(kStatusNames, request, "status", "IBV_WC_") + 1);
   std::optional<wire::Qpn> number;
   if (request.has("qp")) number = wire::Qpn{request.number("qp")};
-  request.loop.call([&] { adapter.faults().force_status(status, number); });
+  request.control.call([&] { adapter.failures().force_status(status, number); });
   return Json::object();
 }
 
 Json fault_verb(const Request& request) {
   Adapter& adapter = request.adapter();
-  const auto verb = static_cast<DeviceFaults::Verb>(
-      chosen_from(DeviceFaults::kVerbNames, request, "verb", "ibv_"));
+  const auto verb = static_cast<InjectedFailures::Verb>(
+      chosen_from(InjectedFailures::kVerbNames, request, "verb", "ibv_"));
   const uint32_t nth = request.has("nth") ? request.number("nth") : 1;
   abi::check_range("nth", nth, 1, UINT32_MAX);
-  request.loop.call([&] { adapter.faults().fail_call(verb, nth); });
+  request.control.call([&] { adapter.failures().fail_call(verb, nth); });
   return Json::object();
 }
 
@@ -118,13 +118,17 @@ Json fault_device(const Request& request) {
   announce(
       adapter, Journal::Kind::kDevice,
       "fatal device error, on command: every QP is flushed, and the device must be opened again");
-  request.loop.call([&] { adapter.faults().fail_fatally(); });
+  bool has_begun = false;
+  call_past_stalls(request.control, [&] {
+    if (!std::exchange(has_begun, true)) adapter.failures().begin_fatal_error();
+    adapter.failures().finish_fatal_error();
+  });
   return Json::object();
 }
 
 Json clear_faults(const Request& request) {
   Adapter& adapter = request.adapter();
-  request.loop.call([&] { adapter.faults().clear(); });
+  request.control.call([&] { adapter.failures().clear(); });
   order_port(request, true);
   return Json::object();
 }

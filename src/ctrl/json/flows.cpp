@@ -1,4 +1,4 @@
-// The flow.* commands. Parsing, printing and tracing work on copies, away from the loop.
+// The flow.* commands. Parsing, printing and tracing work on copies. None takes the control lock.
 #include <fmt/format.h>
 
 #include <charconv>
@@ -23,19 +23,18 @@ constexpr size_t kMaxTraceFrames = 1024;
 /// Bounds a reply's memory, and leaves room for any one frame.
 constexpr size_t kMaxTraceSteps = 2 * FlowTable::kMaxRules;
 
-/// Runs `function(FlowTable&)` on the loop, with the table of the device that the request names.
+/// Runs `function(FlowTable&)` with the table of the device that the request names.
 template <typename Function>
 auto with_table(const Request& request, const Function& function) {
-  Adapter& adapter = request.adapter();
-  return request.loop.call([&] { return function(adapter.device().flows()); });
+  dataplane::Device& device = request.adapter().device();
+  const std::scoped_lock lock(device.flows_mutex());
+  return function(device.flows());
 }
 
 /// A table's rules and their hits at one moment.
 class Snapshot {
  public:
   explicit Snapshot(const Request& request) {
-    // Faulting in the memory takes longer than the copy, so it is done before the loop is held.
-    rules_.resize(with_table(request, [](const FlowTable& table) { return table.size(); }));
     with_table(request, [this](const FlowTable& table) {
       listed_ = table.list();
       rules_.resize(listed_.size());

@@ -19,8 +19,9 @@ class Listing {
   /// The request's filter, if it has one.
   [[nodiscard]] std::optional<uint32_t> qp() const { return qp_; }
 
-  /// On the loop, `copy(adapter, place, records)` takes one slice and says whether it reached the
-  /// end. Off it, `describe(record, row)` fills in a row. A record has its owner's `pid`.
+  /// Under the control lock, `copy(adapter, place, records)` takes one slice and says whether it
+  /// reached the end. Off it, `describe(record, row)` fills in a row. A record has its owner's
+  /// `pid`.
   template <typename Record, typename Copy, typename Describe>
   Json page(Copy copy, Describe describe) {
     Json rows = Json::array();
@@ -31,7 +32,7 @@ class Listing {
       if (only_ != nullptr && only_ != &adapter) continue;
       for (bool ended = false; !ended; records.clear()) {
         if (rows.size() >= kPageRows) return {{"items", std::move(rows)}, {"next", bookmark()}};
-        ended = request_.loop.call([&] { return copy(adapter, place_, records); });
+        ended = request_.control.call([&] { return copy(adapter, place_, records); });
         for (const Record& record : records) {
           describe(record, rows.emplace_back(start_row(adapter, record.pid)));
         }

@@ -41,7 +41,7 @@ Adapter& port_named(const Request& request) {
 IpAddress address_of(Adapter& adapter, const wire::MacAddress& mac) {
   std::vector<IpAddress> found;
   if (mac == wire::MacAddress{} || mac == adapter.device().settings().mac)
-    found = adapter.device().engine().port().addresses();
+    found = adapter.device().port().addresses();
   for (const dataplane::Neighbour& neighbour : adapter.device().host().neighbours()) {
     if (neighbour.mac == mac) found.push_back(neighbour.address);
   }
@@ -69,17 +69,16 @@ Json describe_path(const mad::PathRecord& path, const wire::MacAddress& mac) {
           {"paths", path.reversible_and_count & 0x7f}};
 }
 
-transport::QueuePair* datagram_qp(Adapter& adapter, std::optional<wire::Qpn> number) {
-  transport::QueuePair* qp =
-      number ? adapter.device().engine().qps().find(value_of(*number)) : nullptr;
-  return qp != nullptr && qp->type() == IBV_QPT_UD ? qp : nullptr;
+bool is_datagram_qp(Adapter& adapter, wire::Qpn number) {
+  const transport::QueuePair* qp = adapter.device().find_qp(number);
+  return qp != nullptr && qp->type() == IBV_QPT_UD;
 }
 
 Json list_neighbours(const Request& request) {
   Json rows = Json::array();
   for (Adapter* adapter : request.chosen_adapters()) {
     for (const dataplane::Neighbour& neighbour :
-         request.loop.call([&] { return adapter->device().host().neighbours(); })) {
+         request.control.call([&] { return adapter->device().host().neighbours(); })) {
       const auto& left = neighbour.time_left;
       rows.push_back(
           {{"device", adapter->name()},
@@ -99,16 +98,16 @@ Json get_path(const Request& request) {
   if (request.has("address")) {
     destination = address_in(request, "address");
   } else if (const auto mac = wire::MacAddress::parse(request.text("mac"))) {
-    destination = request.loop.call([&] { return address_of(adapter, *mac); });
+    destination = request.control.call([&] { return address_of(adapter, *mac); });
   } else {
     throw abi::Error(
         EINVAL, fmt::format("'{:.60}' is not a MAC address of six bytes", request.text("mac")));
   }
 
-  dataplane::Management& management = adapter.management();
+  dataplane::Qp1& management = adapter.qp1();
   std::promise<std::optional<wire::MacAddress>> answer;
   mad::Hold resolution;
-  const mad::PathRecord path = request.loop.call([&] {
+  const mad::PathRecord path = request.control.call([&] {
     const auto source = management.source_for(destination);
     if (!source || destination.is_unspecified()) {
       throw abi::Error(EINVAL, fmt::format("{} has no address from which to reach {}",
@@ -120,7 +119,7 @@ Json get_path(const Request& request) {
     return management.path(*source, destination);
   });
   const std::optional<wire::MacAddress> mac = answer.get_future().get();
-  request.loop.call([&] { resolution.reset(); });
+  request.control.call([&] { resolution.reset(); });
   if (!mac)
     throw abi::Error(
         ETIMEDOUT, destination.to_string() + " did not answer; it must be up and on the same link");
@@ -129,9 +128,9 @@ Json get_path(const Request& request) {
 
 Json list_groups(const Request& request) {
   Adapter& adapter = request.adapter();
-  return request.loop.call([&] {
+  return request.control.call([&] {
     Json result{{"groups", Json::array()}, {"joins", Json::array()}, {"administrator", nullptr}};
-    for (const auto& [group, members] : adapter.management().groups().table()) {
+    for (const auto& [group, members] : adapter.device().groups().table()) {
       Json qps = Json::array();
       for (const auto& [qp, times] : members.qps) qps.push_back(value_of(qp));
       result["groups"].push_back({{"group", IpAddress{group}.to_string()},
@@ -145,7 +144,7 @@ Json list_groups(const Request& request) {
                                  {"send_only", join.send_only},
                                  {"qkey", join.record->qkey.get()}});
     }
-    if (const mad::Administrator* administrator = adapter.management().administrator()) {
+    if (const mad::Administrator* administrator = adapter.qp1().administrator()) {
       Json& rows = result["administrator"] = Json::array();
       for (const mad::McMemberRecord& member : administrator->members()) {
         rows.push_back({{"group", member.group.to_string()},
@@ -163,13 +162,13 @@ Json join_group(const Request& request) {
   Adapter& adapter = request.adapter();
   const Adapter::JoinKey key = join_key(request);
   const bool send_only = request.flag("send_only");
-  auto outcome = request.loop.call([&] {
+  auto outcome = request.control.call([&] {
     auto& joins = adapter.operator_joins();
     if (joins.contains(key))
       throw abi::Error(EEXIST,
                        fmt::format("the operator has already made that join of {}; leave it first",
                                    IpAddress{key.first}.to_string()));
-    if (key.second && datagram_qp(adapter, key.second) == nullptr) {
+    if (key.second && !is_datagram_qp(adapter, *key.second)) {
       throw abi::Error(EINVAL,
                        fmt::format("{} has no UD QP {:#x}; give the qp_num of one that is open",
                                    adapter.name(), value_of(*key.second)));
@@ -177,9 +176,10 @@ Json join_group(const Request& request) {
     // Only the join holds the promise, so leaving early breaks it.
     const auto answer = std::make_shared<std::promise<mad::McMemberRecord>>();
     const auto joined = [&adapter, key, answer](const mad::McMemberRecord& record) {
-      const dataplane::Lcores::Pause pause(adapter.device().lcores());
-      if (transport::QueuePair* qp = datagram_qp(adapter, key.second))
-        qp->set_qkey(record.qkey.get());
+      if (key.second && is_datagram_qp(adapter, *key.second)) {
+        adapter.device().call_with_qp(
+            *key.second, [&](transport::QueuePair& qp) { qp.set_qkey(record.qkey.get()); });
+      }
       adapter.operator_joins().at(key).record = record;
       answer->set_value(record);
     };
@@ -195,7 +195,7 @@ Json join_group(const Request& request) {
                                        adapter.device().settings().administrator->to_string()))));
     };
     mad::Hold membership =
-        adapter.management().join({{key.first}, send_only, {}, joined, failed}, key.second);
+        adapter.qp1().join({{key.first}, send_only, {}, joined, failed}, key.second);
     joins[key] = {std::move(membership), send_only};
     return answer->get_future();
   });
@@ -215,7 +215,7 @@ Json join_group(const Request& request) {
 Json leave_group(const Request& request) {
   Adapter& adapter = request.adapter();
   const Adapter::JoinKey key = join_key(request);
-  if (request.loop.call([&] { return adapter.operator_joins().erase(key); }) == 0) {
+  if (request.control.call([&] { return adapter.operator_joins().erase(key); }) == 0) {
     throw abi::Error(
         ENOENT,
         fmt::format("the operator has made no such join of {}; `urnic mcast list` shows them",

@@ -27,9 +27,10 @@ struct QpRecord {
   QpRecord(pid_t owner, const QueuePair& qp)
       : pid(owner),
         number(value_of(qp.number())),
+        lcore(qp.engine().index()),
         type(qp.type()),
         attributes(qp.query()),
-        unacknowledged(qp.requester().unacknowledged()),
+        unacknowledged(qp.unacknowledged_psn()),
         sends(qp.send_queue().occupancy()),
         receives(qp.setup().receives ? qp.setup().receives->occupancy() : Occupancy{}),
         has_srq(qp.setup().receives && qp.setup().receives->setup().shared),
@@ -63,12 +64,14 @@ struct QpRecord {
     row["rx_packets"] = activity.received.packets;
     row["rx_bytes"] = activity.received.bytes;
     row["retransmissions"] = activity.resent_packets;
+    row["lcore"] = lcore;
     row["vendor_err"] = or_null(has_failed, static_cast<unsigned>(activity.last_fault));
     row["last_error"] = or_null(has_failed, info_of(activity.last_fault).explanation);
   }
 
   pid_t pid;
   uint32_t number;
+  unsigned lcore;
   ibv_qp_type type;
   ibv_qp_attr attributes;
   wire::Psn unacknowledged;
@@ -173,7 +176,7 @@ Json list_objects(const Request& request, Keep keep) {
   Listing listing(request);
   const std::optional<uint32_t> number = listing.qp();
   const auto copy = [&](Adapter& adapter, WalkPlace& place, std::vector<Record>& records) {
-    const QueuePair* qp = number ? adapter.device().engine().qps().find(*number) : nullptr;
+    const QueuePair* qp = number ? adapter.device().find_qp(wire::Qpn{*number}) : nullptr;
     if (number && qp == nullptr) return true;
     const auto every_context = [](uint64_t /*number*/) { return true; };
     return walk_objects<Object>(

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ctrl/adapter.h"
-#include "dataplane/lcore/loop.h"
+#include "dataplane/control/control_thread.h"
 
 namespace urnic::ctrl {
 
@@ -22,7 +22,7 @@ using AfterReply = std::function<void(const abi::Fd& connection)>;
 struct Request {
   const RequestBody& body;
   const Adapters& adapters;
-  dataplane::Loop& loop;
+  dataplane::ControlThread& control;
   AfterReply* after_reply;
 
   [[nodiscard]] bool has(const char* key) const { return body.contains(key); }

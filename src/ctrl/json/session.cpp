@@ -40,10 +40,10 @@ Json failure(int code, const std::string& message) {
 }
 
 Json answer(std::string_view line, const Client& client, const Adapters& adapters,
-            dataplane::Loop& loop, AfterReply& after_reply) {
+            dataplane::ControlThread& control, AfterReply& after_reply) {
   try {
     const RequestBody body = parse_request(line);
-    Json result = execute({body, adapters, loop, &after_reply}, client);
+    Json result = execute({body, adapters, control, &after_reply}, client);
     return {{"version", kJsonProtocolVersion}, {"ok", true}, {"result", std::move(result)}};
   } catch (const abi::Error& error) {
     return failure(error.code(), abi::text_with_limit(error));
@@ -64,13 +64,13 @@ void refuse_json(const abi::Fd& socket, const abi::Error& error) {
 }
 
 void serve_json(const abi::Fd& socket, const Client& client, const Adapters& adapters,
-                dataplane::Loop& loop) {
+                dataplane::ControlThread& control) {
   const size_t max_bytes = client.is_operator ? kMaxRequestBytes : kMaxPlainRequestBytes;
   std::string line;
   AfterReply after_reply;
   const auto end_line = [&] {
     if (line.find_first_not_of(" \t\r") != std::string::npos) {
-      send_line(socket, answer(line, client, adapters, loop, after_reply));
+      send_line(socket, answer(line, client, adapters, control, after_reply));
       if (after_reply) after_reply(socket);
     }
     // An idle connection must not keep the memory of its longest request.

@@ -3,13 +3,13 @@
 
 #include "ctrl/adapter.h"
 #include "ctrl/socket/access.h"
-#include "dataplane/lcore/loop.h"
+#include "dataplane/control/control_thread.h"
 
 namespace urnic::ctrl {
 
 /// Returns when the connection ends.
 void serve_json(const abi::Fd& socket, const Client& client, const Adapters& adapters,
-                dataplane::Loop& loop);
+                dataplane::ControlThread& control);
 
 /// Sends the reply of a request that failed.
 void refuse_json(const abi::Fd& socket, const abi::Error& error);

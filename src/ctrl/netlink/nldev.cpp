@@ -127,8 +127,8 @@ class Nldev {
         return exchange_.reply(reply.append(describe_port(adapter)),
                                RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET));
       case RDMA_NLDEV_CMD_RES_GET:
-        return exchange_.reply(reply.nest(RDMA_NLDEV_ATTR_RES_SUMMARY,
-                                          Resources(adapter, services_.loop, viewer_).summary()));
+        return exchange_.reply(reply.nest(
+            RDMA_NLDEV_ATTR_RES_SUMMARY, Resources(adapter, services_.control, viewer_).summary()));
       case RDMA_NLDEV_CMD_GET_CHARDEV: return exchange_.reply(describe_device_node(position));
       case RDMA_NLDEV_CMD_STAT_GET:
         // A dump is of counters that are bound to QPs or regions, and there are none.
@@ -141,7 +141,7 @@ class Nldev {
 
   Attributes describe_device(const Adapter& adapter) {
     const ibv_device_attr_ex device =
-        services_.loop.call([&] { return adapter.describe_device(); });
+        services_.control.call([&] { return adapter.describe_device(); });
     return Attributes()
         .u32(RDMA_NLDEV_ATTR_PORT_INDEX, device.orig_attr.phys_port_cnt)
         .u64(RDMA_NLDEV_ATTR_CAP_FLAGS, device.device_cap_flags_ex)
@@ -154,7 +154,8 @@ class Nldev {
   }
 
   Attributes describe_port(const Adapter& adapter) {
-    const abi::QueryPort::Reply port = services_.loop.call([&] { return adapter.describe_port(); });
+    const abi::QueryPort::Reply port =
+        services_.control.call([&] { return adapter.describe_port(); });
     Attributes description = Attributes()
                                  .u32(RDMA_NLDEV_ATTR_PORT_INDEX, abi::kPortNumber)
                                  .u8(RDMA_NLDEV_ATTR_PORT_STATE, port.attributes.state)
@@ -167,7 +168,7 @@ class Nldev {
 
   Attributes describe_counters(const Adapter& adapter) {
     const transport::Counters counters =
-        services_.loop.call([&] { return adapter.device().counters(); });
+        services_.control.call([&] { return adapter.device().counters(); });
     Attributes table;
     for (size_t i = 0; i < transport::kCounterNames.size(); ++i) {
       table.nest(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY,
@@ -198,7 +199,7 @@ class Nldev {
     const std::optional<uint32_t> wanted = exchange_.number(kind.id_attribute);
     if (!exchange_.is_dump() && !wanted) refuse_request(EINVAL);
     const Resources::Entries entries =
-        (Resources(adapter, services_.loop, viewer_).*kind.describe)();
+        (Resources(adapter, services_.control, viewer_).*kind.describe)();
     if (!exchange_.is_dump()) {
       if (!entries.contains(*wanted)) refuse_request(ENOENT);
       return exchange_.reply(Attributes(device).append(entries.at(*wanted)));

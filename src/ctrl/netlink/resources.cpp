@@ -67,9 +67,9 @@ const ResourceKind* resource_kind_of(unsigned operation) {
   return found != std::end(kResourceKinds) ? found : nullptr;
 }
 
-Resources::Resources(Adapter& adapter, dataplane::Loop& loop, const Viewer& viewer)
-    : adapter_(adapter), loop_(loop), viewer_(viewer) {
-  loop_.call([&] {
+Resources::Resources(Adapter& adapter, dataplane::ControlThread& control, const Viewer& viewer)
+    : adapter_(adapter), control_(control), viewer_(viewer) {
+  control_.call([&] {
     for (const auto& [number, context] : adapter_.contexts()) {
       const ucred& process = context->client().process;
       if (viewer_.client.is_operator || process.uid == viewer_.client.process.uid)
@@ -85,7 +85,7 @@ void Resources::walk(Visit visit) {
   const auto show = [&](const Object& object, const Context& context) {
     visit(object, Owner{place.owner, context.client().process.pid, place.object});
   };
-  while (!loop_.call([&] { return walk_objects<Object>(adapter_, place, is_visible, show); })) {
+  while (!control_.call([&] { return walk_objects<Object>(adapter_, place, is_visible, show); })) {
   }
 }
 
@@ -229,7 +229,7 @@ Resources::Entries Resources::cm_ids() {
     add_address(entry, RDMA_NLDEV_ATTR_RES_SRC_ADDR, id.source);
     add_address(entry, RDMA_NLDEV_ATTR_RES_DST_ADDR, id.destination);
   };
-  while (!loop_.call([&] { return walk_cm_ids(adapter_, place, describe); })) {
+  while (!control_.call([&] { return walk_cm_ids(adapter_, place, describe); })) {
   }
   return entries;
 }

@@ -21,7 +21,7 @@ class Resources {
   /// By the id that netlink gives each object.
   using Entries = std::map<uint32_t, Attributes>;
 
-  Resources(Adapter& adapter, dataplane::Loop& loop, const Viewer& viewer);
+  Resources(Adapter& adapter, dataplane::ControlThread& control, const Viewer& viewer);
 
   /// How many there are of each kind.
   Attributes summary();
@@ -42,7 +42,7 @@ class Resources {
   };
   using Handles = std::map<const void*, abi::Handle>;
 
-  /// Calls `visit(object, owner)` on the loop for each object of that type.
+  /// Calls `visit(object, owner)` under the control lock for each object of that type.
   template <typename Object, typename Visit>
   void walk(Visit visit);
   template <typename Object>
@@ -50,7 +50,7 @@ class Resources {
   [[nodiscard]] Attributes owned_by(pid_t pid) const;
 
   Adapter& adapter_;
-  dataplane::Loop& loop_;
+  dataplane::ControlThread& control_;
   Viewer viewer_;
   std::map<uint64_t, pid_t> contexts_;  ///< those that the viewer may see
 };

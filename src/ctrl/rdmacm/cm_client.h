@@ -1,5 +1,5 @@
 // One process's rdma_cm channels, with their ids, groups and unread events. cm_commands.cpp carries
-// out the commands of <rdma/rdma_user_cm.h> on them. It is for the loop's thread.
+// out the commands of <rdma/rdma_user_cm.h> on them. It is for the holder of the control lock.
 #pragma once
 
 #include <map>

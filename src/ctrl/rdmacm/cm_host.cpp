@@ -41,19 +41,18 @@ unsigned interface_of(const Adapter& adapter) { return adapter.device().link().i
 CmHost::CmHost(const Adapters& adapters) : adapters_(adapters) {
   for (const auto& adapter : adapters_) {
     adapter->set_cm_host(this);
-    adapter->faults().observe_fatal([this, &device = *adapter] { remove_device(device); });
-    adapter->management().connections().listen(
-        [this, &device = *adapter](const Connection& connection) {
-          return admit(device, connection);
-        });
+    adapter->failures().observe_fatal([this, &device = *adapter] { remove_device(device); });
+    adapter->qp1().connections().listen([this, &device = *adapter](const Connection& connection) {
+      return admit(device, connection);
+    });
   }
 }
 
 CmHost::~CmHost() {
   for (const auto& adapter : adapters_) {
     adapter->set_cm_host(nullptr);
-    adapter->faults().observe_fatal({});
-    adapter->management().connections().listen({});
+    adapter->failures().observe_fatal({});
+    adapter->qp1().connections().listen({});
   }
 }
 
@@ -82,7 +81,7 @@ Adapter* CmHost::device_for(const SocketAddress& address) const {
   const std::string text = address.ip.to_string();
   const Adapter* out_of_scope = nullptr;
   for (const auto& adapter : adapters_) {
-    if (!adapter->device().engine().port().has_address(address.ip)) continue;
+    if (!adapter->device().port().has_address(address.ip)) continue;
     if (address.is_link_local() && address.scope == 0 && interface_of(*adapter) != 0) {
       throw abi::Error(EINVAL,
                        fmt::format("the link-local address {0} needs a scope, as in {0}%{1}", text,
@@ -112,16 +111,15 @@ CmHost::Route CmHost::route(const Route& bound, const SocketAddress& destination
                                  : !is_in_scope(*adapter, destination)) {
       continue;
     }
-    const std::optional<unsigned> closeness = adapter->management().closeness(target);
-    if (closeness > best_closeness ||
-        (best == nullptr && adapter->management().source_for(target))) {
+    const std::optional<unsigned> closeness = adapter->qp1().closeness(target);
+    if (closeness > best_closeness || (best == nullptr && adapter->qp1().source_for(target))) {
       best = adapter.get();
       best_closeness = closeness;
     }
   }
   std::optional<wire::IpAddress> own;
   if (best != nullptr)
-    own = bound.adapter != nullptr ? bound.source : best->management().source_for(target);
+    own = bound.adapter != nullptr ? bound.source : best->qp1().source_for(target);
   if (!own || own->is_ipv4() != target.is_ipv4()) {
     const bool has_scope = destination.is_link_local() && destination.scope != 0;
     throw abi::Error(
@@ -139,7 +137,7 @@ CmHost::Route CmHost::route_to_gid(const SocketAddress& destination) const {
   constexpr unsigned kSubnetPrefixBits = 64;
   const bool has_pkey = wire::pkeys_match(wire::kDefaultPkey, destination.pkey);
   for (const auto& adapter : adapters_) {
-    for (const wire::IpAddress& gid : adapter->device().engine().port().addresses()) {
+    for (const wire::IpAddress& gid : adapter->device().port().addresses()) {
       if (destination.is_any()) return {adapter.get(), gid, gid};
       if (has_pkey && gid.common_bits(destination.ip) >= kSubnetPrefixBits)
         return {adapter.get(), gid, destination.ip};
@@ -203,7 +201,7 @@ CmHost::Admission CmHost::admit(Adapter& adapter, const Connection& connection) 
   const mad::Peer& peer = connection->peer();
   const bool is_local = destination.is_loopback() && peer.local == peer.remote;
   if (destination.is_wildcard()) return refusal_of(adapter, connection);
-  if (!is_local && !adapter.device().engine().port().has_address(destination.ip))
+  if (!is_local && !adapter.device().port().has_address(destination.ip))
     return refusal_of(adapter, connection);
 
   const Binding* binding = binding_for(connection, destination);
@@ -235,8 +233,7 @@ CmHost::Admission CmHost::refusal_of(const Adapter& adapter, const Connection& c
   const bool has_listener = std::any_of(first, last, [&](const auto& item) {
     const Binding& binding = *item.second;
     return binding.on_request && binding.address.family != AF_IB &&
-           (!binding.is_specific ||
-            adapter.device().engine().port().has_address(binding.address.ip));
+           (!binding.is_specific || adapter.device().port().has_address(binding.address.ip));
   });
   return has_listener ? Admission::kRefused : Admission::kNoListener;
 }
@@ -246,7 +243,7 @@ CmHost::Admission CmHost::hold(Adapter& adapter, const Connection& connection,
   if (early_.size() >= kMaxEarlyRequests) return refusal_of(adapter, connection);
   const auto request = early_.insert(
       early_.end(),
-      {adapter, connection, endpoints, std::make_unique<mad::Timer>(adapter.management().clock())});
+      {adapter, connection, endpoints, std::make_unique<mad::Timer>(adapter.qp1().clock())});
   request->timer->start(kEarlyRequestPatience, [this, request] {
     const bool has_listener =
         refusal_of(request->adapter, request->connection) == Admission::kRefused;

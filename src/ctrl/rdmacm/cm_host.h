@@ -1,5 +1,6 @@
 // To rdma_cm, the daemon's devices are one host: they share its port numbers, a wildcard listen
-// hears on all of them, and a destination picks the device. It is for the loop's thread.
+// hears on all of them, and a destination picks the device. It is for the holder of the control
+// lock.
 #pragma once
 
 #include <list>

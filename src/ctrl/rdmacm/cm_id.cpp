@@ -159,7 +159,7 @@ void CmId::find_neighbour(const CmHost::Route& route, mad::Time timeout, State b
   // However short a timeout the program asks for, a neighbour gets the time to answer once.
   timeout = std::clamp<mad::Time>(timeout, dataplane::NeighbourTable::kRequestInterval,
                                   dataplane::NeighbourTable::kResolveTimeout);
-  resolution_ = route.adapter->management().resolve(
+  resolution_ = route.adapter->qp1().resolve(
       route.source, route.destination, timeout,
       [this, before, failure, succeed = std::move(succeed)](std::optional<wire::MacAddress> mac) {
         if (mac) return succeed();
@@ -204,12 +204,12 @@ void CmId::take_route(const CmHost::Route& route) {
 }
 
 mad::PathRecord CmId::make_path() const {
-  mad::PathRecord path = route_.adapter->management().path(route_.source, route_.destination);
+  mad::PathRecord path = route_.adapter->qp1().path(route_.source, route_.destination);
   path.service_id.set(uint64_t{binding_.port_space} << 16 | destination_.port);
   path.traffic_class = traffic_class_.value_or(path.traffic_class);
   // Linux passes the priority through a VLAN's egress map. Here that map changes nothing, unless
   // the configuration has chosen one priority for everything.
-  const transport::Port& port = route_.adapter->device().engine().port();
+  const transport::Port& port = route_.adapter->device().port();
   if (traffic_class_ && port.vlan && port.default_priority == 0 && path.service_level() == 0)
     path.class_and_level.set(priority_for(*traffic_class_));
   constexpr uint8_t kLongestTimeout = 31;

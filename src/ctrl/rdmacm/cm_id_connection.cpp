@@ -78,7 +78,7 @@ void CmId::connect(const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ec
   // The path may be the program's own, which need not name the service.
   mad::PathRecord path = path_.value();
   path.service_id.set(uint64_t{binding_.port_space} << 16 | destination_.port);
-  connection_ = route_.adapter->management().connections().connect(
+  connection_ = route_.adapter->qp1().connections().connect(
       {route_.source, route_.destination}, path, transport(), std::move(offer),
       [this](const mad::CmEvent& event) { report(event); });
   state_ = State::kConnecting;
@@ -160,7 +160,7 @@ mad::Hold CmId::join(const SocketAddress& group, bool send_only, const Post& pos
   require_ip_addresses("join a group");
   if (group.family == AF_IB)
     throw abi::Error(EOPNOTSUPP, "on RoCE, a group has an IP address, not an AF_IB one");
-  dataplane::Management& management = route_.adapter->management();
+  dataplane::Qp1& management = route_.adapter->qp1();
   const auto source = route_.source.is_ipv4() == group.ip.is_ipv4()
                           ? route_.source
                           : management.source_for(group.ip);

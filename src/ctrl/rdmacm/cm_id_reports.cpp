@@ -33,7 +33,7 @@ ib_user_path_rec unpacked(const mad::PathRecord& path) {
 }  // namespace
 
 ib_uverbs_ah_attr CmId::address_of(const mad::PathRecord& path) const {
-  const std::vector<wire::IpAddress>& gids = route_.adapter->device().engine().port().gids;
+  const std::vector<wire::IpAddress>& gids = route_.adapter->device().port().gids;
   ib_uverbs_ah_attr address{.grh = {.flow_label = path.flow_label(),
                                     .sgid_index = static_cast<uint8_t>(
                                         std::ranges::find(gids, path.source) - gids.begin()),

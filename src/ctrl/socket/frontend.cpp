@@ -5,7 +5,7 @@
 #include "abi/process_commands.h"
 #include "ctrl/json/session.h"
 #include "ctrl/socket/standby.h"
-#include "ctrl/verbs/session.h"
+#include "ctrl/verbs/server.h"
 
 namespace urnic::ctrl {
 
@@ -26,23 +26,29 @@ void turn_away(const abi::Fd& connection, const abi::Error& error) {
 }  // namespace
 
 Frontend::Frontend(const std::string& path, const SocketFile& socket, const config::Config& config,
-                   const Adapters& all, dataplane::Loop& loop)
-    : access_(config.access), dma_(config.dataplane.dma), loop_(loop), sysfs_(adapters_, loop) {
+                   const Adapters& all, dataplane::ControlThread& control,
+                   dataplane::Lcores& lcores)
+    : access_(config.access),
+      dma_(config.dataplane.dma),
+      control_(control),
+      lcores_(lcores),
+      sysfs_(adapters_, control) {
   std::ranges::copy_if(all, std::back_inserter(adapters_), [&](const auto& adapter) {
     return config.socket_of(adapter->name()) == path;
   });
   operated_ = path == config.socket ? all : adapters_;
-  loop_.call([&] { cm_.emplace(adapters_); });
+  control_.call([&] { cm_.emplace(adapters_); });
   listener_.emplace(
       socket,
       [this](const abi::Fd& connection) { serve(connection, Client::of(connection, access_)); },
       turn_away);
 }
 
-/// What the loop can reach is taken down on the loop, once no connection is left to use it.
+/// What the control thread can reach is taken down under its lock, once no connection is left to
+/// use it.
 Frontend::~Frontend() {
   listener_.reset();
-  loop_.call([&] { cm_.reset(); });
+  control_.call([&] { cm_.reset(); });
 }
 
 /// The first byte tells the shim from a script.
@@ -58,8 +64,8 @@ void Frontend::serve(const abi::Fd& connection, const Client& client) {
   if (first == abi::kStandbyMarker) {
     return serve_standby(connection, [&](const abi::Fd& passed) { serve_passed(passed, client); });
   }
-  if (first != abi::kCommandMarker) return serve_json(connection, client, operated_, loop_);
-  serve_verbs(connection, client, {adapters_, loop_, *cm_, sysfs_, groups_, dma_});
+  if (first != abi::kCommandMarker) return serve_json(connection, client, operated_, control_);
+  serve_verbs(connection, client, {adapters_, control_, lcores_, *cm_, sysfs_, groups_, dma_});
 }
 
 /// The program has the rights of the user that it is now, and none that it lacked before.

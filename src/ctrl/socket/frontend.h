@@ -7,7 +7,7 @@
 #include "ctrl/rdmacm/cm_host.h"
 #include "ctrl/socket/admissions.h"
 #include "ctrl/socket/listener.h"
-#include "ctrl/verbs/context_groups.h"
+#include "ctrl/verbs/exported_groups.h"
 
 namespace urnic::ctrl {
 
@@ -15,7 +15,7 @@ class Frontend {
  public:
   /// Starts taking connections on `socket`, which is at `path`.
   Frontend(const std::string& path, const SocketFile& socket, const config::Config& config,
-           const Adapters& all, dataplane::Loop& loop);
+           const Adapters& all, dataplane::ControlThread& control, dataplane::Lcores& lcores);
   Frontend(const Frontend&) = delete;
   Frontend& operator=(const Frontend&) = delete;
   ~Frontend();
@@ -26,12 +26,13 @@ class Frontend {
 
   config::AccessSettings access_;
   config::DmaMode dma_;
-  dataplane::Loop& loop_;
+  dataplane::ControlThread& control_;
+  dataplane::Lcores& lcores_;
   Adapters adapters_;
   Adapters operated_;  ///< an operator on the main socket sees every device
   Admissions admissions_;
   SysfsTree sysfs_;
-  ContextGroups groups_{loop_};
+  ExportedGroups groups_{control_, lcores_};
   std::optional<CmHost> cm_;
   std::optional<Listener> listener_;
 };

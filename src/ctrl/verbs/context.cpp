@@ -1,19 +1,37 @@
-// A context's life, and its table of handles.
+// A context's opening, and how it finds, adds and places objects.
 
 #include "ctrl/verbs/context.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 
 #include "dataplane/memory/mapped_pages.h"
 
 namespace urnic::ctrl {
 namespace {
 
-using transport::QueuePair;
+abi::DoorbellPage& doorbell_page_in(const abi::Mapping& memory) {
+  if (memory.bytes().size() < sizeof(abi::DoorbellPage)) {
+    throw abi::Error(EINVAL, "the doorbell memory is too small");
+  }
+  return *reinterpret_cast<abi::DoorbellPage*>(memory.bytes().data());
+}
 
-/// Maps a program's file only if no access to it can fault or wait on the program.
-std::shared_ptr<abi::Mapping> map_shared(const abi::Fd& file) {
+std::unique_ptr<QueueSet> make_set_with_new_page(uint32_t index, abi::DoorbellPage& first_page) {
+  const char* const failure = "cannot make a page of doorbells";
+  abi::Fd file(
+      abi::checked(::memfd_create("urnic-doorbells", MFD_CLOEXEC | MFD_ALLOW_SEALING), failure));
+  abi::checked(::ftruncate(file.get(), sizeof(abi::DoorbellPage)), failure);
+  abi::checked(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL),
+               failure);
+  auto set = std::make_unique<QueueSet>(
+      index, std::make_shared<abi::Mapping>(file, sizeof(abi::DoorbellPage)), first_page);
+  set->page_file = std::move(file);
+  return set;
+}
+
+}  // namespace
+
+std::shared_ptr<abi::Mapping> map_queue_memory(const abi::Fd& file) {
   constexpr uint64_t kMaxBytes = uint64_t{1} << 30;
   const uint64_t size = dataplane::dependable_size(file);
   if (size == 0 || size > kMaxBytes) {
@@ -22,170 +40,155 @@ std::shared_ptr<abi::Mapping> map_shared(const abi::Fd& file) {
   return std::make_shared<abi::Mapping>(file, size);
 }
 
-}  // namespace
-
-Context::Context(Adapter& adapter, dataplane::Loop& loop, const Client& client,
-                 const transport::Audience& audience, const abi::Open& command, Descriptors& fds)
-    : adapter_(adapter),
-      loop_(loop),
-      client_(client),
-      audience_(audience),
-      lcore_(loop.least_busy_lcore()),
-      lease_(adapter.reserve(Resource::kContext)),
-      memory_(dataplane::attach_memory(client.process, fds.take_if_received(1), command.probe)),
-      doorbells_(map_shared(fds.take(0))),
-      events_(std::make_shared<dataplane::EventPipe>()) {
-  fds.to_send.emplace_back(abi::checked(::fcntl(doorbells_.wake_fd().get(), F_DUPFD_CLOEXEC, 0),
-                                        "cannot pass the doorbell's eventfd"));
-  fds.to_send.push_back(events_->take_read_end());
+Context::Context(Adapter& adapter, Setup setup) : adapter_(adapter), setup_(std::move(setup)) {
+  objects_.sets.push_back(
+      std::make_unique<QueueSet>(0, setup_.first_page, doorbell_page_in(*setup_.first_page)));
+  group_->members.push_back(&objects_);
   draw_handle();
-  loop_.lcores()[lcore_].watch(doorbells_);
-  adapter_.device().listeners().push_back(events_);
+  device().listeners().push_back(events_);
 }
 
 Context::~Context() {
-  stop_serving();
-  for (auto& [handle, entry] : entries_) release(handle, entry);
-  std::erase(*group_, this);
+  std::erase(device().listeners(), events_);
+  std::erase(group_->members, &objects_);
 }
 
-void Context::stop_serving() {
-  if (!std::exchange(is_served_, false)) return;
-  loop_.lcores()[lcore_].unwatch(doorbells_);
-  std::erase(adapter_.device().listeners(), events_);
-}
-
-void Context::move_to_lcore(unsigned lcore) {
-  if (lcore == lcore_) return;
-  if (is_served_) {
-    loop_.lcores()[lcore].watch(doorbells_);
-    loop_.lcores()[lcore_].unwatch(doorbells_);
+void Context::join(const std::shared_ptr<ContextGroup>& group) {
+  if (!objects_.entries.empty() || objects_.sets.front()->lcore) {
+    throw abi::Error(EPROTO, "only a new context can join another");
   }
-  lcore_ = lcore;
-  for (auto& [handle, entry] : entries_) {
-    if (const auto* qp = std::get_if<std::shared_ptr<QueuePair>>(&entry.object))
-      (*qp)->move_to(engine());
+  if (&group->adapter() != &adapter_) {
+    throw abi::Error(EINVAL, "the command descriptor is of another device");
   }
+  group->members.push_back(&objects_);
+  std::erase(std::exchange(group_, group)->members, &objects_);
 }
 
-Context::Entry& Context::entry(abi::Handle handle) {
-  if (Context* owner = owner_of(handle)) return owner->entries_.at(handle);
+const QueueSet& Context::set_with_page(uint32_t index) const {
+  if (index >= objects_.sets.size()) throw abi::Error(EINVAL, "there is no such page of doorbells");
+  return *objects_.sets[index];
+}
+
+HandleTable* Context::table_with(abi::Handle handle) {
+  if (objects_.entries.contains(handle)) return &objects_.entries;
+  for (ContextObjects* member : group_->members) {
+    const auto found = member->entries.find(handle);
+    if (found != member->entries.end() && found->second.is_shared()) return &member->entries;
+  }
+  return nullptr;
+}
+
+ObjectEntry* Context::find(abi::Handle handle) {
+  HandleTable* table = table_with(handle);
+  return table != nullptr ? &table->at(handle) : nullptr;
+}
+
+ObjectEntry& Context::entry(abi::Handle handle) {
+  if (ObjectEntry* found = find(handle)) return *found;
   if (handle == 0) throw abi::Error(EINVAL, "an object that the call needs is missing");
   throw abi::Error(ENOENT, "an object is gone, or belongs to another context or process");
 }
 
-abi::Created Context::add(Entry entry, uint32_t number) {
-  if (const auto* cq = std::get_if<std::shared_ptr<transport::CompletionQueue>>(&entry.object)) {
-    entry.doorbell = doorbells_.assign(cq->get());
-  } else if (const auto* qp = std::get_if<std::shared_ptr<QueuePair>>(&entry.object)) {
-    entry.doorbell = doorbells_.assign(qp->get());
-    if ((*qp)->listeners().empty()) (*qp)->set_audience(audience_);
-    (*qp)->listeners().push_back(next_notifier());
-    (*qp)->set_memory_hold(memory_hold_);
-  } else if (const auto* srq =
-                 std::get_if<std::shared_ptr<transport::ReceiveQueue>>(&entry.object)) {
-    (*srq)->set_memory_hold(memory_hold_);
-  }
-  const uint32_t doorbell = entry.doorbell.value_or(0);
+std::optional<unsigned> Context::lcore_of(const ObjectEntry& entry) const {
+  if (entry.is_window()) return group_->only_lcore();
+  return entry.set != nullptr ? entry.set->lcore : std::nullopt;
+}
+
+void Context::inspect(const ObjectEntry& entry, const std::function<void()>& function) const {
+  const std::optional<unsigned> lcore = lcore_of(entry);
+  return lcore ? device().lcores()[*lcore].call(function) : function();
+}
+
+abi::Created Context::add(ObjectEntry entry, uint32_t number) {
+  const uint32_t doorbell =
+      entry.doorbell ? abi::doorbell_id(entry.set->page_index, *entry.doorbell) : 0;
   const abi::Handle handle = next_handle_;
-  entries_.emplace(handle, std::move(entry));
+  objects_.entries.emplace(handle, std::move(entry));
   draw_handle();
   return {handle, number, doorbell};
 }
 
 void Context::draw_handle() {
-  const auto has_it = [&](const Context* member) {
-    return member->entries_.contains(next_handle_);
+  const auto has_it = [&](const ContextObjects* member) {
+    return member->entries.contains(next_handle_);
   };
   do {
     next_handle_ = adapter_.next_handle();
-  } while (next_handle_ == 0 || std::ranges::any_of(*group_, has_it));
+  } while (next_handle_ == 0 || std::ranges::any_of(group_->members, has_it));
 }
 
-/// Undoes what add() did beside storing the entry.
-void Context::release(abi::Handle handle, Entry& entry) {
-  if (entry.doorbell) doorbells_.release(*entry.doorbell);
-  if (const auto* qp = std::get_if<std::shared_ptr<QueuePair>>(&entry.object)) {
-    std::erase_if((*qp)->listeners(), [&](const transport::Notifier& listener) {
-      return listener.sink == events_ && listener.handle == handle;
-    });
+QueueSet& Context::set_on(unsigned lcore) {
+  std::vector<std::unique_ptr<QueueSet>>& sets = objects_.sets;
+  for (const auto& set : sets) {
+    if (set->lcore == lcore) return *set;
   }
-}
-
-/// Names one of this context's objects that holds another. Empty if none does.
-std::string Context::find_user(const void* wanted) const {
-  const auto is_among = [&](std::initializer_list<const void*> held) {
-    return std::ranges::find(held, wanted) != held.end();
-  };
-  for (const auto& [handle, entry] : entries_) {
-    std::string user;
-    if (const auto* qp = std::get_if<std::shared_ptr<QueuePair>>(&entry.object)) {
-      const QueuePair::Setup& setup = (*qp)->setup();
-      if (is_among({setup.pd.get(), setup.send_cq.get(), setup.receive_cq.get(),
-                    setup.receives.get(), entry.also_holds.get()})) {
-        user = fmt::format("QP {:#x}", value_of((*qp)->number()));
-      }
-    } else if (const auto* key =
-                   std::get_if<std::shared_ptr<transport::MemoryKey>>(&entry.object)) {
-      if (is_among({(*key)->grant().pd.get(), (*key)->bound_region(), entry.also_holds.get()})) {
-        const bool is_window = (*key)->kind() >= transport::MemoryKey::Kind::kWindowType1;
-        user = fmt::format("the {} with key {:#x}", is_window ? "window" : "region", (*key)->key());
-      }
-    } else if (const auto* srq =
-                   std::get_if<std::shared_ptr<transport::ReceiveQueue>>(&entry.object)) {
-      const transport::ReceiveQueue::Setup& setup = (*srq)->setup();
-      if (is_among({setup.pd.get(), setup.cq.get(), setup.xrcd.get()})) user = "an SRQ";
-    } else if (const auto* cq =
-                   std::get_if<std::shared_ptr<transport::CompletionQueue>>(&entry.object)) {
-      if (is_among({(*cq)->setup().channel.sink.get()})) user = "a CQ";
-    } else if (is_among({entry.also_holds.get()})) {
-      user = std::holds_alternative<std::shared_ptr<Flow>>(entry.object) ? "a flow"
-                                                                         : "an address handle";
+  if (sets.back()->lcore) {
+    // Another lcore would only be faster, so a context that cannot have one does without.
+    if (sets.size() == abi::kMaxDoorbellPages) return *sets.front();
+    try {
+      sets.push_back(make_set_with_new_page(sets.size(), sets.front()->doorbells.page()));
+    } catch (const abi::Error&) {
+      return *sets.front();
     }
-    if (!user.empty()) return user;
   }
-  return {};
+  group_->place(*sets.back(), lcore);
+  return *sets.back();
 }
 
-std::string Context::describe_users(const Entry& used) const {
-  const void* wanted =
-      std::visit([](const auto& object) -> void* { return object.get(); }, used.object);
-  for (const Context* member : *group_) {
-    const std::string user = member->find_user(wanted);
-    if (user.empty()) continue;
-    return user + (member == this ? "" : " of a context that shares it") + "; destroy that first";
+QueueSet& Context::set_for(std::span<ObjectEntry* const> used) {
+  QueueSet* chosen = nullptr;
+  for (const ObjectEntry* queue : used) {
+    if (queue->set == nullptr) continue;
+    if (chosen == nullptr) chosen = queue->set;
+    if (queue->set->lcore != chosen->lcore) {
+      group_->move(objects_, queue->set->lcore.value(), chosen->lcore.value());
+    }
   }
-  for (const auto& [key, attachment] : attachments_) {
-    if (attachment.first.get() != wanted) continue;
-    return "multicast group " + wire::IpAddress{key.second}.to_string() + "; detach it first";
-  }
-  return "another object; destroy that first";
+  return chosen != nullptr ? *chosen : set_on(group_->choose_lcore());
 }
 
-abi::Done Context::handle(const abi::Destroy& command) {
-  Entry& doomed = entry(command.handle);
-  long users = std::visit([](const auto& object) { return object.use_count(); }, doomed.object) - 1;
-  // The other openings of an XRC receive QP keep it alive, but do not stand in the way.
-  if (const auto* qp = std::get_if<std::shared_ptr<QueuePair>>(&doomed.object)) {
-    users -= static_cast<long>((*qp)->listeners().size()) - 1;
+/// Runs on the set's lcore, for a CQ or an SRQ that is getting its first user.
+void Context::serve_used(ObjectEntry& used, QueueSet& set) {
+  used.set = &set;
+  if (auto* cq = used.find<transport::CompletionQueue>()) {
+    used.doorbell = set.doorbells.assign(cq);
+    cq->setup().memory.ring.record().doorbell = abi::doorbell_id(set.page_index, *used.doorbell);
+    group_->count_cqs(set, +1);
   }
-  if (users != 0) {
-    throw abi::Error(EBUSY, "it is still used by " + describe_users(doomed));
-  }
-  Context& owner = *owner_of(command.handle);
-  owner.release(command.handle, doomed);
-  owner.entries_.erase(command.handle);
-  return {};
 }
 
-abi::Created Context::handle(const abi::AddSegment& /*command*/, Descriptors& fds) {
-  return add({adapter_.reserve(Resource::kSegment), map_shared(fds.take(0))});
+/// Runs on the set's lcore.
+void Context::serve_new(ObjectEntry& entry, QueueSet& set) {
+  entry.set = &set;
+  if (auto* srq = entry.find<transport::ReceiveQueue>()) return srq->set_memory_hold(set.hold);
+  transport::QueuePair& qp = *entry.as<transport::QueuePair>();
+  entry.doorbell = set.doorbells.assign(&qp);
+  if (qp.listeners().empty()) qp.set_audience(setup_.audience);
+  qp.listeners().push_back(next_notifier());
+  qp.set_memory_hold(set.hold);
 }
 
-abi::Handle Context::create_ah(abi::Handle pd) {
-  return add({adapter_.reserve(Resource::kAh), std::make_shared<AddressHandle>(),
-              get<transport::ProtectionDomain>(pd)})
-      .handle;
+abi::Created Context::add_served(
+    ObjectEntry entry, std::initializer_list<abi::Handle> uses,
+    const std::function<ObjectEntry::Object(transport::Engine&)>& make) {
+  std::vector<ObjectEntry*> used;
+  for (const abi::Handle handle : uses) {
+    if (handle != 0) used.push_back(&this->entry(handle));
+  }
+  QueueSet& set = set_for(used);
+  const unsigned lcore = set.lcore.value();
+  // Nothing that a stalled copy uses is changed, so this need not wait for one.
+  device().lcores()[lcore].call([&] {
+    for (ObjectEntry* queue : used) {
+      if (queue->set == nullptr) serve_used(*queue, set);
+    }
+    entry.object = make(device().lane(lcore).engine());
+    serve_new(entry, set);
+  });
+  const auto* qp = entry.find<transport::QueuePair>();
+  const uint32_t number =
+      qp != nullptr ? value_of(qp->number()) : entry.as<transport::ReceiveQueue>()->number();
+  return add(std::move(entry), number);
 }
 
 }  // namespace urnic::ctrl

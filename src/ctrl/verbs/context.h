@@ -1,221 +1,182 @@
-// One program's opening of a device, and every object that it has made there. Objects hold shared
-// pointers to those they depend on, so one that is in use is simply one with another owner.
+// One program's opening of a device: the objects that it has made there, and which lcores serve
+// them.
 //
-// It is made, used and destroyed on the loop's thread. A command that fails throws abi::Error and
-// changes nothing.
+// Queue pairs that share a CQ or an SRQ are served by one lcore, so that each queue has one writer.
+// A queue pair whose CQs are not yet in use goes to the lcore with the least load. If one joins
+// queues that are on two lcores, the context's queues on one of those move to the other.
+//
+// It is for the holder of the control lock. A call that fails throws abi::Error, or Stalled, and
+// changes nothing that the program can see. The commands themselves are in commands/.
 #pragma once
 
 #include <sys/socket.h>
 
-#include <map>
-#include <memory>
-#include <optional>
-#include <utility>
-#include <variant>
-
-#include "abi/import_commands.h"
-#include "abi/memory_commands.h"
-#include "ctrl/adapter.h"
 #include "ctrl/socket/access.h"
-#include "ctrl/verbs/device_memory.h"
-#include "dataplane/events/event_pipe.h"
-#include "dataplane/lcore/loop.h"
+#include "ctrl/verbs/context_group.h"
+#include "ctrl/verbs/descriptors.h"
 #include "dataplane/memory/client_memory.h"
 
 namespace urnic::ctrl {
 
-/// The descriptors that came with a command, and those to go with its reply.
-struct Descriptors {
-  std::vector<abi::Fd> received;
-  std::vector<abi::Fd> to_send;
-  bool some_were_lost = false;  ///< the daemon had no room for all that the program passed
-
-  /// An empty one if the program passed fewer. Throws EMFILE if the daemon had no room for it.
-  abi::Fd take(size_t index) {
-    if (index >= received.size()) check_none_lost();
-    return take_if_received(index);
-  }
-  /// For a descriptor that the command can do without.
-  abi::Fd take_if_received(size_t index) {
-    return index < received.size() ? std::move(received[index]) : abi::Fd();
-  }
-  void check_none_lost() const {
-    if (some_were_lost) throw abi::system_error("cannot receive the program's descriptor", EMFILE);
-  }
-};
+/// Maps a program's file only if no access to it can fault or wait on the program.
+std::shared_ptr<abi::Mapping> map_queue_memory(const abi::Fd& file);
 
 class Context {
  public:
-  /// The contexts that can name each other's domains, regions and device memory.
-  using Group = std::vector<Context*>;
+  struct Setup {
+    Client client;
+    transport::Audience audience;
+    dataplane::ClientMemory memory;
+    std::shared_ptr<abi::Mapping> first_page;  ///< of doorbells
+  };
 
-  Context(Adapter& adapter, dataplane::Loop& loop, const Client& client,
-          const transport::Audience& audience, const abi::Open& command, Descriptors& fds);
+  Context(Adapter& adapter, Setup setup);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
+  /// Its objects must have been closed, or it must have none.
   ~Context();
 
   [[nodiscard]] Adapter& adapter() const { return adapter_; }
-  [[nodiscard]] abi::DoorbellPage& page() const { return doorbells_.page(); }
-  [[nodiscard]] const Client& client() const { return client_; }
-  /// The whole group shares it, since any member's QPs may use any member's regions.
-  [[nodiscard]] const std::shared_ptr<transport::MemoryHold>& memory_hold() const {
-    return memory_hold_;
-  }
-
-  /// Looks at the objects after handle `last`, which it advances, and shows `visit` each of that
-  /// type. Every object uses one of `budget`. False if the budget ran out first.
-  template <typename Type, typename Visit>
-  bool survey(abi::Handle& last, size_t& budget, Visit visit) const {
-    for (auto next = entries_.upper_bound(last); next != entries_.end(); ++next, --budget) {
-      if (budget == 0) return false;
-      last = next->first;
-      if (const auto* object = std::get_if<std::shared_ptr<Type>>(&next->second.object)) {
-        visit(std::as_const(**object));
-      }
-    }
-    return true;
-  }
-
+  [[nodiscard]] dataplane::Device& device() const { return adapter_.device(); }
+  [[nodiscard]] const Client& client() const { return setup_.client; }
+  [[nodiscard]] const dataplane::ClientMemory& memory() const { return setup_.memory; }
+  [[nodiscard]] const std::shared_ptr<ContextGroup>& group() const { return group_; }
+  [[nodiscard]] dataplane::EventPipe& events() const { return *events_; }
+  /// Throws EINVAL if there is no such page.
+  [[nodiscard]] const QueueSet& set_with_page(uint32_t index) const;
+  [[nodiscard]] uint64_t fatal_errors_at_opening() const { return fatal_errors_at_opening_; }
   /// Throws EIO if the device has had a fatal error since it was opened.
-  void check_alive() const { adapter_.faults().check_alive(fatal_errors_at_opening_); }
+  void check_alive() const { adapter_.failures().check_alive(fatal_errors_at_opening_); }
 
-  // context.cpp
-  ibv_device_attr_ex handle(const abi::QueryDevice&) { return adapter_.describe_device(); }
-  abi::QueryPort::Reply handle(const abi::QueryPort&) { return adapter_.describe_port(); }
-  abi::Done handle(const abi::Destroy& command);
-  abi::Created handle(const abi::AddSegment&, Descriptors& fds);
-  /// Holds the domain. The address itself travels in each work request.
-  abi::Handle create_ah(abi::Handle pd);
+  // Finding objects, its own or those that its group shares.
 
-  // context_flows.cpp
-  abi::Created handle(const abi::CreateFlow& command);
-  abi::Created handle(const abi::CreateCounters&);
-  abi::ReadCounters::Reply handle(const abi::ReadCounters& command);
-  abi::Created handle(const abi::CreateWq& command);
-  abi::Done handle(const abi::ModifyWq& command);
-  abi::Created handle(const abi::CreateIndirectionTable& command);
-  abi::Created handle(const abi::CreateRssQp& command);
-
-  // context_memory.cpp
-  abi::Created handle(const abi::AllocPd&);
-  abi::Created handle(const abi::OpenXrcd& command, Descriptors& fds);
-  /// `extents` are applied in order, over a region that is all copied at its own address.
-  abi::Created handle(const abi::RegisterRegion& command,
-                      std::span<const transport::ExtentMap::Entry> extents);
-  /// For a region whose extents are all in the daemon's mappings, and so need no program.
-  abi::Created handle(const abi::RegisterFile& command,
-                      std::span<const transport::ExtentMap::Entry> extents);
-  /// A region of the program's memory that was registered through this context.
-  transport::MemoryKey& own_region(abi::Handle handle);
-  abi::Created handle(const abi::AllocWindow& command);
-  abi::Created handle(const abi::AllocDeviceMemory& command);
-
-  // context_import.cpp
-  [[nodiscard]] const std::shared_ptr<Group>& group() const { return group_; }
-  void join_group_of(Context& member);
-  /// For when the connection has ended. Regions lose all but their lasting extents.
-  void keep_only_shared_objects();
-  /// `member` must have kept only its shared objects.
-  void take_objects_of(Context& member);
-  abi::Done handle(const abi::ImportPd& command);
-  abi::QueryRegion::Reply handle(const abi::QueryRegion& command);
-  abi::ImportDeviceMemory::Reply handle(const abi::ImportDeviceMemory& command, Descriptors& fds);
-
-  // context_queues.cpp
-  abi::Created handle(const abi::CreateChannel&, Descriptors& fds);
-  abi::Created handle(const abi::CreateCq& command);
-  abi::Done handle(const abi::ResizeCq& command);
-  abi::Created handle(const abi::CreateSrq& command);
-  ibv_srq_attr handle(const abi::ModifySrq& command);
-  abi::Created handle(const abi::CreateQp& command);
-  abi::Created handle(const abi::OpenQp& command);
-  abi::Done handle(const abi::AttachGroup& command);
-  ibv_qp_attr handle(const abi::QueryQp& command) { return qp(command.qp).query(); }
-  transport::QueuePair& qp(abi::Handle handle) { return *get<transport::QueuePair>(handle); }
-
- private:
-  struct AddressHandle {};
-  class Flow;
-  struct FlowCounters;
-  using IndirectionTable = std::vector<std::shared_ptr<transport::QueuePair>>;
-
-  template <typename... Types>
-  using AnyOf = std::variant<std::shared_ptr<Types>...>;
-  using Object =
-      AnyOf<abi::Mapping, dataplane::EventPipe, transport::ProtectionDomain, transport::XrcDomain,
-            transport::MemoryKey, DeviceMemory, transport::CompletionQueue, transport::ReceiveQueue,
-            transport::QueuePair, AddressHandle, Flow, FlowCounters, IndirectionTable>;
-
-  struct Entry {
-    /// Whether the other contexts of the group can name it.
-    [[nodiscard]] bool is_shared() const;
-
-    Adapter::Lease lease;
-    Object object;
-    std::shared_ptr<void> also_holds;
-    std::optional<uint32_t> doorbell;
-    bool is_in_file = false;  ///< a region of device memory, or of a file that the daemon maps
-  };
-
+  /// Null if this context cannot name the object.
+  [[nodiscard]] ObjectEntry* find(abi::Handle handle);
+  ObjectEntry& entry(abi::Handle handle);
   template <typename Type>
   const std::shared_ptr<Type>& get(abi::Handle handle) {
-    const auto* object = std::get_if<std::shared_ptr<Type>>(&entry(handle).object);
-    if (object == nullptr) throw abi::Error(EINVAL, "a handle names the wrong kind of object");
-    return *object;
+    return entry(handle).as<Type>();
   }
   /// Null for handle 0.
   template <typename Type>
   std::shared_ptr<Type> get_if_any(abi::Handle handle) {
     return handle == 0 ? nullptr : get<Type>(handle);
   }
-  Entry& entry(abi::Handle handle);
-  /// The context whose table has the object. Null if this context cannot name it.
-  Context* owner_of(abi::Handle handle);
-  /// The handle that add() will give next.
-  [[nodiscard]] abi::Handle next_handle() const { return next_handle_; }
-  [[nodiscard]] transport::Notifier next_notifier() const { return {events_, next_handle()}; }
-  abi::Created add(Entry entry, uint32_t number = 0);
-  void draw_handle();
-  [[nodiscard]] std::string describe_users(const Entry& used) const;
-  [[nodiscard]] std::string find_user(const void* wanted) const;
-  void stop_serving();
-  void release(abi::Handle handle, Entry& entry);
+  /// Calls `change(queue)` where the queue may be changed, which is on its lcore if it has one.
+  template <typename Queue>
+  void change(abi::Handle handle, const std::function<void(Queue&)>& change) {
+    const ObjectEntry& found = entry(handle);
+    Queue& queue = *found.as<Queue>();
+    if (found.set == nullptr) return change(queue);
+    group_->call_on(found.set->lcore.value(), [&] { change(queue); });
+  }
+  /// Runs `function` where it may read the object, even while a copy of that object's is stalled.
+  void inspect(const ObjectEntry& entry, const std::function<void()>& function) const;
+  /// Looks at the objects after handle `last`, which it advances, and shows `visit` each of that
+  /// type, as inspect() would. Every object uses one of `budget`. False if the budget ran out
+  /// first.
+  template <typename Type, typename Visit>
+  bool survey(abi::Handle& last, size_t& budget, Visit visit) const;
 
+  // Making objects.
+
+  /// For the object that is added next.
+  [[nodiscard]] transport::Notifier next_notifier() const { return {events_, next_handle_}; }
+  abi::Created add(ObjectEntry entry, uint32_t number = 0);
+  /// Puts a ring in the program's memory.
   template <typename Ring>
   transport::Mapped<Ring> place(Ring ring, const abi::Placement& placement);
-  transport::Mapped<abi::CompletionRing> place_cq(uint32_t entries,
-                                                  const abi::Placement& placement);
-  transport::Mapped<abi::ReceiveRing> place_receives(uint32_t max_wr, uint32_t max_sge,
-                                                     const abi::Placement& placement);
-  const std::shared_ptr<transport::QueuePair>& work_queue(abi::Handle handle);
-  void add_send_half(const abi::CreateQp& command, transport::QueuePair::Setup& setup);
-  void add_receive_half(const abi::CreateQp& command, transport::QueuePair::Setup& setup);
-  void move_to_lcore(unsigned lcore);
-  [[nodiscard]] transport::Engine& engine() const {
-    return adapter_.device().lane(lcore_).engine();
-  }
+  /// Has `make` make a queue pair or an XRC SRQ on the lcore of the CQs and the SRQ that it `uses`,
+  /// among which 0 stands for none, and adds it.
+  abi::Created add_served(ObjectEntry entry, std::initializer_list<abi::Handle> uses,
+                          const std::function<ObjectEntry::Object(transport::Engine&)>& make);
 
-  Adapter& adapter_;
-  dataplane::Loop& loop_;
-  Client client_;
-  transport::Audience audience_;
-  uint64_t fatal_errors_at_opening_ = adapter_.faults().fatal_errors();
-  unsigned lcore_;
-  Adapter::Lease lease_;
-  dataplane::ClientMemory memory_;
-  std::shared_ptr<transport::MemoryHold> memory_hold_ = std::make_shared<transport::MemoryHold>();
-  dataplane::Doorbells doorbells_;
-  std::shared_ptr<dataplane::EventPipe> events_;
-  std::map<abi::Handle, Entry> entries_;  ///< in order, so that a survey can stop and resume
-  /// Each holds its QP, which therefore cannot be destroyed.
+  /// The multicast groups of its QPs. Each holds its QP, which therefore cannot be destroyed.
   std::map<std::pair<abi::Handle, std::array<uint8_t, 16>>,
            std::pair<std::shared_ptr<transport::QueuePair>, mad::Hold>>
-      attachments_;
+      attachments;
+
+  // Ending objects, in context_closing.cpp.
+
+  void destroy(abi::Handle handle);
+  /// For when the connection has ended. Each call ends some of the objects that the group does not
+  /// share, and the last returns true. Regions lose all but their lasting extents.
+  bool close_some();
+  /// For the last context of a group, once close_some() has finished.
+  void close_shared_objects();
+  /// What those three have left for reclaim().
+  [[nodiscard]] transport::Retired take_retired();
+
+  // Groups.
+
+  void join(const std::shared_ptr<ContextGroup>& group);
+  /// `member` must have only shared objects.
+  void take_objects_of(Context& member) { objects_.entries.merge(member.objects_.entries); }
+
+ private:
+  [[nodiscard]] HandleTable* table_with(abi::Handle handle);
+  [[nodiscard]] std::optional<unsigned> lcore_of(const ObjectEntry& entry) const;
+  void draw_handle();
+  QueueSet& set_on(unsigned lcore);
+  QueueSet& set_for(std::span<ObjectEntry* const> used);
+  void serve_used(ObjectEntry& used, QueueSet& set);
+  void serve_new(ObjectEntry& entry, QueueSet& set);
+
+  void check_unused(const ObjectEntry& entry) const;
+  void end_objects(HandleTable& table, std::span<const HandleTable::iterator> places);
+  void end_queue(abi::Handle handle, ObjectEntry& entry);
+  void end_flows(std::span<const HandleTable::iterator> places);
+  void lose_unwatched_pages(std::span<const HandleTable::iterator> places);
+
+  Adapter& adapter_;
+  Setup setup_;
+  uint64_t fatal_errors_at_opening_ = adapter_.failures().fatal_errors();
+  Adapter::Lease lease_ = adapter_.reserve(Resource::kContext);
+  std::shared_ptr<dataplane::EventPipe> events_ = std::make_shared<dataplane::EventPipe>();
+  ContextObjects objects_;
+  std::shared_ptr<ContextGroup> group_ = std::make_shared<ContextGroup>(adapter_);
   abi::Handle next_handle_ = 0;
-  std::shared_ptr<Group> group_ = std::make_shared<Group>(1, this);
-  bool is_served_ = true;  ///< its connection has not ended
+  transport::Retired retired_;
+  // How far close_some() has come.
+  size_t closing_step_ = 0;
+  abi::Handle closed_up_to_ = 0;
   Adapter::Lease listing_ = adapter_.enlist(*this);
 };
+
+template <typename Type, typename Visit>
+bool Context::survey(abi::Handle& last, size_t& budget, Visit visit) const {
+  const auto end = objects_.entries.end();
+  for (auto next = objects_.entries.upper_bound(last); next != end;) {
+    if (budget == 0) return false;
+    if (next->second.find<Type>() == nullptr) {
+      last = next++->first;
+      --budget;
+      continue;
+    }
+    // One call to an lcore takes a run of its objects.
+    const std::optional<unsigned> lcore = lcore_of(next->second);
+    inspect(next->second, [&] {
+      for (; next != end && budget != 0; ++next, --budget) {
+        const Type* object = next->second.template find<Type>();
+        if (object != nullptr && lcore_of(next->second) != lcore) return;
+        last = next->first;
+        if (object != nullptr) visit(*object);
+      }
+    });
+  }
+  return true;
+}
+
+template <typename Ring>
+transport::Mapped<Ring> Context::place(Ring ring, const abi::Placement& placement) {
+  const std::shared_ptr<abi::Mapping>& segment = get<abi::Mapping>(placement.segment);
+  const std::span<uint8_t> bytes = segment->bytes();
+  if (placement.offset % abi::kBlockBytes != 0 || placement.offset > bytes.size() ||
+      ring.bytes() > bytes.size() - placement.offset) {
+    throw abi::Error(EINVAL, "a queue does not lie within its segment");
+  }
+  ring.place_at(bytes.data() + placement.offset);
+  return {ring, segment};
+}
 
 }  // namespace urnic::ctrl

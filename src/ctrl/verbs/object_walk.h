@@ -1,7 +1,8 @@
-// Walks over a device's objects in slices. There can be millions, and the lcores stand still while
-// the loop runs a call, so a connection's thread asks for one slice at a time.
+// Walks over a device's objects in slices. There can be millions, and an lcore reads its own queues
+// between two of its passes, so a connection's thread asks for one slice at a time.
 //
-// Each function here runs on the loop, takes one slice, and says whether the walk has ended.
+// Each function here runs under the control lock, takes one slice, and says whether the walk has
+// ended.
 #pragma once
 
 #include "ctrl/rdmacm/cm_id.h"
@@ -9,7 +10,7 @@
 
 namespace urnic::ctrl {
 
-inline constexpr size_t kSliceObjects = 256;
+inline constexpr size_t kSliceObjects = 64;
 
 /// Where a walk stands on one device. It names what was seen last, which may since have gone.
 struct WalkPlace {

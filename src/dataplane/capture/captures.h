@@ -1,4 +1,4 @@
-// The captures that are watching one device.
+// The captures that are watching one lcore's share of one device.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,7 @@ class Captures {
  public:
   static constexpr size_t kMaxAtOnce = 8;
 
-  explicit Captures(transport::Counters& counters) : counters_(counters) {}
+  Captures(transport::Counters& counters, unsigned lcore) : counters_(counters), lcore_(lcore) {}
 
   [[nodiscard]] size_t size() const { return watchers_.size(); }
   [[nodiscard]] bool empty() const { return watchers_.empty(); }
@@ -22,24 +22,18 @@ class Captures {
   /// Returns how many frames it missed.
   uint64_t detach(Recorder& recorder);
 
-  void record(const wire::Packet& packet, const Recorder::Note& note);
-  /// For a received frame, before and after it is handled. It then comes ahead of any reply.
-  void begin_arrival(const wire::Packet& packet, Scars scars, bool is_echo);
-  void end_arrival(const wire::Packet& packet, std::optional<transport::Counter> drop);
-  void publish() const;
+  /// `is_echo` says that the frame was received from a device of this daemon.
+  void record(const wire::Packet& packet, Recorder::Note note, bool is_echo = false);
 
  private:
   struct Watcher {
     Recorder* recorder;
     uint8_t interface;
     uint64_t missed = 0;
-    Recorder::Note* arrival = nullptr;
-    bool skipped_arrival = false;
   };
 
-  Recorder::Note* add(Watcher& watcher, const wire::Packet& packet, Recorder::Note note);
-
   transport::Counters& counters_;
+  unsigned lcore_;
   std::vector<Watcher> watchers_;
 };
 

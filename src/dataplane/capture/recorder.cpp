@@ -1,42 +1,44 @@
 #include "dataplane/capture/recorder.h"
 
+#include <bit>
 #include <chrono>
 
 namespace urnic::dataplane {
 
-size_t Recorder::after(size_t position, size_t captured) {
-  constexpr size_t kLargest = sizeof(Record) + UINT16_MAX + alignof(Record);
-  position += sizeof(Record) + captured + -captured % alignof(Record);
-  const size_t room = kBytes - position % kBytes;
-  return room < kLargest ? position + room : position;
-}
-
-Recorder::Note* Recorder::add(wire::Bytes frame, const Note& note) {
-  const size_t captured = std::min<size_t>(frame.size(), setup_.snap_length);
-  const size_t end = after(added_, captured);
-  // Acquire: pairs with the release in take(), after the reader has finished with those bytes.
-  if (end - taken_.load(std::memory_order_acquire) > kBytes) return nullptr;
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  auto* record = new (&bytes_[std::exchange(added_, end) % kBytes])
-      Record{static_cast<uint64_t>(now.count()), static_cast<uint16_t>(frame.size()),
-             static_cast<uint16_t>(captured), note};
-  std::copy_n(frame.data(), captured, reinterpret_cast<uint8_t*>(record + 1));
-  return &record->note;
-}
-
-bool Recorder::take(const std::function<void(const Record&, wire::Bytes)>& visit) {
-  constexpr size_t kBytesAtOnce = size_t{256} << 10;
-  const size_t start = taken_.load(std::memory_order_relaxed);
-  // Acquire: pairs with publish(), which follows the writes of the records.
-  const size_t end = published_.load(std::memory_order_acquire);
-  size_t position = start;
-  while (position != end && position - start < kBytesAtOnce) {
-    const auto* record = reinterpret_cast<const Record*>(&bytes_[position % kBytes]);
-    visit(*record, {reinterpret_cast<const uint8_t*>(record + 1), record->captured});
-    position = after(position, record->captured);
+Recorder::Recorder(const Setup& setup, unsigned lcores) : setup_(setup) {
+  constexpr size_t kBytesInAll = size_t{64} << 20;
+  constexpr size_t kFewestBytesEach = size_t{16} << 20;
+  for (unsigned lcore = 0; lcore < lcores; ++lcore) {
+    rings_.emplace_back(std::max(kBytesInAll / std::bit_ceil(lcores), kFewestBytesEach));
   }
-  taken_.store(position, std::memory_order_release);
-  return position != start;
+}
+
+bool Recorder::add(unsigned lcore, wire::Bytes frame, Note note) {
+  note.length = frame.size();
+  return rings_[lcore].push(note, frame.first(std::min<size_t>(frame.size(), setup_.snap_length)));
+}
+
+bool Recorder::take(const std::function<void(const Note&, uint64_t, wire::Bytes)>& visit) {
+  constexpr size_t kBytesAtOnce = size_t{256} << 10;
+  // A later frame waits for the next call, since its cause may be in a ring that was just read.
+  const Time cutoff = read_clock();
+  size_t bytes = 0;
+  while (bytes < kBytesAtOnce) {
+    FrameRing<Note>* earliest = nullptr;
+    Time time = cutoff;
+    for (FrameRing<Note>& ring : rings_) {
+      const auto* record = ring.front();
+      if (record == nullptr || record->note.time > time) continue;
+      earliest = &ring;
+      time = record->note.time;
+    }
+    if (earliest == nullptr) break;
+    const auto& record = *earliest->front();
+    visit(record.note, (time + to_calendar_).count(), record.frame());
+    bytes += sizeof(record) + record.length;
+    earliest->pop();
+  }
+  return bytes != 0;
 }
 
 }  // namespace urnic::dataplane

@@ -5,35 +5,19 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_log.h>
-#include <rte_mbuf.h>
-#include <rte_ring.h>
 #include <sched.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <mutex>
+#include <utility>
 
 #include "dataplane/dpdk/interrupt_gate.h"
 #include "dataplane/dpdk/machine.h"
-#include "dataplane/dpdk/race_notes.h"
-
-// DPDK 24.11's rte_ring_elem.h declares these without C linkage, so that its own names do not link.
-namespace unmangled {
-extern "C" {
-rte_ring* rte_ring_create_elem(const char* name, unsigned element_bytes, unsigned count, int socket,
-                               unsigned flags);
-ssize_t rte_ring_get_memsize_elem(unsigned element_bytes, unsigned count);
-}
-}  // namespace unmangled
 
 namespace urnic::dataplane {
 namespace {
-
-std::string fresh_name(const char* kind) {
-  static unsigned count = 0;
-  return kind + std::to_string(count++);
-}
 
 struct Complaint {
   std::mutex mutex;
@@ -100,6 +84,11 @@ bool uses_huge_pages(const config::Settings& settings, size_t megabytes) {
 
 }  // namespace
 
+std::string fresh_dpdk_name(const char* kind) {
+  static unsigned count = 0;
+  return kind + std::to_string(count++);
+}
+
 abi::Error dpdk_error(const std::string& what, int code) {
   const std::string complaint = take_complaint();
   return {code, fmt::format("{}: {}", what, complaint.empty() ? rte_strerror(code) : complaint)};
@@ -150,65 +139,6 @@ Eal::~Eal() {
   // The interrupt thread outlives the memory that its handlers use, so the gate stays shut.
   interrupt_gate.lock();
   rte_eal_cleanup();
-}
-
-uint16_t Mempool::Size::frame_bytes() const {
-  return RTE_ALIGN_CEIL(std::max(mtu + beyond_mtu, RTE_MBUF_DEFAULT_DATAROOM), int{granule});
-}
-
-size_t Mempool::Size::total_bytes() const {
-  // An object does not straddle pages unless it must, which can waste as much again.
-  constexpr size_t kOverhead = 2048;
-  return count * (frame_bytes() + kOverhead);
-}
-
-Mempool::Mempool(Size size)
-    : size_(size),
-      pool_(rte_pktmbuf_pool_create(fresh_name("pool").c_str(), size.count, kCacheSize, 0,
-                                    RTE_PKTMBUF_HEADROOM + size.frame_bytes(), SOCKET_ID_ANY),
-            rte_mempool_free) {
-  if (!pool_) throw dpdk_error("cannot allocate packet buffers", rte_errno);
-  // A buffer is reused after a relaxed read of its count, and a trip through the pool's driver.
-  rte_mempool_mem_iter(
-      get(),
-      [](rte_mempool*, void*, rte_mempool_memhdr* chunk, unsigned) {
-        note_ordered_by_dpdk(chunk->addr, chunk->len);
-      },
-      nullptr);
-}
-
-unsigned Mempool::in_use() const { return rte_mempool_in_use_count(get()); }
-
-rte_mbuf* Mempool::make_frame(std::initializer_list<wire::Bytes> parts) const {
-  constexpr size_t kMinFrameBytes = 60;
-  size_t length = 0;
-  for (const wire::Bytes part : parts) length += part.size();
-  rte_mbuf* frame = length <= frame_bytes() ? rte_pktmbuf_alloc(get()) : nullptr;
-  if (frame == nullptr) return nullptr;
-  frame->pkt_len = frame->data_len = std::max(length, kMinFrameBytes);
-  set_sender(frame, 0);
-  uint8_t* cursor = bytes_in(frame).data();
-  std::memset(cursor, 0, kMinFrameBytes);
-  for (const wire::Bytes part : parts) wire::put_bytes(cursor, part);
-  return frame;
-}
-
-wire::MutableBytes bytes_in(const rte_mbuf* frame) {
-  return {rte_pktmbuf_mtod(frame, uint8_t*), frame->data_len};
-}
-
-uint32_t sender_of(const rte_mbuf* frame) { return frame->hash.usr; }
-
-void set_sender(rte_mbuf* frame, uint32_t qp_number) { frame->hash.usr = qp_number; }
-
-Ring make_ring(unsigned size, unsigned flags, unsigned element_bytes) {
-  Ring ring(unmangled::rte_ring_create_elem(fresh_name("ring").c_str(), element_bytes, size,
-                                            SOCKET_ID_ANY, flags),
-            rte_ring_free);
-  if (!ring) throw dpdk_error("cannot allocate a ring", rte_errno);
-  // Its counts are read as volatiles. What its elements point to is still watched.
-  note_ordered_by_dpdk(ring.get(), unmangled::rte_ring_get_memsize_elem(element_bytes, size));
-  return ring;
 }
 
 }  // namespace urnic::dataplane

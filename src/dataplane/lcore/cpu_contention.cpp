@@ -13,7 +13,8 @@ namespace urnic::dataplane {
 namespace {
 
 constexpr auto kLookInterval = std::chrono::microseconds(500);
-/// One crowded look outweighs this many others, as wrongly polling costs far more than sleeping.
+/// One look that finds contention outweighs this many others, as wrongly polling costs far more
+/// than sleeping.
 constexpr int kPressureOfOneLook = 8;
 
 unsigned allowed_cpus() {
@@ -23,10 +24,10 @@ unsigned allowed_cpus() {
 
 }  // namespace
 
-Crowding::Crowding()
+CpuContention::CpuContention()
     : loadavg_(::open("/proc/loadavg", O_RDONLY | O_CLOEXEC)), cpus_(allowed_cpus()) {}
 
-bool Crowding::is_crowded(transport::Time now) {
+bool CpuContention::is_contended(transport::Time now) {
   if (now >= next_look_) {
     next_look_ = now + kLookInterval;
     pressure_ = has_too_many_runnable() ? kPressureOfOneLook : std::max(pressure_ - 1, 0);
@@ -35,7 +36,7 @@ bool Crowding::is_crowded(transport::Time now) {
 }
 
 /// The count is of the whole machine, so inside a CPU set this errs towards sleeping.
-bool Crowding::has_too_many_runnable() const {
+bool CpuContention::has_too_many_runnable() const {
   // The file reads "0.20 0.18 0.12 3/80 11206", and 3 threads, this one among them, are runnable.
   std::array<char, 128> buffer{};
   const ssize_t size = ::pread(loadavg_.get(), buffer.data(), buffer.size(), 0);

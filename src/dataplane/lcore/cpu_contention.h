@@ -1,4 +1,4 @@
-// Whether the loop has a core to spare. Where it has not, polling is worse than sleeping: a thread
+// Whether an lcore has a core to spare. Where it has not, polling is worse than sleeping: a thread
 // that spins waits out a rival's whole time slice, while one that is woken preempts it.
 #pragma once
 
@@ -7,13 +7,13 @@
 
 namespace urnic::dataplane {
 
-class Crowding {
+class CpuContention {
  public:
   /// For the CPUs that the calling thread may use.
-  Crowding();
+  CpuContention();
 
   /// Cheap enough for every pass: it looks at the machine only now and then.
-  bool is_crowded(transport::Time now);
+  bool is_contended(transport::Time now);
 
  private:
   [[nodiscard]] bool has_too_many_runnable() const;

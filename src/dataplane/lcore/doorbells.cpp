@@ -4,12 +4,10 @@
 
 namespace urnic::dataplane {
 
-Doorbells::Doorbells(std::shared_ptr<abi::Mapping> memory)
+Doorbells::Doorbells(std::shared_ptr<abi::Mapping> memory, abi::DoorbellPage& first_page)
     : memory_(std::move(memory)),
+      first_page_(first_page),
       wake_fd_(abi::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")) {
-  if (memory_->bytes().size() < sizeof(abi::DoorbellPage)) {
-    throw abi::Error(EINVAL, "the doorbell memory is too small");
-  }
 }
 
 uint32_t Doorbells::assign(Target target) {
@@ -31,8 +29,8 @@ void Doorbells::release(uint32_t slot) {
 }
 
 bool Doorbells::answer(bool goes_on_polling) {
-  const bool has_news = followed_ != nullptr && followed_->send_queue().has_news();
-  if (has_news) followed_->ring_doorbell();
+  const bool has_new_posts = followed_ != nullptr && followed_->send_queue().has_new_posts();
+  if (has_new_posts) followed_->ring_doorbell();
   const bool rang = page().drain([&](uint32_t slot) {
     if (slot >= targets_.size()) return;
     if (auto* const* qp = std::get_if<transport::QueuePair*>(&targets_[slot])) {
@@ -46,7 +44,7 @@ bool Doorbells::answer(bool goes_on_polling) {
       (*cq)->notify_if_armed();
     }
   });
-  return has_news || rang;
+  return has_new_posts || rang;
 }
 
 bool Doorbells::announce_sleep() { return unfollow() && page().announce_sleep(); }

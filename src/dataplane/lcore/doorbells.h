@@ -1,5 +1,6 @@
-// The daemon's end of one device context's doorbells. A QP that rings twice running is followed:
-// its send queue is polled instead, which saves each post several cache misses on both sides.
+// The daemon's end of one page of doorbells, through which a device context reaches one lcore. A QP
+// that rings twice running is followed: its send queue is polled instead, which saves each post
+// several cache misses on both sides.
 #pragma once
 
 #include <memory>
@@ -16,8 +17,9 @@ class Doorbells {
  public:
   using Target = std::variant<std::monostate, transport::QueuePair*, transport::CompletionQueue*>;
 
-  /// `memory` holds a DoorbellPage.
-  explicit Doorbells(std::shared_ptr<abi::Mapping> memory);
+  /// `memory` holds a DoorbellPage. The program reads of contention in `first_page`, which must
+  /// outlive this.
+  Doorbells(std::shared_ptr<abi::Mapping> memory, abi::DoorbellPage& first_page);
 
   [[nodiscard]] abi::DoorbellPage& page() const {
     return *reinterpret_cast<abi::DoorbellPage*>(memory_->bytes().data());
@@ -32,11 +34,15 @@ class Doorbells {
   bool answer(bool goes_on_polling);
   /// False if there has been a post, so that the lcore must stay awake.
   bool announce_sleep();
+  void announce_contention(bool is_contended) { first_page_.set_contended(is_contended); }
+
+  bool is_parked = false;  ///< for its DoorbellSet
 
  private:
   bool unfollow();
 
   std::shared_ptr<abi::Mapping> memory_;
+  abi::DoorbellPage& first_page_;
   abi::Fd wake_fd_;
   std::vector<Target> targets_;
   std::vector<uint32_t> free_slots_;

@@ -1,95 +1,106 @@
-// One polling thread: when it polls, when it sleeps, and how others wake or pause it.
+// One polling thread. Every lcore runs the same loop over its own doorbells and tasks, and writes
+// nothing that another lcore reads, but for the rings between them:
+//
+//   answer the doorbells; poll each task; run a call, if one waits; poll on, or sleep.
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <vector>
 
 #include "config/settings.h"
+#include "dataplane/dpdk/rcu.h"
 #include "dataplane/lcore/cpu_contention.h"
-#include "dataplane/lcore/doorbells.h"
+#include "dataplane/lcore/doorbell_set.h"
+#include "dataplane/lcore/takeover.h"
+#include "dataplane/lcore/task.h"
 
 namespace urnic::dataplane {
 
 class Lcore {
  public:
-  using Time = transport::Time;
-
-  struct Work {
-    /// False if there was nothing to do.
-    std::function<bool(Time now)> run_pass;
-    /// When the next pass is due, unless something wakes the lcore first.
-    std::function<Time(Time now)> next_deadline;
-  };
-
-  /// `index` counts from 0.
-  Lcore(unsigned index, config::PollMode mode);
+  /// `index` counts from 0. `rcu` must outlive it.
+  Lcore(unsigned index, config::PollMode mode, Rcu& rcu);
   Lcore(const Lcore&) = delete;
   Lcore& operator=(const Lcore&) = delete;
   ~Lcore() { stop(); }
 
-  void start(Work work);
+  [[nodiscard]] unsigned index() const { return index_; }
+
+  // Before it starts.
+  /// Tasks are polled in the order in which they were added.
+  void add(Task& task) { tasks_.push_back(&task); }
+  void wake_on(int fd) { watch_descriptor(fd, nullptr); }
+
+  void start();
   void stop();
 
-  /// For any thread, once it has left work that `next_deadline` will see.
+  /// For any thread, once it has left work that a task's next_deadline() will see.
   void wake();
-  void wake_on(int fd);
+  /// For any other thread. Runs `function` between two of the lcore's passes, waits for it, and
+  /// passes on what it throws. No other lcore is held up. Until the lcore starts, the caller runs
+  /// it.
+  void call(const std::function<void()>& function);
 
-  /// For another thread. Returns when this one is between passes, where it stays until resume().
-  void pause();
-  void resume();
-
-  // These are for its own thread, or while it is paused.
+  // For the lcore's own thread.
   void watch(Doorbells& doorbells);
   void unwatch(Doorbells& doorbells);
-  [[nodiscard]] size_t watched() const { return doorbells_.size(); }
+  Takeover& takeover() { return takeover_; }
 
  private:
   void run();
-  void set_crowded(bool crowded);
+  bool run_pass(Time now, bool goes_on_polling);
+  bool run_call();
   void sleep(Time now);
-  void wait_for_event(Time timeout);
+  void watch_descriptor(int fd, Doorbells* doorbells);
+  void wait_for_events(Time timeout);
 
-  unsigned id_;
+  unsigned index_;
   config::PollMode mode_;
-  Work work_;
+  Rcu& rcu_;
+  std::vector<Task*> tasks_;
   abi::Fd bell_;
   abi::Fd epoll_;
-  Crowding crowding_;
-  std::vector<Doorbells*> doorbells_;
-  bool crowded_ = false;
+  CpuContention contention_;
+  DoorbellSet doorbells_;
+  Time next_look_at_parked_{};
   bool has_fine_timeouts_ = true;
-  /// The lcore holds this except while it sleeps or is asked to pause, so a pass does not touch it.
-  std::mutex running_;
-  std::atomic<bool> pause_wanted_ = false;
+  Takeover takeover_{[this] { run(); }, [this] { wake(); }};
+
+  // Other threads write these.
+  alignas(abi::kBlockBytes) std::atomic<const std::function<void()>*> call_ = nullptr;
   std::atomic<bool> asleep_ = false;
-  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> is_running_ = false;
+  std::mutex callers_;
+  std::exception_ptr call_failure_;
+  Semaphore call_done_;
 };
 
-/// All of a daemon's lcores. The first drives the ports and runs the control plane's commands.
+/// All of a daemon's lcores.
 class Lcores {
  public:
   explicit Lcores(const config::Settings& settings);
 
   [[nodiscard]] unsigned size() const { return lcores_.size(); }
   Lcore& operator[](unsigned index) { return *lcores_[index]; }
+  Rcu& rcu() { return rcu_; }
 
-  /// Lets the first lcore use what the others own, for as long as it lives. These may nest.
-  class Pause {
-   public:
-    explicit Pause(Lcores& lcores);
-    Pause(const Pause&) = delete;
-    Pause& operator=(const Pause&) = delete;
-    ~Pause();
+  /// Calls `function(index)` on each lcore in turn.
+  void call_each(const std::function<void(unsigned)>& function);
 
-   private:
-    Lcores& all_;
-  };
+  // The same as Takeover's, for all lcores together.
+  [[nodiscard]] uint64_t takeovers() const;
+  [[nodiscard]] bool has_suspended_work() const;
+
+  /// How many completion queues each lcore serves. It is for the holder of the control lock.
+  std::vector<unsigned>& loads() { return loads_; }
 
  private:
+  Rcu rcu_;
+  std::vector<unsigned> loads_;
   std::vector<std::unique_ptr<Lcore>> lcores_;
-  unsigned pauses_ = 0;
 };
 
 }  // namespace urnic::dataplane

@@ -4,6 +4,7 @@
 #include <net/if.h>
 #include <rte_dev.h>
 #include <rte_ethdev.h>
+#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -15,6 +16,7 @@
 #include "dataplane/links/hardware_roce.h"
 #include "dataplane/links/packet_ring.h"
 #include "dataplane/links/port_monitor.h"
+#include "dataplane/links/qp_steering.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -25,6 +27,12 @@ constexpr uint64_t kTxChecksums =
 /// These report a standard frame as their limit, and carry whatever fits in a buffer.
 constexpr std::string_view kDriversWithoutMtu[] = {"net_af_packet", "net_memif", "net_pcap",
                                                    "net_vhost"};
+
+/// The kernel spreads frames over the queues of these.
+constexpr std::string_view kDriversThatSpread[] = {"net_af_packet", "net_af_xdp", "net_tap"};
+
+constexpr uint16_t kReceiveSlots = 2048;
+constexpr uint16_t kTransmitSlots = 1024;
 
 /// The kernel keeps 256 bytes of each af_xdp buffer for itself.
 constexpr uint16_t kXdpBeyondMtu = 256 + RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN;
@@ -73,6 +81,31 @@ rte_eth_dev_info info_of(uint16_t port) {
   return info;
 }
 
+bool is_spread_by_kernel(const rte_eth_dev_info& info) {
+  return std::ranges::count(kDriversThatSpread, std::string_view(info.driver_name)) != 0;
+}
+
+/// What to spread frames by. A RoCE connection has its own UDP source port, and so has a VXLAN
+/// flow.
+uint64_t rss_fields(const rte_eth_dev_info& info) {
+  if (is_spread_by_kernel(info)) return 0;
+  return info.flow_type_rss_offloads &
+         (RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_IPV6 | RTE_ETH_RSS_NONFRAG_IPV4_UDP |
+          RTE_ETH_RSS_NONFRAG_IPV6_UDP | RTE_ETH_RSS_NONFRAG_IPV4_TCP |
+          RTE_ETH_RSS_NONFRAG_IPV6_TCP);
+}
+
+uint16_t count_queues(const rte_eth_dev_info& info, unsigned lcores) {
+  if (!is_spread_by_kernel(info) && rss_fields(info) == 0) return 1;
+  return std::max(std::min<unsigned>({lcores, info.max_rx_queues, info.max_tx_queues}), 1U);
+}
+
+std::vector<int> descriptors_since(const std::set<int>& before) {
+  std::vector<int> added;
+  std::ranges::set_difference(frame_descriptors(), before, std::back_inserter(added));
+  return added;
+}
+
 /// The MTU to ask the driver for, or zero to leave its own.
 uint16_t choose_mtu(uint16_t port, const Mempool& pool, config::DeviceSettings& settings) {
   const rte_eth_dev_info info = info_of(port);
@@ -118,7 +151,7 @@ class MonitoredPort final : public Ethdev {
 };
 
 /// When its peer goes, the memif driver unmaps the rings from the interrupt thread, whatever else
-/// is using them. So the port is used only behind that thread's gate, which the loop never waits
+/// is using them. So the port is used only behind that thread's gate, which an lcore never waits
 /// for.
 class GatedPort final : public Link {
  public:
@@ -130,13 +163,13 @@ class GatedPort final : public Link {
     port_.reset();
   }
 
-  unsigned receive(std::span<rte_mbuf*> frames) override {
-    const std::unique_lock gate(interrupt_gate, std::try_to_lock);
-    return gate ? port_->receive(frames) : 0;
+  unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) override {
+    const std::shared_lock gate(interrupt_gate, std::try_to_lock);
+    return gate ? port_->receive(lcore, frames) : 0;
   }
-  unsigned send(std::span<rte_mbuf*> frames) override {
-    const std::unique_lock gate(interrupt_gate, std::try_to_lock);
-    return gate ? port_->send(frames) : 0;
+  unsigned send(unsigned lcore, std::span<rte_mbuf*> frames) override {
+    const std::shared_lock gate(interrupt_gate, std::try_to_lock);
+    return gate ? port_->send(lcore, frames) : 0;
   }
   // The driver has no count of missed frames. What the monitor reads is outside the rings.
   bool is_up() override { return port_->is_up(); }
@@ -160,16 +193,13 @@ Ethdev::Probed Ethdev::probe(const std::string& device_arguments) {
     throw dpdk_error("DPDK cannot probe it", ENODEV);
   }
   for (const uint16_t port : known_ports()) {
-    if (ports_before.contains(port)) continue;
-    Probed probed{port};
-    std::ranges::set_difference(frame_descriptors(), fds_before,
-                                std::back_inserter(probed.wake_fds));
-    return probed;
+    if (!ports_before.contains(port)) return {port, descriptors_since(fds_before)};
   }
   throw dpdk_error("DPDK has no Ethernet driver that takes it", ENODEV);
 }
 
-Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options) : id_(port.id) {
+Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options)
+    : id_(port.id), users_(options.users) {
   const auto check = [&](int result, const char* step) {
     if (result >= 0) return;
     const abi::Error error = dpdk_error(std::string("cannot ") + step, -result);
@@ -178,21 +208,33 @@ Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options) : id_(p
   };
   const std::set<int> fds_before = frame_descriptors();
   const rte_eth_dev_info info = info_of(id_);
+  const uint16_t queues = count_queues(info, users_.lcores);
+  transmit_queues_.resize(queues);
+  // Steering by QP number needs each lcore to have the queue of its own index.
+  if (queues == users_.lcores) users_.first = 0;
   rte_eth_conf conf{};
   conf.rxmode.mtu = options.mtu;
   conf.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_CHECKSUM;
   const bool fills_checksums = (info.tx_offload_capa & kTxChecksums) == kTxChecksums;
   conf.txmode.offloads = fills_checksums ? kTxChecksums : 0;
-  check(rte_eth_dev_configure(id_, 1, 1, &conf), "configure the port");
+  if (queues > 1 && rss_fields(info) != 0) {
+    conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+    conf.rx_adv_conf.rss_conf.rss_hf = rss_fields(info);
+  }
+  check(rte_eth_dev_configure(id_, queues, queues, &conf), "configure the port");
 
-  uint16_t receive_slots = 2048;
-  uint16_t send_slots = 1024;
-  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_slots, &send_slots), "size the queues");
+  uint16_t receive_slots = kReceiveSlots;
+  uint16_t transmit_slots = kTransmitSlots;
+  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_slots, &transmit_slots), "size the queues");
   const auto socket = static_cast<unsigned>(SOCKET_ID_ANY);
-  check(rte_eth_rx_queue_setup(id_, 0, receive_slots, socket, nullptr, pool.get()),
-        "set up the port's receive queue");
-  check(rte_eth_tx_queue_setup(id_, 0, send_slots, socket, nullptr),
-        "set up the port's send queue");
+  for (uint16_t queue = 0; queue < queues; ++queue) {
+    const std::set<int> fds = frame_descriptors();
+    check(rte_eth_rx_queue_setup(id_, queue, receive_slots, socket, nullptr, pool.get()),
+          "set up the port's receive queue");
+    check(rte_eth_tx_queue_setup(id_, queue, transmit_slots, socket, nullptr),
+          "set up the port's send queue");
+    traits_.queues.push_back({(users_.first + queue) % users_.lcores, descriptors_since(fds)});
+  }
   if (options.promiscuous) {
     const int result = rte_eth_promiscuous_enable(id_);
     if (result != -ENOTSUP) check(result, "make the port promiscuous");
@@ -201,17 +243,31 @@ Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options) : id_(p
   rte_eth_allmulticast_enable(id_);
   check(rte_eth_dev_start(id_), "start the port");
 
+  if (queues > 1 && queues == users_.lcores && rss_fields(info) != 0) {
+    spdlog::info("{} spreads RoCE over its queues by {}", info.driver_name,
+                 steer_by_qp_number(id_, queues) ? "QP number" : "RSS");
+  }
+
+  // af_packet opens a socket for each queue as it is probed. A driver that opens its descriptors
+  // neither then nor as a queue is set up has only one queue.
   const std::set<int> fds = frame_descriptors();
   std::erase_if(port.wake_fds, [&](int fd) { return !fds.contains(fd); });
-  std::ranges::set_difference(fds, fds_before, std::back_inserter(port.wake_fds));
+  if (queues == 1) {
+    traits_.queues.front().wake_fds = descriptors_since(fds_before);
+    std::ranges::copy(port.wake_fds, std::back_inserter(traits_.queues.front().wake_fds));
+  }
+  for (uint16_t index = 0; index < queues; ++index) {
+    ReceiveQueue& queue = traits_.queues[index];
+    if (queue.wake_fds.empty() && index < port.wake_fds.size())
+      queue.wake_fds = {port.wake_fds[index]};
+    queue.must_be_polled = queue.wake_fds.empty();
+  }
   std::string_view driver = info.driver_name;
   if (driver.starts_with("net_")) driver.remove_prefix(4);
-  traits_ = {.driver = std::string(driver),
-             .wake_fds = port.wake_fds,
-             .must_be_polled = port.wake_fds.empty(),
-             .fills_checksums = fills_checksums,
-             // NICs pad to this themselves, but i40e, ice and iavf take no frame under 17 bytes.
-             .min_frame_bytes = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN};
+  traits_.driver = driver;
+  traits_.fills_checksums = fills_checksums;
+  // NICs pad to this themselves, but i40e, ice and iavf take no frame under 17 bytes.
+  traits_.min_frame_bytes = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
   std::array<char, IF_NAMESIZE> interface{};
   if (::if_indextoname(info.if_index, interface.data()) != nullptr) {
     warn_of_hardware_roce(interface.data());
@@ -223,20 +279,40 @@ Ethdev::~Ethdev() {
   rte_eth_dev_close(id_);
 }
 
-unsigned Ethdev::receive(std::span<rte_mbuf*> frames) {
-  const unsigned count = rte_eth_rx_burst(id_, 0, frames.data(), frames.size());
+uint16_t Ethdev::queue_of(unsigned lcore) const {
+  if (traits_.queues.size() == users_.lcores) return lcore;
+  return (lcore + users_.lcores - users_.first) % users_.lcores % traits_.queues.size();
+}
+
+unsigned Ethdev::receive(unsigned lcore, std::span<rte_mbuf*> frames) {
+  const unsigned count = rte_eth_rx_burst(id_, queue_of(lcore), frames.data(), frames.size());
   // A driver may use only part of each buffer, and chain the rest of a frame: e1000 uses a power of
   // two. The first buffer has room for any frame up to the MTU, so only longer ones stay chained.
   for (rte_mbuf* frame : frames.first(count)) std::ignore = rte_pktmbuf_linearize(frame);
   return count;
 }
 
-unsigned Ethdev::send(std::span<rte_mbuf*> frames) {
-  return rte_eth_tx_burst(id_, 0, frames.data(), frames.size());
+unsigned Ethdev::send(unsigned lcore, std::span<rte_mbuf*> frames) {
+  const uint16_t queue = queue_of(lcore);
+  const bool is_shared = traits_.queues.size() != users_.lcores;
+  // A queue that another lcore is using counts as full.
+  std::atomic_flag& is_in_use = transmit_queues_[queue].is_in_use;
+  if (is_shared && is_in_use.test_and_set(std::memory_order_acquire)) return 0;
+  const unsigned sent = rte_eth_tx_burst(id_, queue, frames.data(), frames.size());
+  if (is_shared) is_in_use.clear(std::memory_order_release);
+  return sent;
 }
 
-Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsigned count) {
-  Mempool::Size size{count, std::max<uint16_t>(settings.mtu, RTE_ETHER_MTU)};
+Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsigned count,
+                                   unsigned lcores) {
+  // af_xdp has a fill ring and a completion ring beside the other two.
+  constexpr unsigned kMostForOneQueue = 2 * (kReceiveSlots + kTransmitSlots);
+  const bool has_xdp_queues = settings.dpdk.find(",queue_count=") != std::string::npos;
+  const unsigned for_later_queue = has_xdp_queues                  ? kMostForOneQueue
+                                   : pci_address_in(settings.dpdk) ? kReceiveSlots + kTransmitSlots
+                                                                   : 0;
+  Mempool::Size size{count + kMostForOneQueue + (lcores - 1) * for_later_queue,
+                     std::max<uint16_t>(settings.mtu, RTE_ETHER_MTU)};
   // igb, igc and ixgbe use whole KiB of a buffer, and i40e, ice and iavf multiples of 128 bytes.
   if (pci_address_in(settings.dpdk)) size.granule = 1024;
   if (is_af_xdp(settings)) {
@@ -247,7 +323,7 @@ Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsig
 }
 
 std::unique_ptr<Link> open_dpdk_port(config::DeviceSettings& settings, const Mempool& pool,
-                                     unsigned packet_rings_left) {
+                                     LinkUsers users, unsigned packet_rings_left) {
   try {
     std::string arguments = settings.dpdk;
     if (needs_packet_ring(settings)) {
@@ -256,7 +332,7 @@ std::unique_ptr<Link> open_dpdk_port(config::DeviceSettings& settings, const Mem
     }
     const Ethdev::Probed port = Ethdev::probe(arguments);
     const Ethdev::Options options{choose_mtu(port.id, pool, settings),
-                                  choose_mac(port.id, settings)};
+                                  choose_mac(port.id, settings), users};
     auto link = std::make_unique<MonitoredPort>(port, pool, options);
     if (link->traits().driver == "memif") return std::make_unique<GatedPort>(std::move(link));
     return link;

@@ -1,7 +1,13 @@
-// A DPDK Ethernet device with one queue each way, whatever its driver.
+// A DPDK Ethernet device. Each lcore has a receive queue and a transmit queue of its own, as far as
+// the driver has queues and can spread frames over them. The lcores that have none take turns at
+// the others' transmit queues, and get their frames by hand-over.
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <memory>
+
+#include "abi/work_queue.h"
 
 #include "config/settings.h"
 #include "dataplane/links/link.h"
@@ -19,6 +25,7 @@ class Ethdev : public Link {
   struct Options {
     uint16_t mtu = 0;  ///< zero leaves the driver's
     bool promiscuous = false;
+    LinkUsers users;
   };
 
   /// Throws abi::Error, as do the constructor and open_dpdk_port().
@@ -28,22 +35,29 @@ class Ethdev : public Link {
   Ethdev(Probed port, const Mempool& pool, const Options& options);
   ~Ethdev() override;
 
-  unsigned receive(std::span<rte_mbuf*> frames) final;
-  unsigned send(std::span<rte_mbuf*> frames) final;
+  unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) final;
+  unsigned send(unsigned lcore, std::span<rte_mbuf*> frames) final;
 
  private:
+  struct alignas(abi::kBlockBytes) TransmitQueue {
+    std::atomic_flag is_in_use;
+  };
+
+  [[nodiscard]] uint16_t queue_of(unsigned lcore) const;
+
   uint16_t id_;
+  LinkUsers users_;
+  std::deque<TransmitQueue> transmit_queues_;
 };
 
-/// How many buffers a driver may hold in its rings.
-inline constexpr unsigned kDriverBuffers = 6144;
-
-/// A pool of `count` buffers, of a size that suits the driver of `settings.dpdk`.
-Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsigned count);
+/// A pool of `count` buffers and of those that the driver of `settings.dpdk` may hold in its rings,
+/// of a size that suits the driver.
+Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsigned count,
+                                   unsigned lcores);
 
 /// Opens `settings.dpdk`, and fills in the MAC and MTU that were left to the driver.
 /// `packet_rings_left` is for packet_ring_arguments().
 std::unique_ptr<Link> open_dpdk_port(config::DeviceSettings& settings, const Mempool& pool,
-                                     unsigned packet_rings_left);
+                                     LinkUsers users, unsigned packet_rings_left);
 
 }  // namespace urnic::dataplane

@@ -1,29 +1,46 @@
-// Where a device's frames come from and go to: a DPDK port, the switch, or a VXLAN segment.
+// Where a device's frames come from and go to: a DPDK port, the switch, or a VXLAN segment. Every
+// lcore can send on a link, and those for which it has a receive queue take frames from it.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "dataplane/dpdk/eal.h"
-#include "transport/timeouts.h"
+#include "dataplane/dpdk/mempool.h"
 
 namespace urnic::dataplane {
 
-/// The most frames handled at a time.
-inline constexpr uint16_t kBurst = 64;
+/// The lcores that are to use a link.
+struct LinkUsers {
+  unsigned lcores = 1;
+  unsigned first = 0;  ///< the one to receive, if the link has only one queue
+};
 
 class Link {
  public:
+  struct ReceiveQueue {
+    unsigned lcore = 0;
+    std::vector<int> wake_fds;    ///< these become readable when frames arrive
+    bool must_be_polled = false;  ///< frames arrive with nothing to announce them
+  };
+
   /// Fixed once the link is open.
   struct Traits {
     std::string driver;
-    std::vector<int> wake_fds;    ///< these become readable when frames arrive
-    bool must_be_polled = false;  ///< frames arrive with nothing to announce them
-    bool is_lossless = false;     ///< it takes every frame in the end
+    std::vector<ReceiveQueue> queues;
+    bool is_lossless = false;  ///< it takes every frame in the end, and pauses its senders
+    bool is_in_memory =
+        false;  ///< only this lcore's own work adds to a receive queue during a pass
     bool fills_checksums = false;
     uint16_t min_frame_bytes = 0;  ///< shorter frames must be padded for it
     unsigned interface_index = 0;  ///< the kernel's
+
+    /// Null if that lcore has none.
+    [[nodiscard]] const ReceiveQueue* queue_of(unsigned lcore) const {
+      const auto found = std::ranges::find(queues, lcore, &ReceiveQueue::lcore);
+      return found != queues.end() ? &*found : nullptr;
+    }
   };
 
   Link() = default;
@@ -33,18 +50,22 @@ class Link {
 
   [[nodiscard]] const Traits& traits() const { return traits_; }
 
-  /// Returns how many of `frames` it filled in.
-  virtual unsigned receive(std::span<rte_mbuf*> frames) = 0;
+  // For the lcore that is named. Neither waits.
+  /// Returns how many of `frames` it filled in. Requires that the lcore has a receive queue.
+  virtual unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) = 0;
   /// Returns how many of `frames` it took over.
-  virtual unsigned send(std::span<rte_mbuf*> frames) = 0;
-  /// Like take_missed(), it is called on an lcore and must not wait for hardware.
+  virtual unsigned send(unsigned lcore, std::span<rte_mbuf*> frames) = 0;
+
+  // These are called under the control lock, so they must not wait for hardware.
   [[nodiscard]] virtual bool is_up() = 0;
-  /// Frames lost before the loop saw them, since the last call.
+  /// Frames lost before an lcore saw them, since the last call.
   virtual uint64_t take_missed() { return 0; }
-  /// Called a few times a second, unless the link is lossless.
-  virtual void maintain(transport::Time /*now*/) {}
 
  protected:
+  void give_each_lcore_a_queue(unsigned lcores) {
+    for (unsigned lcore = 0; lcore < lcores; ++lcore) traits_.queues.push_back({lcore});
+  }
+
   Traits traits_;
 };
 

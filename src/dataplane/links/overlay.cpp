@@ -3,16 +3,15 @@
 #include <rte_mbuf.h>
 #include <sys/socket.h>
 
-#include "dataplane/device.h"
 #include "dataplane/links/kernel_port.h"
-#include "dataplane/pipeline/offloads.h"
+#include "dataplane/links/offloads.h"
 #include "wire/checksum.h"
 
 namespace urnic::dataplane {
 namespace {
 
-constexpr size_t kMaxArrived = size_t{3} * kBurst;
-constexpr auto kStationLifetime = std::chrono::minutes(5);
+/// How often an lcore asks again for a next hop that it lacks.
+constexpr auto kNextHopRetry = std::chrono::milliseconds(5);
 
 /// Gives the network something to spread flows by, as the inner headers are hidden from it.
 uint16_t source_port_for(const wire::Headers& inner) {
@@ -22,116 +21,114 @@ uint16_t source_port_for(const wire::Headers& inner) {
 
 }  // namespace
 
-OverlayLink::OverlayLink(config::Overlay settings, Device& underlay, const Mempool& pool)
-    : settings_(std::move(settings)), underlay_(underlay), pool_(pool) {
-  traits_ = {.driver = "vxlan"};
-  arrived_.reserve(kMaxArrived);
-  stations_.reserve(kMaxLearned);
-  underlay_.overlays().emplace(settings_.vni, this);
+OverlayLink::OverlayLink(std::vector<OverlayQueue*> queues, const std::string& underlay_interface,
+                         std::function<bool()> underlay_is_up)
+    : queues_(std::move(queues)), underlay_is_up_(std::move(underlay_is_up)) {
+  traits_ = {.driver = "vxlan", .is_in_memory = true};
+  give_each_lcore_a_queue(queues_.size());
   // If the kernel has a VXLAN interface, it holds the port itself.
-  if (const std::string& interface = underlay_.settings().interface; !interface.empty()) {
-    silencers_ = {hold_udp_port(interface, AF_INET, wire::kVxlanPort),
-                  hold_udp_port(interface, AF_INET6, wire::kVxlanPort)};
+  if (!underlay_interface.empty()) {
+    held_ports_ = {hold_udp_port(underlay_interface, AF_INET, wire::kVxlanPort),
+                   hold_udp_port(underlay_interface, AF_INET6, wire::kVxlanPort)};
   }
 }
 
-OverlayLink::~OverlayLink() {
-  underlay_.overlays().erase(settings_.vni);
-  rte_pktmbuf_free_bulk(arrived_.data(), arrived_.size());
+OverlayQueue::OverlayQueue(uint32_t vni, Underlay& underlay, const Mempool& pool)
+    : vni_(vni), underlay_(underlay), pool_(pool) {
+  stations_.reserve(OverlayTable::kMaxStations);
 }
 
-bool OverlayLink::is_up() { return underlay_.is_up(); }
+/// Each station is then reported once more, so the control thread hears of whatever it has missed.
+void OverlayQueue::set_table(const OverlayTable& table) {
+  remotes_ = table.remotes;
+  stations_.clear();
+  for (const OverlayTable::Station& station : table.stations) stations_.push_back({station});
+}
 
-std::vector<OverlayLink::Station>::iterator OverlayLink::place_of(const wire::MacAddress& mac) {
+std::vector<OverlayQueue::KnownStation>::iterator OverlayQueue::place_of(
+    const wire::MacAddress& mac) {
   return std::ranges::lower_bound(stations_, mac.bytes, {},
-                                  [](const Station& station) { return station.mac.bytes; });
+                                  [](const KnownStation& station) { return station.mac.bytes; });
 }
 
-void OverlayLink::learn(const wire::MacAddress& mac, const wire::IpAddress& endpoint) {
-  if (mac.is_group() || endpoint.is_multicast() || endpoint.is_unspecified()) return;
-  const Station station{mac, endpoint, underlay_.engine().now()};
-  if (const auto place = place_of(mac); place != stations_.end() && place->mac == mac) {
-    *place = station;
-  } else if (stations_.size() < kMaxLearned) {
-    stations_.insert(place, station);
+void OverlayQueue::learn(const wire::MacAddress& mac, const wire::IpAddress& address) {
+  if (mac.is_group() || address.is_multicast() || address.is_unspecified()) return;
+  auto station = place_of(mac);
+  if (station == stations_.end() || station->mac != mac) {
+    if (stations_.size() == OverlayTable::kMaxStations) return;
+    station = stations_.insert(station, {{mac}});
+  }
+  if (station->endpoint.address != address) {
+    const auto remote = std::ranges::find(remotes_, address, &OverlayTable::Endpoint::address);
+    *station = {{mac, remote != remotes_.end() ? *remote : OverlayTable::Endpoint{address}}};
+  }
+  const Time now = underlay_.now();
+  if (now >= station->report_arrival_at && underlay_.report(vni_, {mac, address, false})) {
+    station->report_arrival_at = now + StationReport::kInterval;
   }
 }
 
-void OverlayLink::maintain(transport::Time now) {
-  std::erase_if(stations_,
-                [&](const Station& station) { return now - station.last_seen > kStationLifetime; });
-  // A broadcast does not wait for ARP, so the remotes are kept resolved.
-  for (const wire::IpAddress& remote : settings_.remotes) {
-    if (const auto source = underlay_.host().source_for(remote)) {
-      underlay_.host().resolve(*source, remote, NeighbourTable::Use::kContinuous);
-    }
-  }
+void OverlayQueue::report_sending(KnownStation& station) {
+  const Time now = underlay_.now();
+  if (now < station.report_sending_at) return;
+  const bool is_reported = underlay_.report(vni_, {station.mac, station.endpoint.address, true});
+  const bool is_settled = is_reported && station.endpoint.next_hop;
+  station.report_sending_at = now + (is_settled ? StationReport::kInterval : kNextHopRetry);
 }
 
-bool OverlayLink::accept(const wire::Packet& packet) {
-  rte_mbuf* frame =
-      arrived_.size() < kMaxArrived ? pool_.make_frame({packet.tunnel_payload}) : nullptr;
+bool OverlayQueue::accept(const wire::Packet& packet) {
+  rte_mbuf* frame = pool_.make_frame({packet.tunnel_payload});
   if (frame == nullptr) return false;
   learn(packet.inner.ethernet->source, packet.outer.source());
   if ((packet.outer.traffic_class() & wire::kEcnMask) == wire::kEcnCongested) {
     mark_congestion(bytes_in(frame), wire::parse(bytes_in(frame)).outer);
   }
-  arrived_.push_back(frame);
+  arrived_.push(frame);
   return true;
 }
 
-unsigned OverlayLink::receive(std::span<rte_mbuf*> frames) {
-  const auto count = static_cast<ptrdiff_t>(std::min(frames.size(), arrived_.size()));
-  std::copy_n(arrived_.begin(), count, frames.begin());
-  arrived_.erase(arrived_.begin(), arrived_.begin() + count);
-  return count;
-}
-
-unsigned OverlayLink::send(std::span<rte_mbuf*> frames) {
+unsigned OverlayQueue::send(std::span<rte_mbuf*> frames) {
   unsigned taken = 0;
   for (; taken < frames.size() && underlay_.has_room_to_send(); ++taken) {
     const wire::Bytes frame = bytes_in(frames[taken]);
-    const auto& destination = *reinterpret_cast<const wire::MacAddress*>(frame.data());
+    const wire::MacAddress& destination = destination_of(frames[taken]);
     const auto known = place_of(destination);
     if (known == stations_.end() || known->mac != destination) {
-      for (const wire::IpAddress& remote : settings_.remotes) send_to(remote, frame);
-    } else if (!send_to(known->endpoint, frame)) {
-      break;
+      for (const OverlayTable::Endpoint& remote : remotes_) send_to(remote, frame);
+      continue;
     }
+    report_sending(*known);
+    if (!send_to(known->endpoint, frame)) break;
   }
-  rte_pktmbuf_free_bulk(frames.data(), taken);
+  free_frames(frames.first(taken));
   return taken;
 }
 
-bool OverlayLink::send_to(const wire::IpAddress& endpoint, wire::Bytes frame) {
+bool OverlayQueue::send_to(const OverlayTable::Endpoint& endpoint, wire::Bytes frame) {
   using wire::Be16;
-  HostStack& host = underlay_.host();
-  const std::optional<wire::IpAddress> source = host.source_for(endpoint);
-  const std::optional<wire::MacAddress> next_hop =
-      source ? host.resolve(*source, endpoint, NeighbourTable::Use::kContinuous) : std::nullopt;
-  if (!next_hop) return false;
-
+  if (!endpoint.next_hop) return false;
   const wire::Headers inner = wire::parse(frame).outer;
-  const transport::Port& port = underlay_.engine().port();
-  const wire::IpRoute route{*source, endpoint,
+  const transport::Port& port = underlay_.port();
+  const wire::IpRoute route{endpoint.next_hop->source, endpoint.address,
                             port.traffic_class_for(inner.is_ip() ? inner.traffic_class() : 0)};
   const size_t udp_bytes = sizeof(wire::UdpHeader) + sizeof(wire::VxlanHeader) + frame.size();
   std::array<uint8_t, wire::RoceRoute::kMaxBytes + sizeof(wire::VxlanHeader)> headers;
   uint8_t* cursor = headers.data();
-  wire::put_ethernet(cursor, port.link_to(*next_hop), route.ether_type());
+  wire::put_ethernet(cursor, port.link_to(endpoint.next_hop->mac), route.ether_type());
   wire::put_ip(cursor, route, wire::kProtocolUdp, udp_bytes);
   uint8_t* const udp = cursor;
   wire::put(cursor, wire::UdpHeader{Be16(source_port_for(inner)), Be16(wire::kVxlanPort),
                                     Be16(udp_bytes), Be16(0)});
-  wire::put(cursor, wire::VxlanHeader{.flags = wire::VxlanHeader::kVniValid,
-                                      .vni = wire::Be24(settings_.vni)});
+  wire::put(cursor,
+            wire::VxlanHeader{.flags = wire::VxlanHeader::kVniValid, .vni = wire::Be24(vni_)});
   // Over IPv6, Linux drops VXLAN that has no checksum.
-  if (!endpoint.is_ipv4()) {
-    const uint16_t sum = wire::Checksum()
-                             .add_pseudo_header(*source, endpoint, wire::kProtocolUdp, udp_bytes)
-                             .add({udp, cursor})
-                             .add(frame)
-                             .finish();
+  if (!endpoint.address.is_ipv4()) {
+    const uint16_t sum =
+        wire::Checksum()
+            .add_pseudo_header(route.source, route.destination, wire::kProtocolUdp, udp_bytes)
+            .add({udp, cursor})
+            .add(frame)
+            .finish();
     reinterpret_cast<wire::UdpHeader*>(udp)->checksum.set(sum != 0 ? sum : 0xffff);
   }
   underlay_.send_frame({{headers.data(), cursor}, frame});

@@ -11,6 +11,15 @@
 #include "dataplane/links/link.h"
 
 namespace urnic::dataplane {
+namespace {
+
+constexpr unsigned kMostSlots = 1024;
+
+}  // namespace
+
+bool can_lock_whole_packet_rings(unsigned frame_bytes, unsigned queues) {
+  return can_lock_memory(size_t{2} * kMostSlots * frame_bytes * queues);
+}
 
 bool needs_packet_ring(const config::DeviceSettings& device) {
   const auto is_given = [&](const char* key) { return device.dpdk.find(key) != std::string::npos; };
@@ -21,7 +30,6 @@ bool needs_packet_ring(const config::DeviceSettings& device) {
 
 std::string packet_ring_arguments(const config::DeviceSettings& device, unsigned frame_bytes,
                                   unsigned ports_left) {
-  constexpr unsigned kMostSlots = 1024;
   // The driver wants blocks that are whole slots, and the kernel blocks that are whole pages.
   constexpr unsigned kSlotAlignment = 512;
   const auto slots_per_block = static_cast<unsigned>(::sysconf(_SC_PAGESIZE) / kSlotAlignment);

@@ -16,4 +16,7 @@ bool needs_packet_ring(const config::DeviceSettings& device);
 std::string packet_ring_arguments(const config::DeviceSettings& device, unsigned frame_bytes,
                                   unsigned ports_left);
 
+/// Whether `ulimit -l` has room for that many queues, with rings of the full size each way.
+bool can_lock_whole_packet_rings(unsigned frame_bytes, unsigned queues);
+
 }  // namespace urnic::dataplane

@@ -1,6 +1,7 @@
 // Asks a DPDK driver for its link state and its count of missed frames, on a thread of its own.
 // Either answer can take milliseconds: ice asks its firmware for the link state, and iavf asks the
-// host's driver for the counts. An lcore that waited for them would stall every device.
+// host's driver for the counts. A thread that waited for them under the control lock would stall
+// every program's commands.
 #pragma once
 
 #include <atomic>

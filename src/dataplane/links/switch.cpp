@@ -1,94 +1,114 @@
 #include "dataplane/links/switch.h"
 
 #include <rte_mbuf.h>
-#include <rte_ring.h>
 
 #include <algorithm>
 
+#include "transport/number_table.h"
+#include "wire/packet.h"
+
 namespace urnic::dataplane {
-namespace {
 
-const wire::MacAddress& destination_of(const rte_mbuf* frame) {
-  return *rte_pktmbuf_mtod(frame, const wire::MacAddress*);
-}
-
-class SwitchPort final : public Link {
+class Switch::Port final : public Link {
  public:
-  SwitchPort(rte_ring* sent, rte_ring* received) : sent_(sent), received_(received) {
-    traits_ = {.driver = "switch", .is_lossless = true};
+  Port(Switch& whole, size_t index) : shares_(whole.shares_), index_(index) {
+    traits_ = {.driver = "switch", .is_lossless = true, .is_in_memory = true};
+    give_each_lcore_a_queue(whole.lcores_);
   }
 
-  unsigned receive(std::span<rte_mbuf*> frames) override {
-    return rte_ring_sc_dequeue_burst(received_, reinterpret_cast<void**>(frames.data()),
-                                     frames.size(), nullptr);
+  unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) override {
+    return shares_[lcore]->receive(index_, frames);
   }
-  unsigned send(std::span<rte_mbuf*> frames) override {
-    return rte_ring_sp_enqueue_burst(sent_, reinterpret_cast<void**>(frames.data()), frames.size(),
-                                     nullptr);
+  unsigned send(unsigned lcore, std::span<rte_mbuf*> frames) override {
+    return shares_[lcore]->send(index_, frames);
   }
   bool is_up() override { return true; }
 
  private:
-  rte_ring* sent_;
-  rte_ring* received_;
+  std::span<const std::unique_ptr<Share>> shares_;
+  size_t index_;
 };
 
-}  // namespace
+Switch::Switch(Lcores& lcores) : lcores_(lcores.size()), mesh_(lcores, kRingSize) {
+  for (unsigned lcore = 0; lcore < lcores_; ++lcore) {
+    shares_.push_back(std::make_unique<Share>(*this, lcore));
+  }
+}
 
 std::unique_ptr<Link> Switch::add_port(const wire::MacAddress& mac) {
-  constexpr unsigned kOneThread = RING_F_SP_ENQ | RING_F_SC_DEQ;
-  const Cable& cable = cables_.emplace_back(
-      Cable{mac, make_ring(2 * kBurst, kOneThread), make_ring(4 * kBurst, kOneThread)});
-  return std::make_unique<SwitchPort>(cable.from_device.get(), cable.to_device.get());
+  macs_.push_back(mac);
+  for (const auto& share : shares_) share->add_port();
+  return std::make_unique<Port>(*this, macs_.size() - 1);
 }
 
-bool Switch::is_congested() const {
-  return std::ranges::any_of(cables_, [](const Cable& cable) {
-    return rte_ring_free_count(cable.to_device.get()) < kBurst;
-  });
+Switch::Share::Share(Switch& whole, unsigned lcore)
+    : macs_(whole.macs_), lcore_(lcore), lcores_(whole.lcores_), others_(whole.mesh_.end(lcore)) {}
+
+/// A device empties its queue in each pass, and there is room for a burst from every sender. So a
+/// queue fills only behind a device that has paused, and no sender can crowd out another.
+bool Switch::Share::is_full(const FrameQueue& queue) const {
+  return queue.size() >= (queues_.size() + lcores_) * kBurst;
 }
 
-bool Switch::forward() {
-  bool busy = false;
-  for (size_t left = cables_.size(), index = first_; left != 0; --left, ++index) {
-    if (index == cables_.size()) index = 0;
-    const Cable& sender = cables_[index];
-    if (rte_ring_empty(sender.from_device.get()) != 0) continue;
-    busy = true;
-    if (is_congested()) {
-      first_ = index;
-      break;
-    }
-    std::array<rte_mbuf*, kBurst> frames;
-    const unsigned count = rte_ring_sc_dequeue_burst(
-        sender.from_device.get(), reinterpret_cast<void**>(frames.data()), kBurst, nullptr);
-    for (std::span rest(frames.data(), count); !rest.empty();) {
-      const auto end = std::ranges::find_if(rest, [&](const rte_mbuf* frame) {
-        return destination_of(frame) != destination_of(rest.front());
-      });
-      deliver(sender, {rest.begin(), end});
-      rest = {end, rest.end()};
-    }
+bool Switch::Share::has_full_queue() const {
+  return std::ranges::any_of(queues_, [&](const FrameQueue& queue) { return is_full(queue); });
+}
+
+unsigned Switch::Share::lcore_for(const rte_mbuf* frame) const {
+  if (lcores_ == 1) return lcore_;
+  const wire::Packet packet = wire::parse(bytes_in(frame));
+  if (!packet.outer.is_roce()) return lcore_;
+  const uint32_t number = value_of(packet.outer.roce.destination_qp());
+  const unsigned named = number >> transport::serial_bits_for(lcores_);
+  return number >= transport::NumberTable<int>::kLowest && named < lcores_ ? named : lcore_;
+}
+
+unsigned Switch::Share::send(size_t port, std::span<rte_mbuf*> frames) {
+  unsigned sent = 0;
+  auto owner = macs_.end();
+  for (rte_mbuf* frame : frames) {
+    const wire::MacAddress& destination = destination_of(frame);
+    if (owner == macs_.end() || *owner != destination)
+      owner = std::ranges::find(macs_, destination);
+    if (!(owner != macs_.end() ? forward(owner - macs_.begin(), frame) : flood(port, frame))) break;
+    ++sent;
   }
-  return busy;
+  return sent;
 }
 
-/// The frames all have one destination, and every port has room for them.
-void Switch::deliver(const Cable& sender, std::span<rte_mbuf*> frames) {
-  const auto enqueue = [&](const Cable& cable) {
-    rte_ring_sp_enqueue_bulk(cable.to_device.get(), reinterpret_cast<void**>(frames.data()),
-                             frames.size(), nullptr);
-  };
-  const auto owner = std::ranges::find(cables_, destination_of(frames.front()), &Cable::mac);
-  if (owner != cables_.end()) return enqueue(*owner);
-
-  // Receivers never write to a frame, so they can share it.
-  for (const Cable& cable : cables_) {
-    if (&cable == &sender) continue;
-    for (rte_mbuf* frame : frames) rte_mbuf_refcnt_update(frame, 1);
-    enqueue(cable);
+bool Switch::Share::forward(size_t port, rte_mbuf* frame) {
+  const unsigned lcore = lcore_for(frame);
+  if (lcore == lcore_) {
+    if (is_full(queues_[port])) return false;
+    queues_[port].push(frame);
+  } else {
+    if (others_.queued(lcore) >= queues_.size() * kBurst) return false;
+    others_.send(lcore, {frame, static_cast<uint32_t>(port)});
   }
-  rte_pktmbuf_free_bulk(frames.data(), frames.size());
+  return true;
+}
+
+/// Receivers never write to a frame, so they can share it.
+bool Switch::Share::flood(size_t sender, rte_mbuf* frame) {
+  if (has_full_queue()) return false;
+  for (size_t port = 0; port < queues_.size(); ++port) {
+    if (port == sender) continue;
+    rte_mbuf_refcnt_update(frame, 1);
+    queues_[port].push(frame);
+  }
+  rte_pktmbuf_free(frame);
+  return true;
+}
+
+bool Switch::Share::poll(Time /*now*/) {
+  if (has_full_queue()) return false;
+  return others_.receive(
+      [&](const Crossing& crossing) { queues_[crossing.port].push(crossing.frame); });
+}
+
+Time Switch::Share::next_deadline(Time now) const {
+  if (!others_.has_arrivals()) return transport::kNever;
+  return has_full_queue() ? now + kFullQueueRetry : now;
 }
 
 }  // namespace urnic::dataplane

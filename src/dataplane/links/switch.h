@@ -1,10 +1,16 @@
-// The built-in Ethernet switch. A port is a pair of DPDK rings, and not an ethdev, of which DPDK
-// has too few. It knows each port's MAC, floods all else, and pauses senders instead of dropping.
+// The built-in Ethernet switch. Its ports are not ethdevs, of which DPDK has too few. It knows each
+// port's MAC, floods all else, and pauses senders instead of dropping.
+//
+// Each port has a queue on each lcore. The sender's lcore does the switching. Like a NIC that
+// steers on the QP number, it gives a RoCE packet to the lcore that the number names. Any other
+// frame stays on the sender's lcore.
 #pragma once
 
 #include <memory>
 #include <vector>
 
+#include "dataplane/lcore/mesh.h"
+#include "dataplane/links/frame_queue.h"
 #include "dataplane/links/link.h"
 #include "wire/address.h"
 
@@ -12,24 +18,60 @@ namespace urnic::dataplane {
 
 class Switch {
  public:
-  /// The switch must outlive the port.
+  explicit Switch(Lcores& lcores);
+
+  /// What the switch takes of DPDK's memory.
+  static size_t bytes_for(unsigned lcores) { return Mesh<Crossing>::bytes_for(lcores, kRingSize); }
+
+  /// Before the lcores start. The switch must outlive the port.
   std::unique_ptr<Link> add_port(const wire::MacAddress& mac);
 
-  /// Moves on the frames that ports have sent. False if there were none.
-  bool forward();
+  // An lcore's two tasks, which come before and after those of the devices.
+  Task& receiving_task(unsigned lcore) { return *shares_[lcore]; }
+  Task& sending_task(unsigned lcore) { return mesh_.end(lcore); }
 
  private:
-  struct Cable {
-    wire::MacAddress mac;
-    Ring from_device;
-    Ring to_device;
+  static constexpr unsigned kRingSize = 4 * kBurst;
+
+  class Port;
+
+  /// A frame on its way to another lcore.
+  struct Crossing {
+    rte_mbuf* frame;
+    uint32_t port;
   };
 
-  [[nodiscard]] bool is_congested() const;
-  void deliver(const Cable& sender, std::span<rte_mbuf*> frames);
+  /// One lcore's share of the switch.
+  class alignas(abi::kBlockBytes) Share final : public Task {
+   public:
+    Share(Switch& whole, unsigned lcore);
 
-  std::vector<Cable> cables_;
-  size_t first_ = 0;  ///< rotates, so that a pause does not always fall on the same senders
+    void add_port() { queues_.emplace_back(); }
+    unsigned receive(size_t port, std::span<rte_mbuf*> frames) { return queues_[port].pop(frames); }
+    unsigned send(size_t port, std::span<rte_mbuf*> frames);
+
+    bool poll(Time now) override;
+    [[nodiscard]] Time next_deadline(Time now) const override;
+
+   private:
+    [[nodiscard]] bool is_full(const FrameQueue& queue) const;
+    [[nodiscard]] bool has_full_queue() const;
+    [[nodiscard]] unsigned lcore_for(const rte_mbuf* frame) const;
+    // Both are false if there is no room for the frame.
+    bool forward(size_t port, rte_mbuf* frame);
+    bool flood(size_t sender, rte_mbuf* frame);
+
+    const std::vector<wire::MacAddress>& macs_;
+    unsigned lcore_;
+    unsigned lcores_;
+    Mesh<Crossing>::End& others_;
+    std::vector<FrameQueue> queues_;  ///< by port
+  };
+
+  unsigned lcores_;
+  std::vector<wire::MacAddress> macs_;  ///< by port
+  Mesh<Crossing> mesh_;
+  std::vector<std::unique_ptr<Share>> shares_;  ///< by lcore
 };
 
 }  // namespace urnic::dataplane

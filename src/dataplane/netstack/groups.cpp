@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "transport/queue_pair.h"
+#include "abi/capacity.h"
 #include "wire/checksum.h"
 
 namespace urnic::dataplane {
@@ -13,9 +13,7 @@ using wire::Be16;
 using wire::IpAddress;
 
 constexpr uint8_t kProtocolIgmp = 2;
-constexpr uint8_t kIgmpQuery = 0x11;
 constexpr uint8_t kIgmpReport = 0x22;
-constexpr uint8_t kMldQuery = 130;
 constexpr uint8_t kMldReport = 143;
 
 /// A change is reported twice, in case one report is lost.
@@ -60,8 +58,8 @@ void put_alerting_ip(uint8_t*& cursor, const wire::IpRoute& route, size_t payloa
 
 }  // namespace
 
-Groups::Groups(transport::Engine& engine, mad::Clock& clock, HostStack::Send send)
-    : engine_(engine), clock_(clock), send_(std::move(send)), timer_(clock) {}
+Groups::Groups(HostSide& device, Observer observer)
+    : device_(device), observer_(std::move(observer)), timer_(device.clock) {}
 
 mad::Hold Groups::subscribe(const IpAddress& address, std::optional<wire::Qpn> qp) {
   if (!address.is_multicast())
@@ -74,30 +72,21 @@ mad::Hold Groups::subscribe(const IpAddress& address, std::optional<wire::Qpn> q
   Group& group = groups_[address.bytes];
   if (group.subscribers++ == 0) announce(address, kRobustness, true);
   if (qp) ++group.qps[*qp];
+  observer_(address, &group);
   return mad::hold_until([this, &group, address, qp] {
     if (qp && --group.qps[*qp] == 0) group.qps.erase(*qp);
-    if (--group.subscribers != 0) return;
+    if (--group.subscribers != 0) return observer_(address, &group);
     groups_.erase(address.bytes);
+    observer_(address, nullptr);
     announce(address, kRobustness, true);
   });
 }
 
-/// Whether the packet is the QP's own, and it has asked not to hear those.
-bool Groups::blocks(const transport::QueuePair& qp, const wire::RocePacket& packet) const {
-  return (qp.setup().flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) != 0 && packet.info->deth != 0 &&
-         packet.deth().source_qp.get() == value_of(qp.number()) &&
-         engine_.port().has_address(packet.source());
-}
-
-bool Groups::handle_query(const wire::Headers& headers) {
+void Groups::handle_query(const wire::Headers& headers) {
   const bool ipv4 = headers.ipv4 != nullptr;
   const size_t group_offset = ipv4 ? 4 : 8;
   const size_t group_bytes = ipv4 ? 4 : 16;
   const wire::Bytes query = headers.ip_payload;
-  if (headers.protocol != (ipv4 ? kProtocolIgmp : wire::kProtocolIcmpv6) || headers.fragment ||
-      query.size() < group_offset + group_bytes || query[0] != (ipv4 ? kIgmpQuery : kMldQuery)) {
-    return false;
-  }
   IpAddress asked = ipv4 ? IpAddress::from_ipv4({}) : IpAddress{};
   std::ranges::copy(query.subspan(group_offset, group_bytes), asked.bytes.end() - group_bytes);
   for (const auto& [bytes, group] : groups_) {
@@ -105,11 +94,10 @@ bool Groups::handle_query(const wire::Headers& headers) {
     const bool is_asked = asked.is_unspecified() ? address.is_ipv4() == ipv4 : address == asked;
     if (is_asked && !reports_.contains(bytes)) announce(address, 1, false);
   }
-  return true;
 }
 
 void Groups::announce(const IpAddress& group, unsigned times, bool is_change) {
-  reports_[group.bytes] = {times, is_change, clock_.now()};
+  reports_[group.bytes] = {times, is_change, device_.clock.now()};
   timer_.start({}, [this] { send_reports(); });
 }
 
@@ -123,7 +111,7 @@ void Groups::send_reports() {
     for (auto& [bytes, report] : reports_) {
       const IpAddress group{bytes};
       if (group.is_ipv4() != ipv4) continue;
-      if (report.due <= clock_.now() && count < kRecordsPerReport) {
+      if (report.due <= device_.clock.now() && count < kRecordsPerReport) {
         add_record(records,
                    !has(group)        ? kToIncluding
                    : report.is_change ? kToExcluding
@@ -131,7 +119,7 @@ void Groups::send_reports() {
                    group);
         ++count;
         --report.times;
-        report.due = clock_.now() + kRepeatInterval;
+        report.due = device_.clock.now() + kRepeatInterval;
       }
       if (report.times != 0) next = std::min(next, report.due);
     }
@@ -139,11 +127,11 @@ void Groups::send_reports() {
   }
   std::erase_if(reports_, [](const auto& item) { return item.second.times == 0; });
   if (!reports_.empty())
-    timer_.start(std::max<mad::Time>(next - clock_.now(), 1ms), [this] { send_reports(); });
+    timer_.start(std::max<mad::Time>(next - device_.clock.now(), 1ms), [this] { send_reports(); });
 }
 
 void Groups::send_report(bool ipv4, unsigned count, wire::Bytes records) {
-  const transport::Port& port = engine_.port();
+  const transport::Port& port = device_.port;
   wire::IpRoute route{
       port.gids.front(), {{0xff, 0x02, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x16}}, 0, 1};
   if (ipv4) {
@@ -161,7 +149,7 @@ void Groups::send_report(bool ipv4, unsigned count, wire::Bytes records) {
   wire::put_bytes(cursor, records);
   reinterpret_cast<ReportHeader*>(report)->checksum.set(
       wire::icmp_checksum(route.source, route.destination, {report, cursor}));
-  send_({frame.data(), cursor});
+  device_.send({frame.data(), cursor});
 }
 
 }  // namespace urnic::dataplane

@@ -4,9 +4,10 @@
 
 #include <map>
 
-#include "dataplane/netstack/host_stack.h"
+#include "dataplane/netstack/host_side.h"
 #include "mad/clock.h"
 #include "mad/message.h"
+#include "wire/packet.h"
 
 namespace urnic::dataplane {
 
@@ -18,7 +19,10 @@ class Groups {
   };
   using Table = std::map<std::array<uint8_t, 16>, Group>;
 
-  Groups(transport::Engine& engine, mad::Clock& clock, HostStack::Send send);
+  /// Hears of each change to a group. The second argument is null if the device has left it.
+  using Observer = std::function<void(const wire::IpAddress&, const Group*)>;
+
+  Groups(HostSide& device, Observer observer);
 
   /// Listens to the group, and gives its packets to the QP if there is one. Throws abi::Error.
   [[nodiscard]] mad::Hold subscribe(const wire::IpAddress& group, std::optional<wire::Qpn> qp = {});
@@ -28,19 +32,10 @@ class Groups {
     return groups_.contains(group.bytes);
   }
 
-  /// Visits each QP that is to get a copy. Requires has() of the packet's destination.
-  template <typename Visit>
-  void for_each_receiver(const wire::RocePacket& packet, const Visit& visit) const {
-    for (const auto& [number, times] : groups_.at(packet.destination().bytes).qps) {
-      transport::QueuePair* qp = engine_.qps().find(value_of(number));
-      if (qp != nullptr && !blocks(*qp, packet)) visit(*qp);
-    }
-  }
-  /// False if the frame is not a membership query.
-  bool handle_query(const wire::Headers& headers);
+  /// Takes a HostPacket::kGroupQuery.
+  void handle_query(const wire::Headers& headers);
 
  private:
-  [[nodiscard]] bool blocks(const transport::QueuePair& qp, const wire::RocePacket& packet) const;
   void announce(const wire::IpAddress& group, unsigned times, bool is_change);
   void send_reports();
   void send_report(bool ipv4, unsigned count, wire::Bytes records);
@@ -51,9 +46,8 @@ class Groups {
     mad::Time due;
   };
 
-  transport::Engine& engine_;
-  mad::Clock& clock_;
-  HostStack::Send send_;
+  HostSide& device_;
+  Observer observer_;
   Table groups_;
   std::map<std::array<uint8_t, 16>, Report> reports_;
   mad::Timer timer_;

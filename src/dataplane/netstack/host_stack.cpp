@@ -1,6 +1,5 @@
 #include "dataplane/netstack/host_stack.h"
 
-#include <net/if_arp.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
@@ -15,49 +14,6 @@ using transport::Counter;
 using wire::Be16;
 using wire::IpAddress;
 using wire::MacAddress;
-
-struct ArpPacket {
-  struct Format {
-    Be16 hardware{ARPHRD_ETHER};
-    Be16 protocol{wire::kEtherTypeIpv4};
-    uint8_t hardware_bytes = sizeof(MacAddress);
-    uint8_t protocol_bytes = sizeof(wire::Ipv4Bytes);
-
-    bool operator==(const Format&) const = default;
-  };
-
-  Format format;
-  Be16 operation;
-  MacAddress sender_mac;
-  wire::Ipv4Bytes sender;
-  MacAddress target_mac;
-  wire::Ipv4Bytes target;
-};
-static_assert(sizeof(ArpPacket) == 28);
-
-struct IcmpHeader {
-  uint8_t type;
-  uint8_t code;
-  Be16 checksum;
-};
-
-/// What follows the ICMP header of a neighbour solicitation or advertisement.
-struct Discovery {
-  static constexpr uint32_t kSolicited = 1U << 30;
-  static constexpr uint32_t kOverride = 1U << 29;
-  /// Proves that the packet has not passed a router.
-  static constexpr uint8_t kHopLimit = 255;
-
-  wire::Be32 flags;
-  IpAddress target;
-};
-
-/// Other options start the same way, and are as many of these long as they say.
-struct LinkAddressOption {
-  uint8_t type;
-  uint8_t units;
-  MacAddress mac;
-};
 
 constexpr uint8_t option_for(uint8_t message_type) {
   return message_type == ND_NEIGHBOR_SOLICIT ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR;
@@ -75,14 +31,14 @@ std::optional<MacAddress> find_link_address(wire::Bytes options, uint8_t type) {
 
 }  // namespace
 
-HostStack::HostStack(transport::Engine& engine, const config::DeviceSettings& settings, Send send)
-    : engine_(engine), send_(std::move(send)), frame_(engine.port().max_frame_bytes()) {
+HostStack::HostStack(HostSide& device, const config::DeviceSettings& settings)
+    : device_(device), frame_(device.port.max_frame_bytes()) {
   configure(settings);
 }
 
 bool HostStack::configure(const config::DeviceSettings& settings) {
   addresses_ = settings.addresses;
-  routes_ = {{.network = {engine_.port().gids.front(), 64}}};
+  routes_ = {{.network = {device_.port.gids.front(), 64}}};
   std::vector<IpAddress> gids;
   for (const config::Address& address : addresses_) {
     routes_.push_back({.network = address});
@@ -94,7 +50,7 @@ bool HostStack::configure(const config::DeviceSettings& settings) {
                      return one.network.prefix_bits() > other.network.prefix_bits();
                    });
   neighbours_.set_static(settings.neighbours);
-  return engine_.port().set_addresses(gids);
+  return device_.port.set_addresses(gids);
 }
 
 const config::Route* HostStack::route_to(const IpAddress& destination) const {
@@ -108,7 +64,7 @@ const config::Route* HostStack::route_to(const IpAddress& destination) const {
 }
 
 std::optional<unsigned> HostStack::closeness(const IpAddress& address) const {
-  if (engine_.port().has_address(address)) return 128;
+  if (device_.port.has_address(address)) return 128;
   const config::Route* route = route_to(address);
   return route != nullptr ? std::optional(route->network.prefix_bits()) : std::nullopt;
 }
@@ -125,7 +81,7 @@ std::optional<IpAddress> HostStack::source_for(const IpAddress& destination) con
                       own.common_bits(destination));
   };
   std::optional<IpAddress> best;
-  for (const IpAddress& own : engine_.port().gids) {
+  for (const IpAddress& own : device_.port.gids) {
     if (own.is_ipv4() != destination.is_ipv4() || own.is_unspecified()) continue;
     if (!best || merit(own) > merit(*best)) best = own;
   }
@@ -136,24 +92,24 @@ bool HostStack::answers_for(const IpAddress& address) const {
   const auto is_kernels = [&](const config::Address& own) {
     return own.ip == address && own.shared_with_kernel;
   };
-  return engine_.port().has_address(address) && std::ranges::none_of(addresses_, is_kernels);
+  return device_.port.has_address(address) && std::ranges::none_of(addresses_, is_kernels);
 }
 
 std::optional<MacAddress> HostStack::resolve(const IpAddress& source, const IpAddress& destination,
                                              NeighbourTable::Use use) {
   if (destination.is_multicast()) return destination.multicast_mac();
-  if (engine_.port().has_address(destination)) return engine_.port().mac;
+  if (device_.port.has_address(destination)) return device_.port.mac;
   const IpAddress hop = next_hop(destination);
-  const NeighbourTable::Answer answer = neighbours_.look_up(hop, engine_.now(), use);
+  const NeighbourTable::Answer answer = neighbours_.look_up(hop, device_.clock.now(), use);
   if (!answer.request_is_due) return answer.mac;
 
-  engine_.counters().add(Counter::kNeighbourRequests);
+  device_.counters.add(Counter::kNeighbourRequests);
   if (hop.is_ipv4()) {
     send_arp(ARPOP_REQUEST, MacAddress::broadcast(), source, hop);
   } else {
     const IpAddress group = hop.solicited_node();
     // An IPv4 route can have an IPv6 gateway, which is asked from the link-local address.
-    const IpAddress& asker = source.is_ipv4() ? engine_.port().gids.front() : source;
+    const IpAddress& asker = source.is_ipv4() ? device_.port.gids.front() : source;
     send_discovery(ND_NEIGHBOR_SOLICIT, 0, group.multicast_mac(), {asker, group}, hop);
   }
   return answer.mac;
@@ -162,74 +118,48 @@ std::optional<MacAddress> HostStack::resolve(const IpAddress& source, const IpAd
 /// Whoever asks for one of our addresses is about to talk to it, so is worth a new entry.
 void HostStack::learn(const IpAddress& address, const MacAddress& mac, bool asks_for_us) {
   if (address.is_unspecified() || address.is_multicast() || mac.is_group() ||
-      engine_.port().has_address(address))
+      device_.port.has_address(address))
     return;
-  neighbours_.confirm(address, mac, engine_.now(), asks_for_us);
+  neighbours_.confirm(address, mac, device_.clock.now(), asks_for_us);
 }
 
-bool HostStack::handle(const wire::Headers& headers) {
-  if (headers.ether_type == wire::kEtherTypeArp) return handle_arp(headers.ether_payload);
-  const uint8_t icmp = headers.ipv6 != nullptr ? wire::kProtocolIcmpv6 : wire::kProtocolIcmp;
-  return headers.is_ip() && headers.protocol == icmp && !headers.fragment && handle_icmp(headers);
+std::vector<IpAddress> HostStack::answered_addresses() const {
+  std::vector<IpAddress> answered = device_.port.addresses();
+  std::erase_if(answered, [&](const IpAddress& address) { return !answers_for(address); });
+  return answered;
 }
 
-bool HostStack::handle_arp(wire::Bytes body) {
+void HostStack::handle_arp(const wire::Headers& headers) {
+  wire::Bytes body = headers.ether_payload;
   const auto* arp = wire::take<ArpPacket>(body);
-  if (arp == nullptr || arp->format != ArpPacket::Format{}) return false;
   const IpAddress sender = IpAddress::from_ipv4(arp->sender);
   const IpAddress target = IpAddress::from_ipv4(arp->target);
-  learn(sender, arp->sender_mac, engine_.port().has_address(target));
+  learn(sender, arp->sender_mac, device_.port.has_address(target));
   if (arp->operation.get() == ARPOP_REQUEST && answers_for(target)) {
-    engine_.counters().add(Counter::kNeighbourReplies);
+    device_.counters.add(Counter::kNeighbourReplies);
     send_arp(ARPOP_REPLY, arp->sender_mac, target, sender);
   }
-  return true;
 }
 
-bool HostStack::handle_icmp(const wire::Headers& headers) {
-  const bool is_ipv6 = headers.ipv6 != nullptr;
-  if (headers.ip_payload.size() < sizeof(IcmpHeader) || headers.source().is_ipv4() == is_ipv6 ||
-      headers.destination().is_ipv4() == is_ipv6) {
-    return false;
-  }
-  if (icmp_checksum(headers.source(), headers.destination(), headers.ip_payload) != 0) {
-    engine_.counters().add(Counter::kDropBadChecksum);
-    return true;
-  }
-  const uint8_t type = headers.ip_payload[0];
-  if (!is_ipv6) return type == ICMP_ECHO && answer_echo(headers, ICMP_ECHOREPLY);
-  if (type == ICMP6_ECHO_REQUEST) return answer_echo(headers, ICMP6_ECHO_REPLY);
-  return (type == ND_NEIGHBOR_SOLICIT || type == ND_NEIGHBOR_ADVERT) && handle_discovery(headers);
-}
-
-bool HostStack::answer_echo(const wire::Headers& headers, uint8_t reply_type) {
-  const size_t ip_bytes = headers.ip_payload.data() - headers.ether_payload.data();
-  if (!answers_for(headers.destination()) ||
-      ip_bytes + headers.ip_payload.size() > engine_.port().ethernet_mtu) {
-    return false;
-  }
-  engine_.counters().add(Counter::kEchoReplies);
-  send_icmp(headers.ethernet->source, {headers.destination(), headers.source()}, reply_type,
+void HostStack::answer_echo(const wire::Headers& headers) {
+  device_.counters.add(Counter::kEchoReplies);
+  send_icmp(headers.ethernet->source, {headers.destination(), headers.source()},
+            headers.ipv6 != nullptr ? ICMP6_ECHO_REPLY : ICMP_ECHOREPLY,
             headers.ip_payload.subspan(sizeof(IcmpHeader)));
-  return true;
 }
 
-bool HostStack::handle_discovery(const wire::Headers& headers) {
+void HostStack::handle_discovery(const wire::Headers& headers) {
   const uint8_t type = headers.ip_payload[0];
   wire::Bytes rest = headers.ip_payload.subspan(sizeof(IcmpHeader));
   const auto* message = wire::take<Discovery>(rest);
-  if (message == nullptr || message->target.is_ipv4() ||
-      headers.ipv6->hop_limit != Discovery::kHopLimit) {
-    return false;
-  }
   const MacAddress mac =
       find_link_address(rest, option_for(type)).value_or(headers.ethernet->source);
   const IpAddress source = headers.source();
   learn(type == ND_NEIGHBOR_ADVERT ? message->target : source, mac,
-        engine_.port().has_address(message->target));
-  if (type == ND_NEIGHBOR_ADVERT || !answers_for(message->target)) return true;
+        device_.port.has_address(message->target));
+  if (type == ND_NEIGHBOR_ADVERT || !answers_for(message->target)) return;
 
-  engine_.counters().add(Counter::kNeighbourReplies);
+  device_.counters.add(Counter::kNeighbourReplies);
   if (source.is_unspecified()) {
     // Another node is checking that the address is free, and has none to be answered at.
     const IpAddress all_nodes{{0xff, 0x02, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
@@ -239,19 +169,18 @@ bool HostStack::handle_discovery(const wire::Headers& headers) {
     send_discovery(ND_NEIGHBOR_ADVERT, Discovery::kOverride | Discovery::kSolicited, mac,
                    {message->target, source}, message->target);
   }
-  return true;
 }
 
 void HostStack::send_arp(uint16_t operation, const MacAddress& to, const IpAddress& source,
                          const IpAddress& target) {
   uint8_t* cursor = frame_.data();
-  wire::put_ethernet(cursor, engine_.port().link_to(to), wire::kEtherTypeArp);
+  wire::put_ethernet(cursor, device_.port.link_to(to), wire::kEtherTypeArp);
   wire::put(cursor, ArpPacket{.operation = Be16(operation),
-                              .sender_mac = engine_.port().mac,
+                              .sender_mac = device_.port.mac,
                               .sender = source.ipv4(),
                               .target_mac = to.is_group() ? MacAddress{} : to,
                               .target = target.ipv4()});
-  send_({frame_.data(), cursor});
+  device_.send({frame_.data(), cursor});
 }
 
 void HostStack::send_discovery(uint8_t type, uint32_t flags, const MacAddress& to,
@@ -259,7 +188,7 @@ void HostStack::send_discovery(uint8_t type, uint32_t flags, const MacAddress& t
   const struct {
     Discovery message;
     LinkAddressOption option;
-  } body{{wire::Be32(flags), target}, {option_for(type), 1, engine_.port().mac}};
+  } body{{wire::Be32(flags), target}, {option_for(type), 1, device_.port.mac}};
   route.hop_limit = Discovery::kHopLimit;
   send_icmp(to, route, type, wire::bytes_of(body));
 }
@@ -267,7 +196,7 @@ void HostStack::send_discovery(uint8_t type, uint32_t flags, const MacAddress& t
 void HostStack::send_icmp(const MacAddress& to, const wire::IpRoute& route, uint8_t type,
                           wire::Bytes body) {
   uint8_t* cursor = frame_.data();
-  wire::put_ethernet(cursor, engine_.port().link_to(to), route.ether_type());
+  wire::put_ethernet(cursor, device_.port.link_to(to), route.ether_type());
   wire::put_ip(cursor, route, route.source.is_ipv4() ? wire::kProtocolIcmp : wire::kProtocolIcmpv6,
                sizeof(IcmpHeader) + body.size());
   uint8_t* message = cursor;
@@ -275,7 +204,7 @@ void HostStack::send_icmp(const MacAddress& to, const wire::IpRoute& route, uint
   wire::put_bytes(cursor, body);
   reinterpret_cast<IcmpHeader*>(message)->checksum.set(
       icmp_checksum(route.source, route.destination, {message, cursor}));
-  send_({frame_.data(), cursor});
+  device_.send({frame_.data(), cursor});
 }
 
 }  // namespace urnic::dataplane

@@ -5,6 +5,8 @@
 #include <bit>
 #include <random>
 
+#include "abi/error.h"
+#include "transport/timeouts.h"
 #include "wire/icrc.h"
 
 namespace urnic::dataplane {
@@ -25,9 +27,8 @@ uint64_t guid_of(const wire::MacAddress& mac) {
 
 mad::PortTotals totals_in(const transport::Counters& counters) {
   uint64_t damaged = 0;
-  for (auto index = static_cast<size_t>(Counter::kDropTruncated);
-       index <= static_cast<size_t>(Counter::kDropBadIcrc); ++index) {
-    damaged += counters.values[index];
+  for (size_t index = 0; index < counters.values.size(); ++index) {
+    if (is_damage(static_cast<Counter>(index))) damaged += counters.values[index];
   }
   return {counters[Counter::kTxBytes],
           counters[Counter::kRxBytes],
@@ -47,7 +48,7 @@ mad::BroadcastGroup fitted_to(const transport::Port& port, mad::BroadcastGroup g
 
 }  // namespace
 
-struct Management::Resolution {
+struct Qp1::Resolution {
   IpAddress source;
   IpAddress destination;
   mad::Time deadline;
@@ -55,23 +56,21 @@ struct Management::Resolution {
   std::optional<mad::Timer> timer;
 };
 
-Management::Management(const config::DeviceSettings& settings, transport::Engine& engine,
-                       HostStack& host, const HostStack::Send& send,
-                       std::function<transport::Counters()> all_counters)
+Qp1::Qp1(const config::DeviceSettings& settings, HostSide& device, HostStack& host, Groups& groups,
+         std::function<transport::Counters()> all_counters)
     : settings_(settings),
-      engine_(engine),
+      device_(device),
       host_(host),
-      send_(send),
-      broadcast_(fitted_to(engine.port(), settings.broadcast)),
-      groups_(engine, clock_, send),
+      groups_(groups),
+      broadcast_(fitted_to(device.port, settings.broadcast)),
       agent_(
-          clock_, [this](const mad::Peer& peer, wire::Bytes mad) { transmit(peer, mad); },
+          device_.clock, [this](const mad::Peer& peer, wire::Bytes mad) { transmit(peer, mad); },
           random_word()),
       connections_(agent_, {guid_of(settings.mac), random_word(),
-                            transport::kShortestAckTimeoutCode, fitted_to(engine.port(), {})}),
+                            transport::kShortestAckTimeoutCode, fitted_to(device.port, {})}),
       multicast_(agent_, administrator_peer(), broadcast_),
       performance_(agent_, [read = std::move(all_counters)] { return totals_in(read()); }) {
-  if (!settings.administrator || !engine.port().has_address(*settings.administrator)) return;
+  if (!settings.administrator || !device.port.has_address(*settings.administrator)) return;
   administrator_.emplace(
       agent_,
       mad::Administrator::Setup{
@@ -79,53 +78,56 @@ Management::Management(const config::DeviceSettings& settings, transport::Engine
           [this](const IpAddress& address) { return closeness(address).has_value(); }});
 }
 
-std::optional<mad::Peer> Management::administrator_peer() const {
+std::optional<mad::Peer> Qp1::administrator_peer() const {
   const auto source = settings_.administrator ? source_for(*settings_.administrator) : std::nullopt;
   if (!source) return std::nullopt;
   return mad::Peer{*source, *settings_.administrator};
 }
 
-mad::PathRecord Management::path(const IpAddress& source, const IpAddress& destination) const {
+mad::PathRecord Qp1::path(const IpAddress& source, const IpAddress& destination) const {
   mad::PathRecord record =
-      mad::PathRecord::between(source, destination, fitted_to(engine_.port(), settings_.broadcast));
-  if (engine_.port().has_address(destination)) record.packet_lifetime = mad::Selected::exactly(0);
+      mad::PathRecord::between(source, destination, fitted_to(device_.port, settings_.broadcast));
+  if (device_.port.has_address(destination)) record.packet_lifetime = mad::Selected::exactly(0);
   return record;
 }
 
-void Management::follow_mtu() {
-  broadcast_ = fitted_to(engine_.port(), settings_.broadcast);
-  connections_.set_mtu(engine_.port().active_mtu());
+void Qp1::follow_mtu() {
+  broadcast_ = fitted_to(device_.port, settings_.broadcast);
+  connections_.set_mtu(device_.port.active_mtu());
   multicast_.set_mtu(broadcast_.mtu);
   if (administrator_) administrator_->set_mtu(broadcast_.mtu);
 }
 
-std::vector<IpAddress> Management::known_addresses() const {
-  std::vector<IpAddress> addresses = engine_.port().addresses();
+std::vector<IpAddress> Qp1::known_addresses() const {
+  std::vector<IpAddress> addresses = device_.port.addresses();
   for (const Neighbour& neighbour : host_.neighbours()) addresses.push_back(neighbour.address);
   return addresses;
 }
 
-mad::Hold Management::resolve(const IpAddress& source, const IpAddress& destination,
-                              mad::Time timeout, Resolved done) {
+mad::Hold Qp1::resolve(const IpAddress& source, const IpAddress& destination, mad::Time timeout,
+                       Resolved done) {
   const auto resolution = std::make_shared<Resolution>();
   resolution->source = source;
   resolution->destination = destination;
-  resolution->deadline = clock_.now() + timeout;
+  resolution->deadline = device_.clock.now() + timeout;
   resolution->done = std::move(done);
-  resolution->timer.emplace(clock_).start({}, [this, &held = *resolution] { poll(held, 20us); });
+  resolution->timer.emplace(device_.clock).start({}, [this, &held = *resolution] {
+    poll(held, 20us);
+  });
   return resolution;
 }
 
-void Management::poll(Resolution& resolution, mad::Time pause) {
+void Qp1::poll(Resolution& resolution, mad::Time pause) {
   const std::optional<wire::MacAddress> mac =
       host_.resolve(resolution.source, resolution.destination);
-  if (mac || clock_.now() >= resolution.deadline) return std::exchange(resolution.done, {})(mac);
+  if (mac || device_.clock.now() >= resolution.deadline)
+    return std::exchange(resolution.done, {})(mac);
   resolution.timer->start(pause, [this, &resolution, pause] {
     poll(resolution, std::min<mad::Time>(2 * pause, 10ms));
   });
 }
 
-mad::Hold Management::join(mad::MulticastClient::Join request, std::optional<wire::Qpn> qp) {
+mad::Hold Qp1::join(mad::MulticastClient::Join request, std::optional<wire::Qpn> qp) {
   if (!request.group.is_multicast()) {
     throw abi::Error(EINVAL, request.group.to_string() + " is not a multicast group");
   }
@@ -134,18 +136,8 @@ mad::Hold Management::join(mad::MulticastClient::Join request, std::optional<wir
   return multicast_.join(std::move(request));
 }
 
-void Management::handle(const wire::Headers& headers) {
+void Qp1::handle(const wire::Headers& headers) {
   const wire::RocePacket& packet = headers.roce;
-  transport::Counters& counters = engine_.counters();
-  if (packet.info->service != wire::Service::kUd) return counters.add(Counter::kDropWrongService);
-  if (!wire::pkeys_match(wire::kDefaultPkey, packet.bth->pkey.get()))
-    return counters.add(Counter::kDropBadPkey);
-  if (packet.deth().qkey.get() != mad::kQp1Qkey) return counters.add(Counter::kDropBadQkey);
-  if (packet.payload.size() != mad::kMadBytes ||
-      packet.source().is_ipv4() != packet.destination().is_ipv4()) {
-    return counters.add(Counter::kDropBadMad);
-  }
-  counters.add(Counter::kRxMads);
   mad::Received received{
       .peer = {packet.destination(), packet.source(), wire::Qpn{packet.deth().source_qp.get()},
                headers.ethernet->source},
@@ -156,26 +148,26 @@ void Management::handle(const wire::Headers& headers) {
   agent_.handle(std::move(received));
 }
 
-void Management::transmit(const mad::Peer& peer, wire::Bytes mad) {
+void Qp1::transmit(const mad::Peer& peer, wire::Bytes mad) {
   if (const auto mac = peer.mac ? peer.mac : host_.resolve(peer.local, peer.remote)) {
     return put_on_wire(peer, *mac, mad);
   }
   if (awaiting_mac_.size() >= kMaxAwaitingMac)
-    return engine_.counters().add(Counter::kDropNoNeighbour);
+    return device_.counters.add(Counter::kDropNoNeighbour);
   const auto position = awaiting_mac_.emplace(awaiting_mac_.end());
   *position = resolve(
       peer.local, peer.remote, kMacTimeout,
       [this, position, peer, message = mad::Message(mad)](std::optional<wire::MacAddress> mac) {
         awaiting_mac_.erase(position);
-        if (!mac) return engine_.counters().add(Counter::kDropNoNeighbour);
+        if (!mac) return device_.counters.add(Counter::kDropNoNeighbour);
         put_on_wire(peer, *mac, message.bytes);
       });
 }
 
-void Management::put_on_wire(const mad::Peer& peer, const wire::MacAddress& mac, wire::Bytes mad) {
+void Qp1::put_on_wire(const mad::Peer& peer, const wire::MacAddress& mac, wire::Bytes mad) {
   const wire::RoceRoute route(
-      engine_.port().link_to(mac, broadcast_.service_level),
-      {peer.local, peer.remote, engine_.port().traffic_class_for(broadcast_.traffic_class)},
+      device_.port.link_to(mac, broadcast_.service_level),
+      {peer.local, peer.remote, device_.port.traffic_class_for(broadcast_.traffic_class)},
       wire::udp_port_for(wire::flow_label_for(mad::kQp1, peer.qp)));
   std::array<uint8_t, 2 * mad::kMadBytes> frame{};
   uint8_t* cursor = route.stamp(
@@ -191,8 +183,8 @@ void Management::put_on_wire(const mad::Peer& peer, const wire::MacAddress& mac,
   cursor += wire::kIcrcBytes;
   wire::write_icrc({frame.data() + route.ip_offset(), cursor});
   psn_ += 1;
-  engine_.counters().add(Counter::kTxMads);
-  send_({frame.data(), cursor});
+  device_.counters.add(Counter::kTxMads);
+  device_.send({frame.data(), cursor});
 }
 
 }  // namespace urnic::dataplane

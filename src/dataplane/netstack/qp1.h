@@ -3,7 +3,9 @@
 
 #include <list>
 
+#include "config/settings.h"
 #include "dataplane/netstack/groups.h"
+#include "dataplane/netstack/host_stack.h"
 #include "mad/cm/connection_manager.h"
 #include "mad/performance.h"
 #include "mad/sa/administrator.h"
@@ -11,17 +13,15 @@
 
 namespace urnic::dataplane {
 
-class Management {
+class Qp1 {
  public:
   /// Gets the MAC, or nothing if nobody answered.
   using Resolved = std::function<void(std::optional<wire::MacAddress>)>;
 
-  Management(const config::DeviceSettings& settings, transport::Engine& engine, HostStack& host,
-             const HostStack::Send& send, std::function<transport::Counters()> all_counters);
+  Qp1(const config::DeviceSettings& settings, HostSide& device, HostStack& host, Groups& groups,
+      std::function<transport::Counters()> all_counters);
 
-  mad::Clock& clock() { return clock_; }
-  [[nodiscard]] const mad::Clock& clock() const { return clock_; }
-  Groups& groups() { return groups_; }
+  mad::Clock& clock() { return device_.clock; }
   mad::Agent& agent() { return agent_; }
   mad::ConnectionManager& connections() { return connections_; }
   [[nodiscard]] const mad::PerformanceAgent& performance() const { return performance_; }
@@ -31,7 +31,7 @@ class Management {
   }
   [[nodiscard]] std::optional<mad::Peer> administrator_peer() const;
 
-  /// Takes a packet for QP1 whose ICRC is right.
+  /// Takes a packet whose ICRC is right, and in which mad_defect() finds nothing.
   void handle(const wire::Headers& headers);
 
   [[nodiscard]] std::optional<unsigned> closeness(const wire::IpAddress& address) const {
@@ -63,14 +63,12 @@ class Management {
   [[nodiscard]] std::vector<wire::IpAddress> known_addresses() const;
 
   const config::DeviceSettings& settings_;
-  transport::Engine& engine_;
+  HostSide& device_;
   HostStack& host_;
-  HostStack::Send send_;
+  Groups& groups_;
   mad::BroadcastGroup broadcast_;
-  mad::Clock clock_;
   wire::Psn psn_;
   std::list<mad::Hold> awaiting_mac_;
-  Groups groups_;
   mad::Agent agent_;
   mad::ConnectionManager connections_;
   mad::MulticastClient multicast_;

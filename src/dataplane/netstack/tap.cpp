@@ -46,17 +46,11 @@ bool Tap::write(const wire::Headers& headers) const {
   return ::writev(fd(), parts.data(), parts.size()) > 0;
 }
 
-std::optional<wire::Bytes> Tap::read(Time now) {
-  constexpr auto kPause = std::chrono::microseconds(50);
-  is_drained_ = false;
-  if (now < next_read_) return std::nullopt;
+std::optional<wire::Bytes> Tap::read() {
   const ssize_t size = ::read(fd(), frame_.data(), frame_.size());
-  if (size >= static_cast<ssize_t>(sizeof(wire::EthernetHeader))) {
-    return wire::Bytes(frame_).first(std::min<size_t>(size, frame_.size()));
-  }
-  is_drained_ = true;
-  next_read_ = now + kPause;
-  return std::nullopt;
+  is_gone_ = size < 0 && errno == EBADFD;
+  if (size < static_cast<ssize_t>(sizeof(wire::EthernetHeader))) return std::nullopt;
+  return wire::Bytes(frame_).first(std::min<size_t>(size, frame_.size()));
 }
 
 }  // namespace urnic::dataplane

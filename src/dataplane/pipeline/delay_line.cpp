@@ -7,14 +7,16 @@
 namespace urnic::dataplane {
 
 DelayLine::~DelayLine() {
-  for (const Held& held : held_) rte_pktmbuf_free(held.traveller.frame);
+  for (const Held& held : held_) {
+    rte_pktmbuf_free(held.frame.buffer);
+    pool_.return_holdable();
+  }
 }
 
-bool DelayLine::hold(const Traveller& traveller, Time due, unsigned overtakers) {
-  if (pool_.held == Mempool::kHoldable) return false;
-  ++pool_.held;
+bool DelayLine::hold(const Frame& frame, Time due, unsigned overtakers) {
+  if (!pool_.take_holdable()) return false;
   if (overtakers != 0) ++awaiting_overtakers_;
-  held_.push_back({due, ++last_serial_, overtakers, traveller});
+  held_.push_back({due, ++last_serial_, overtakers, frame});
   std::push_heap(held_.begin(), held_.end());
   return true;
 }
@@ -29,14 +31,14 @@ void DelayLine::note_passing() {
   std::make_heap(held_.begin(), held_.end());
 }
 
-std::optional<Traveller> DelayLine::take_due(Time now) {
+std::optional<Frame> DelayLine::take_due(Time now) {
   if (next_deadline() > now) return std::nullopt;
   std::pop_heap(held_.begin(), held_.end());
   const Held held = held_.back();
   held_.pop_back();
-  --pool_.held;
+  pool_.return_holdable();
   if (held.overtakers != 0) --awaiting_overtakers_;
-  return held.traveller;
+  return held.frame;
 }
 
 }  // namespace urnic::dataplane

@@ -1,9 +1,9 @@
-// A device's sending side.
+#include "dataplane/pipeline/egress.h"
 
 #include <rte_mbuf.h>
 
-#include "dataplane/device.h"
-#include "dataplane/pipeline/offloads.h"
+#include "dataplane/links/offloads.h"
+#include "transport/queue_pair.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -11,134 +11,190 @@ namespace {
 using transport::Counter;
 
 /// A link that takes nothing for this long is treated as dead, and loses frames.
-constexpr auto kStallLimit = std::chrono::milliseconds(20);
+constexpr auto kLongestRefusal = std::chrono::milliseconds(20);
+
+/// Starts the commonest payloads, those of middle packets over IPv4, on a cache line. They are
+/// faster to copy there.
+constexpr uint16_t kFrameOffset = RTE_PKTMBUF_HEADROOM - sizeof(wire::EthernetHeader) -
+                                  sizeof(wire::Ipv4Header) - sizeof(wire::UdpHeader) -
+                                  sizeof(wire::Bth);
 
 void pad_with_zeros(rte_mbuf* frame, uint16_t length) {
   std::memset(rte_pktmbuf_mtod_offset(frame, void*, frame->data_len), 0, length - frame->data_len);
   frame->pkt_len = frame->data_len = length;
 }
 
+FrameSource source_for(const transport::TxBatch::Frame& frame) {
+  if (frame.sender == nullptr) return {};
+  const bool is_raw = frame.ip_offset == 0;
+  return {is_raw ? frame.sender->pd()->space.get() : nullptr, value_of(frame.sender->number()),
+          frame.wants_checksums};
+}
+
 }  // namespace
 
-bool Device::transmit() {
-  if (!held_sent_.empty()) release_held(true);
-  bool busy = flush_outgoing() || (!looped_.empty() && !is_backed_up_);
-  if (tap_) busy |= send_from_tap();
-  // The lanes take turns at being first, as a slow link leaves room for only one.
-  for (size_t turn = 0; turn < lanes_.size() && outgoing_.empty() && looped_.size() < kBurst;
-       ++turn) {
-    if (++next_lane_ == lanes_.size()) next_lane_ = 0;
-    busy |= send_from_lane(next_lane_);
+bool Egress::Spares::refill(const Mempool& pool) {
+  if (spent != 0 && rte_pktmbuf_alloc_bulk(pool.get(), buffers.data(), spent) != 0) return false;
+  for (uint32_t i = 0; i < spent; ++i) {
+    buffers[i]->data_off = kFrameOffset;
+    starts[i] = rte_pktmbuf_mtod(buffers[i], uint8_t*);
+  }
+  spent = 0;
+  return true;
+}
+
+bool Egress::poll() {
+  if (faults_.holds_frames() && has_room()) {
+    faults_.release_due(passed_);
+    steering::RuleReader rules = lane_.rules();
+    depart_passed(rules);
+  }
+  bool busy = lane_.wiring.from_control != nullptr && send_host_frames();
+  busy |= flush();
+  if (lane_.engine.has_work() && can_build() && build_burst()) {
+    flush();
+    busy = true;
   }
   return busy;
 }
 
-bool Device::send_from_lane(unsigned index) {
-  if (index == 0 ? !engine_.has_work() : !lane(index).has_built()) return false;
-  std::array<rte_mbuf*, kBurst> frames;
-  const unsigned count = index == 0 ? lane(0).build(frames) : lane(index).take_built(frames);
-  for (rte_mbuf* frame : std::span(frames).first(count)) emit(frame, true);
-  flush_outgoing();
+Time Egress::next_deadline(Time now) const {
+  if (!outgoing_.empty() || !has_room()) return now + kFullQueueRetry;
+  const HostOutbox::Ring* host_frames = lane_.wiring.from_control;
+  if (host_frames != nullptr && host_frames->front() != nullptr) return now;
+  // The engine has work only if the pool is out of buffers.
+  return std::min(faults_.next_deadline(),
+                  lane_.engine.has_work() ? now + kFullQueueRetry : transport::kNever);
+}
+
+bool Egress::send_host_frames() {
+  HostOutbox::Ring& ring = *lane_.wiring.from_control;
+  unsigned sent = 0;
+  for (; ring.front() != nullptr && has_room() && sent < kBurst; ++sent) {
+    send_frame({ring.front()->frame()});
+    ring.pop();
+  }
+  return sent != 0;
+}
+
+void Egress::send_frame(std::initializer_list<wire::Bytes> parts) {
+  rte_mbuf* buffer = lane_.wiring.pool.make_frame(parts);
+  if (buffer == nullptr) return lane_.count(Counter::kDropTxOverflow);
+  steering::RuleReader rules = lane_.rules();
+  emit(rules, {buffer});
+}
+
+bool Egress::build_burst() {
+  // A program's turn may send nothing, so their number is bounded apart from the frames'.
+  constexpr unsigned kMostPrograms = 32;
+  if (!spares_->refill(lane_.wiring.pool)) return false;
+  for (unsigned programs = 0;
+       programs < kMostPrograms && spares_->spent != kBurst && lane_.engine.has_work();
+       ++programs) {
+    build_for_one_program();
+  }
   return true;
 }
 
-bool Device::send_from_tap() {
-  bool any = false;
-  while (has_room_to_send() && looped_.size() < kBurst) {
-    const std::optional<wire::Bytes> frame = tap_->read(engine_.now());
-    if (!frame) break;
-    wire::Bytes rest = *frame;
-    const auto& ethernet = *wire::take<wire::EthernetHeader>(rest);
-    wire::LinkRoute route = engine_.port().link_to(ethernet.destination);
-    route.source = ethernet.source;
-    std::array<uint8_t, sizeof(wire::EthernetHeader) + sizeof(wire::VlanTag)> header;
-    uint8_t* cursor = header.data();
-    wire::put_ethernet(cursor, route, ethernet.ether_type.get());
-    send_frame({{header.data(), cursor}, rest});
-    any = true;
+void Egress::build_for_one_program() {
+  Spares& spares = *spares_;
+  transport::TxBatch batch(std::span(spares.starts).subspan(spares.spent));
+  lane_.engine.poll_transmit(batch);
+  steering::RuleReader rules = lane_.rules();
+  for (const transport::TxBatch::Frame& built : batch.frames()) {
+    rte_mbuf* buffer = spares.buffers[spares.spent++];
+    if (built.length == 0) {
+      rte_pktmbuf_free(buffer);
+      continue;
+    }
+    buffer->pkt_len = buffer->data_len = built.length;
+    source_of(buffer) = source_for(built);
+    emit(rules, {.buffer = buffer, .is_local = true});
   }
-  return flush_outgoing() || any;
 }
 
-void Device::send_frame(std::initializer_list<wire::Bytes> parts) {
-  const bool has_room = std::max(outgoing_.size(), looped_.size()) < kMaxOutgoing;
-  rte_mbuf* frame = has_room ? pool_.make_frame(parts) : nullptr;
-  if (frame == nullptr) return count(Counter::kDropTxOverflow);
-  // What befalls a reply is not the fate of the frame that drew it.
-  const std::optional<Counter> fate = engine_.counters().last_drop;
-  emit(frame, false);
-  engine_.counters().last_drop = fate;
+void Egress::emit(steering::RuleReader& rules, const Frame& frame) {
+  const Link::Traits& link = lane_.wiring.link.traits();
+  rte_mbuf* buffer = frame.buffer;
+  const wire::MacAddress& destination = destination_of(buffer);
+  const wire::MacAddress& own_mac = lane_.wiring.settings.mac;
+  if (buffer->pkt_len < link.min_frame_bytes && destination != own_mac) {
+    pad_with_zeros(buffer, link.min_frame_bytes);
+  }
+  const bool has_faults = rules.faults().watch(true);
+  if (source_of(buffer).wants_checksums) {
+    const bool only_leaves = destination != own_mac && !destination.is_group() &&
+                             !rules.watches_egress() && !has_faults && lane_.captures.empty();
+    fill_checksums(buffer, link.fills_checksums && only_leaves);
+  }
+  if (!has_faults) [[likely]]
+    return depart(rules, frame);
+  faults_.apply(rules.faults(), frame, passed_);
+  depart_passed(rules);
 }
 
-void Device::emit(rte_mbuf* frame, bool hears_own_multicast) {
-  if (frame->pkt_len < link().min_frame_bytes &&
-      *rte_pktmbuf_mtod(frame, const wire::MacAddress*) != settings_.mac) {
-    pad_with_zeros(frame, link().min_frame_bytes);
-  }
-  const bool has_faults = flows_.faults().watch(true);
-  if (asks_for_checksums(frame)) {
-    const auto& destination = *rte_pktmbuf_mtod(frame, const wire::MacAddress*);
-    const bool only_leaves = destination != settings_.mac && !destination.is_group() &&
-                             !flows_.watches_egress() && !has_faults && captures_.empty();
-    fill_checksums(frame, link().fills_checksums && only_leaves);
-  }
-  const Traveller traveller{.frame = frame, .is_local = hears_own_multicast};
-  return has_faults ? run_gauntlet(traveller, true) : depart(traveller);
+void Egress::depart_passed(steering::RuleReader& rules) {
+  for (const Frame& frame : passed_) depart(rules, frame);
+  passed_.clear();
 }
 
 /// Sends a frame to the link, back to this device, or both.
-void Device::depart(const Traveller& traveller) {
-  rte_mbuf* frame = traveller.frame;
-  const auto& destination = *rte_pktmbuf_mtod(frame, const wire::MacAddress*);
-  const bool is_for_self = destination == settings_.mac;
-  const bool is_for_both = traveller.is_local && destination.is_group();
-  if (!is_switched_on_ && !is_for_self) return drop(traveller, true, Counter::kDropPortDown);
-  const bool passes = !flows_.watches_egress() || passes_egress_rules(frame);
-  if (!captures_.empty()) {
-    captures_.record(wire::parse(bytes_in(frame)),
-                     {.is_sent = true,
-                      .scars = traveller.scars,
-                      .drop = passes ? std::nullopt : std::optional(Counter::kDropByRule)});
+void Egress::depart(steering::RuleReader& rules, const Frame& frame) {
+  rte_mbuf* buffer = frame.buffer;
+  const wire::MacAddress& destination = destination_of(buffer);
+  const bool is_for_self = destination == lane_.wiring.settings.mac;
+  const bool is_for_both = frame.is_local && destination.is_group();
+  if (!lane_.is_switched_on && !is_for_self) return lane_.drop(frame, true, Counter::kDropPortDown);
+  const bool passes = !rules.watches_egress() || passes_egress_rules(rules, buffer);
+  if (!lane_.captures.empty()) {
+    lane_.captures.record(wire::parse(bytes_in(buffer)),
+                          {.is_sent = true,
+                           .impairments = frame.impairments,
+                           .drop = passes ? std::nullopt : std::optional(Counter::kDropByRule)});
   }
-  if (!passes) return rte_pktmbuf_free(frame);
-  if (is_for_both) rte_mbuf_refcnt_update(frame, 1);
-  if (is_for_self || is_for_both) looped_.push_back(frame);
-  if (!is_for_self) outgoing_.push_back(frame);
+  if (!passes) return rte_pktmbuf_free(buffer);
+  if (is_for_both) rte_mbuf_refcnt_update(buffer, 1);
+  if (is_for_self || is_for_both) lane_.looped.push(buffer);
+  if (!is_for_self) outgoing_.push(buffer);
 }
 
-bool Device::passes_egress_rules(rte_mbuf* frame) {
-  const wire::Packet packet = wire::parse(bytes_in(frame));
-  const steering::Verdict& verdict = flows_.steer_egress(packet);
-  deliver({frame, packet}, verdict);
-  if (!verdict.deliveries.empty()) settle();
+bool Egress::passes_egress_rules(steering::RuleReader& rules, rte_mbuf* buffer) {
+  const steering::Verdict& verdict = rules.steer_egress(wire::parse(bytes_in(buffer)));
+  if (!verdict.deliveries.empty()) {
+    rte_mbuf_refcnt_update(buffer, 1);
+    dispatcher_.keep(buffer);
+  }
+  dispatcher_.add_deliveries(verdict, {{buffer}});
   return !verdict.claimed;
 }
 
 /// True if any frame left.
-bool Device::flush_outgoing() {
+bool Egress::flush() {
   if (outgoing_.empty()) return false;
   // The frames that are sent are the driver's from then on, so all are measured first.
   uint64_t bytes = 0;
   uint64_t multicast = 0;
   const auto measure = [&](int sign) {
-    for (const rte_mbuf* frame : outgoing_) {
-      bytes += sign * int64_t{frame->pkt_len};
-      if (rte_pktmbuf_mtod(frame, const wire::MacAddress*)->is_group()) multicast += sign;
+    for (const rte_mbuf* buffer : outgoing_.all()) {
+      bytes += sign * int64_t{buffer->pkt_len};
+      if (destination_of(buffer).is_group()) multicast += sign;
     }
   };
   measure(1);
-  const unsigned sent = link_->send(outgoing_);
-  outgoing_.erase(outgoing_.begin(), outgoing_.begin() + sent);
+  Link& link = lane_.wiring.link;
+  const unsigned sent = link.send(lane_.lcore, outgoing_.all());
+  outgoing_.forget(sent);
   measure(-1);
-  count(Counter::kTxMulticast, multicast);
-  count(Counter::kTxPackets, sent);
-  count(Counter::kTxBytes, bytes);
+  lane_.count(Counter::kTxMulticast, multicast);
+  lane_.count(Counter::kTxPackets, sent);
+  lane_.count(Counter::kTxBytes, bytes);
 
-  if (sent != 0) last_traffic_ = engine_.now();
-  stalled_since_ = sent != 0 ? transport::kNever : std::min(stalled_since_, engine_.now());
-  if (sent == 0 && engine_.now() - stalled_since_ > kStallLimit && !link().is_lossless) {
-    for (rte_mbuf* frame : outgoing_) drop({frame}, true, Counter::kDropTxOverflow);
-    outgoing_.clear();
+  const Time now = lane_.engine.now();
+  if (sent != 0) lane_.last_traffic = now;
+  refused_since_ = sent != 0 ? transport::kNever : std::min(refused_since_, now);
+  if (sent == 0 && now - refused_since_ > kLongestRefusal && !link.traits().is_lossless) {
+    for (rte_mbuf* buffer : outgoing_.all()) lane_.drop({buffer}, true, Counter::kDropTxOverflow);
+    outgoing_.forget(outgoing_.size());
   }
   return sent != 0;
 }

@@ -1,10 +1,9 @@
-// What fault rules do to a device's frames. Only a device that has such rules, or a capture, sends
-// its frames through here.
+#include "dataplane/pipeline/fault_stage.h"
 
 #include <rte_mbuf.h>
 
-#include "dataplane/device.h"
-#include "dataplane/pipeline/offloads.h"
+#include "dataplane/links/offloads.h"
+#include "transport/queue_pair.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -20,105 +19,83 @@ void flip_a_bit(wire::MutableBytes frame, const wire::Headers& headers, uint64_t
   frame[part.data() - frame.data() + noise / 8 % part.size()] ^= 1U << noise % 8;
 }
 
-rte_mbuf* copy_frame(const Mempool& pool, const rte_mbuf* frame) {
-  rte_mbuf* copy = pool.make_frame({bytes_in(frame)});
-  if (copy != nullptr) set_sender(copy, sender_of(frame));
-  return copy;
-}
-
 }  // namespace
 
-std::optional<steering::FaultRules::Place> Device::place_of(const rte_mbuf* frame,
-                                                            const wire::Headers& headers,
-                                                            bool is_sent) const {
+std::optional<steering::FaultRules::Place> FaultStage::place_of(
+    const Frame& frame, const wire::Headers& headers) const {
   if (!headers.is_roce() || headers.roce.info->service == wire::Service::kCnp) return std::nullopt;
-  const transport::QueuePair* qp =
-      engine_.qps().find(is_sent ? sender_of(frame) : value_of(headers.roce.destination_qp()));
-  if (qp == nullptr || qp->type() == IBV_QPT_RAW_PACKET || (qp->type() == IBV_QPT_UD && !is_sent)) {
+  const transport::QueuePair* qp = lane_.engine.find_qp(
+      is_sent_ ? wire::Qpn{source_of(frame.buffer).qp_number} : headers.roce.destination_qp());
+  if (qp == nullptr || qp->type() == IBV_QPT_RAW_PACKET ||
+      (qp->type() == IBV_QPT_UD && !is_sent_)) {
     return std::nullopt;
   }
-  const bool is_own_request = is_sent != headers.roce.info->is_response();
+  const bool is_own_request = is_sent_ != headers.roce.info->is_response();
   const wire::Psn first =
       is_own_request ? qp->first_send_psn() : wire::Psn(qp->attributes().rq_psn);
   return {{qp->number(), qp->incarnation(), headers.roce.psn().since(first)}};
 }
 
-void Device::run_gauntlet(Traveller traveller, bool is_sent) {
-  if (!flows_.faults().watch(is_sent)) return pass_on(traveller, is_sent);
-  const wire::Packet packet = wire::parse(bytes_in(traveller.frame));
-  const steering::FaultRules::Outcome outcome = flows_.faults().judge(
-      packet, is_sent, place_of(traveller.frame, packet.outer, is_sent), engine_.now());
-  if (outcome.drop) return drop(traveller, is_sent, Counter::kDropByFault);
-  if (outcome.mark || outcome.corrupt) damage(traveller, outcome);
-
-  Traveller twin = traveller;
-  twin.frame = outcome.duplicate ? copy_frame(pool_, traveller.frame) : nullptr;
-  hold_or_pass_on(traveller, is_sent, outcome);
-  if (twin.frame == nullptr) return;
-  twin.scars = 0;
-  scar(twin, Counter::kFaultDuplicated);
-  hold_or_pass_on(twin, is_sent, outcome);
+rte_mbuf* FaultStage::copy_of(const Frame& frame) const {
+  rte_mbuf* copy = lane_.wiring.pool.make_frame({bytes_in(frame.buffer)});
+  if (copy != nullptr) source_of(copy) = source_of(frame.buffer);
+  return copy;
 }
 
-void Device::scar(Traveller& traveller, Counter fault) {
-  count(fault);
-  traveller.scars |= scar_for(fault);
+void FaultStage::apply(const steering::FaultRules& rules, Frame frame, std::vector<Frame>& passed) {
+  const wire::Packet packet = wire::parse(bytes_in(frame.buffer));
+  const Outcome outcome =
+      rules.judge(packet, is_sent_, place_of(frame, packet.outer), lane_.engine.now());
+  if (outcome.drop) return lane_.drop(frame, is_sent_, Counter::kDropByFault);
+  if (outcome.mark || outcome.corrupt) damage(frame, outcome);
+
+  Frame duplicate = frame;
+  duplicate.buffer = outcome.duplicate ? copy_of(frame) : nullptr;
+  delay_or_pass(frame, outcome, passed);
+  if (duplicate.buffer == nullptr) return;
+  duplicate.impairments = 0;
+  note(duplicate, Counter::kFaultDuplicated);
+  delay_or_pass(duplicate, outcome, passed);
 }
 
-void Device::damage(Traveller& traveller, const steering::FaultRules::Outcome& outcome) {
+void FaultStage::note(Frame& frame, Counter impairment) {
+  lane_.count(impairment);
+  frame.impairments |= info_of(impairment).mark;
+}
+
+void FaultStage::damage(Frame& frame, const Outcome& outcome) {
   // Other devices may be reading the same buffer.
-  rte_mbuf* copy = copy_frame(pool_, traveller.frame);
+  rte_mbuf* copy = copy_of(frame);
   if (copy == nullptr) return;
-  rte_pktmbuf_free(std::exchange(traveller.frame, copy));
+  rte_pktmbuf_free(std::exchange(frame.buffer, copy));
   const wire::Headers headers = wire::parse(bytes_in(copy)).outer;
-  if (outcome.mark && mark_congestion(bytes_in(copy), headers))
-    scar(traveller, Counter::kFaultMarked);
+  if (outcome.mark && mark_congestion(bytes_in(copy), headers)) note(frame, Counter::kFaultMarked);
   if (outcome.corrupt) {
     flip_a_bit(bytes_in(copy), headers, outcome.noise);
-    scar(traveller, Counter::kFaultCorrupted);
+    note(frame, Counter::kFaultCorrupted);
   }
 }
 
-void Device::hold_or_pass_on(Traveller traveller, bool is_sent,
-                             const steering::FaultRules::Outcome& outcome) {
-  DelayLine& line = is_sent ? held_sent_ : held_received_;
+void FaultStage::delay_or_pass(Frame frame, const Outcome& outcome, std::vector<Frame>& passed) {
   const bool is_delayed = outcome.delay != Time{};
   if (!is_delayed && outcome.reorder == 0) {
-    pass_on(traveller, is_sent);
-    line.note_passing();
-    release_held(is_sent);
-    return;
+    passed.push_back(frame);
+    delayed_.note_passing();
+    return release_due(passed);
   }
-  scar(traveller, is_delayed ? Counter::kFaultDelayed : Counter::kFaultReordered);
-  const Time due = engine_.now() + (is_delayed ? outcome.delay : DelayLine::kReorderPatience);
-  if (!line.hold(traveller, due, is_delayed ? 0 : outcome.reorder)) {
-    drop(traveller, is_sent, Counter::kDropByFault);
+  note(frame, is_delayed ? Counter::kFaultDelayed : Counter::kFaultReordered);
+  const Time due = lane_.engine.now() + (is_delayed ? outcome.delay : DelayLine::kReorderPatience);
+  if (!delayed_.hold(frame, due, is_delayed ? 0 : outcome.reorder)) {
+    lane_.drop(frame, is_sent_, Counter::kDropByFault);
   }
 }
 
-bool Device::release_held(bool is_sent) {
-  DelayLine& line = is_sent ? held_sent_ : held_received_;
-  unsigned released = 0;
-  for (; is_sent ? std::max(outgoing_.size(), looped_.size()) < kMaxOutgoing : released < kBurst;
-       ++released) {
-    const std::optional<Traveller> traveller = line.take_due(engine_.now());
-    if (!traveller) break;
-    pass_on(*traveller, is_sent);
+void FaultStage::release_due(std::vector<Frame>& passed) {
+  for (unsigned released = 0; released < kBurst; ++released) {
+    const std::optional<Frame> frame = delayed_.take_due(lane_.engine.now());
+    if (!frame) return;
+    passed.push_back(*frame);
   }
-  return released != 0;
-}
-
-void Device::pass_on(const Traveller& traveller, bool is_sent) {
-  return is_sent ? depart(traveller) : admit(traveller);
-}
-
-void Device::drop(const Traveller& traveller, bool is_sent, Counter reason) {
-  count(reason);
-  if (!captures_.empty()) {
-    captures_.record(wire::parse(bytes_in(traveller.frame)),
-                     {.is_sent = is_sent, .scars = traveller.scars, .drop = reason});
-  }
-  rte_pktmbuf_free(traveller.frame);
 }
 
 }  // namespace urnic::dataplane

@@ -1,8 +1,8 @@
-// A device's receiving side: where each frame goes, and the counter for each that goes nowhere.
+#include "dataplane/pipeline/ingress.h"
 
 #include <rte_mbuf.h>
 
-#include "dataplane/device.h"
+#include "mad/message.h"
 #include "wire/icrc.h"
 
 namespace urnic::dataplane {
@@ -36,203 +36,240 @@ Counter counter_for_defect(const wire::Packet& packet, const config::DeviceSetti
 
 }  // namespace
 
-/// Frames wait in the link, rather than being lost, while what they are bound for is full.
-bool Device::can_take_burst() const {
-  return std::ranges::all_of(other_lanes(), &Lane::has_room_for_burst) &&
-         std::ranges::all_of(overlays_,
+Ingress::Ingress(LaneState& lane, Dispatcher& dispatcher)
+    : lane_(lane), dispatcher_(dispatcher), queue_(lane.wiring.link.traits().queue_of(lane.lcore)) {
+  arrivals_.reserve(size_t{4} * kBurst);
+}
+
+Ingress::~Ingress() {
+  for (const Frame& frame : std::span(arrivals_).subspan(next_arrival_))
+    rte_pktmbuf_free(frame.buffer);
+}
+
+bool Ingress::overlays_have_room() const {
+  return std::ranges::all_of(lane_.overlays,
                              [](const auto& item) { return item.second->has_room_for_burst(); });
 }
 
-bool Device::receive() {
-  is_backed_up_ = !can_take_burst();
-  if (is_backed_up_) return false;
-  const bool had_held = !held_received_.empty() && release_held(false);
-  if (had_held) finish_admitting();
-  const bool had_looped = !looped_.empty();
-  if (had_looped) {
-    count(Counter::kLoopbackPackets, looped_.size());
-    std::swap(looped_, replaying_);
-    receive_burst(replaying_, true);
-    replaying_.clear();
+/// A sender in this daemon is paused while another lcore is too far behind. A real port is read
+/// regardless, so that the frames for that lcore do not hold up those for the others.
+bool Ingress::poll() {
+  const Link::Traits& link = lane_.wiring.link.traits();
+  const bool is_backed_up = lane_.wiring.handovers.is_backed_up();
+  is_paused_ = is_backed_up || !overlays_have_room();
+  bool busy = !is_paused_ && take_local_frames();
+  busy |= steer_arrivals();
+  if (queue_ == nullptr || (is_backed_up && link.is_lossless)) return busy;
+  while (overlays_have_room()) {
+    const unsigned received = take_from_link();
+    if (received == 0) break;
+    steer_arrivals();
+    busy = true;
+    if (!link.is_in_memory || received != kBurst) break;
   }
-  std::array<rte_mbuf*, kBurst> frames;
-  const std::span received(frames.data(), link_->receive(frames));
-  if (received.empty()) return had_held || had_looped;
-  last_traffic_ = engine_.now();
-  if (!is_switched_on_) {
-    for (rte_mbuf* frame : received) drop({frame}, false, Counter::kDropPortDown);
-    return true;
+  return busy;
+}
+
+Time Ingress::next_deadline(Time now) const {
+  constexpr Time kLongestPollInterval = std::chrono::milliseconds(1);
+  if (is_paused_) return now + kFullQueueRetry;
+  if (!lane_.looped.empty()) return now;
+  if (queue_ == nullptr || !queue_->must_be_polled) return faults_.next_deadline();
+  // The longer the link has been quiet, the less often it is worth a look.
+  return std::min(faults_.next_deadline(),
+                  now + std::min((now - lane_.last_traffic) / 8, kLongestPollInterval));
+}
+
+/// Those that fault rules have held back, and those that the device has sent to itself.
+bool Ingress::take_local_frames() {
+  if (faults_.holds_frames()) faults_.release_due(arrivals_);
+  if (lane_.looped.empty()) return false;
+  lane_.count(Counter::kLoopbackPackets, lane_.looped.size());
+  for (rte_mbuf* buffer : lane_.looped.all()) {
+    admit({.buffer = buffer, .is_local = true, .is_looped = true});
   }
-  count(Counter::kRxPackets, received.size());
-  size_t whole = 0;
-  for (rte_mbuf* frame : received) {
-    count(Counter::kRxBytes, frame->pkt_len);
-    if (rte_pktmbuf_mtod(frame, const wire::MacAddress*)->is_group()) count(Counter::kRxMulticast);
-    // Some drivers chain buffers unasked, and all that follows reads only the first.
-    if (frame->nb_segs == 1) [[likely]] {
-      received[whole++] = frame;
-    } else {
-      drop({frame}, false, Counter::kDropTooLong);
-    }
-  }
-  receive_burst(received.first(whole), false);
+  lane_.looped.forget(lane_.looped.size());
   return true;
 }
 
-void Device::receive_burst(std::span<rte_mbuf*> frames, bool is_looped) {
-  const auto own_sender = [&](const rte_mbuf* frame) { return is_looped ? sender_of(frame) : 0; };
-  if (flows_.faults().watch(false) || !captures_.empty()) {
-    const bool is_local = is_looped || settings_.is_on_switch();
-    for (rte_mbuf* frame : frames) {
-      run_gauntlet({.frame = frame, .is_local = is_local, .sender = own_sender(frame)}, false);
-    }
-    return finish_admitting();
+unsigned Ingress::take_from_link() {
+  std::array<rte_mbuf*, kBurst> buffers;
+  Link& link = lane_.wiring.link;
+  const std::span received(buffers.data(), link.receive(lane_.lcore, buffers));
+  if (received.empty()) return 0;
+  lane_.last_traffic = lane_.engine.now();
+  if (!lane_.is_switched_on) {
+    for (rte_mbuf* buffer : received) lane_.drop({buffer}, false, Counter::kDropPortDown);
+    return received.size();
   }
-  if (flows_.empty()) {
-    for (rte_mbuf* frame : frames) {
-      if (const auto drop = offer_to_device({frame, wire::parse(bytes_in(frame))}, 0)) count(*drop);
+  const steering::FaultRules& faults = lane_.rules().faults();
+  const bool has_faults = faults.watch(false);
+  uint64_t bytes = 0;
+  for (rte_mbuf* buffer : received) {
+    bytes += buffer->pkt_len;
+    if (destination_of(buffer).is_group()) lane_.count(Counter::kRxMulticast);
+    const Frame frame{.buffer = buffer, .is_local = link.traits().is_lossless};
+    // Some drivers chain buffers unasked, and all that follows reads only the first.
+    if (buffer->nb_segs != 1) [[unlikely]] {
+      lane_.drop(frame, false, Counter::kDropTooLong);
+    } else if (has_faults) [[unlikely]] {
+      admit_with_faults(faults, frame);
+    } else {
+      arrivals_.push_back(frame);
     }
-  } else {
-    if (parsed_.size() < frames.size()) parsed_.resize(frames.size());
+  }
+  lane_.count(Counter::kRxPackets, received.size());
+  lane_.count(Counter::kRxBytes, bytes);
+  return received.size();
+}
+
+void Ingress::admit(const Frame& frame) {
+  const steering::FaultRules& faults = lane_.rules().faults();
+  if (faults.watch(false)) return admit_with_faults(faults, frame);
+  arrivals_.push_back(frame);
+}
+
+/// Fault rules go by where a packet stands in the life of its QP, which only the QP's lcore knows.
+void Ingress::admit_with_faults(const steering::FaultRules& rules, const Frame& frame) {
+  const wire::Headers headers = wire::parse(bytes_in(frame.buffer)).outer;
+  unsigned owner = lane_.lcore;
+  if (headers.is_roce()) {
+    owner =
+        lane_.wiring.tables.qps.owner_of(value_of(headers.roce.destination_qp())).value_or(owner);
+  }
+  if (owner == lane_.lcore) return faults_.apply(rules, frame, arrivals_);
+  lane_.hand_over(owner, frame, {}, SteeredBy::kNothingYet);
+  rte_pktmbuf_free(frame.buffer);
+}
+
+/// False if there were none, and no frame from another lcore either.
+bool Ingress::steer_arrivals() {
+  while (next_arrival_ != arrivals_.size()) {
+    // A capture notes what became of each frame, so it takes them one at a time.
+    steer_and_deliver(lane_.captures.empty() ? Dispatcher::kMaxParsed : 1);
+  }
+  arrivals_.clear();
+  next_arrival_ = 0;
+  return dispatcher_.finish();
+}
+
+void Ingress::steer_and_deliver(size_t most) {
+  const std::span<const Frame> frames(&arrivals_[next_arrival_],
+                                      std::min(most, arrivals_.size() - next_arrival_));
+  next_arrival_ += frames.size();
+  wire::Packet* const packets = dispatcher_.room_for_packets();
+  for (size_t i = 0; i < frames.size(); ++i) {
     // In place, since a copy would have to wait for the parser's small stores.
+    new (&packets[i]) wire::Packet(wire::parse(bytes_in(frames[i].buffer)));
+    dispatcher_.keep(frames[i].buffer);
+  }
+  const bool is_captured = !lane_.captures.empty();
+  const Frame first = frames.front();
+  const Time arrived_at = is_captured ? read_clock() : Time{};
+  lane_.engine.counters().last_drop.reset();
+
+  if (steering::RuleReader rules = lane_.rules(); rules.has_rules()) {
+    rules.steer_burst({packets, frames.size()},
+                      [&](const wire::Packet& packet, const steering::Verdict& verdict) {
+                        follow_verdict(rules, {frames[&packet - packets], &packet}, verdict);
+                      });
+  } else {
     for (size_t i = 0; i < frames.size(); ++i) {
-      new (&parsed_[i]) wire::Packet(wire::parse(bytes_in(frames[i])));
-    }
-    const std::span<const wire::Packet> packets(parsed_.data(), frames.size());
-    flows_.steer_burst(packets, [&](const wire::Packet& packet, const steering::Verdict& verdict) {
-      rte_mbuf* frame = frames[&packet - parsed_.data()];
-      follow_verdict({frame, packet, own_sender(frame)}, verdict);
-    });
-  }
-  settle();
-  rte_pktmbuf_free_bulk(frames.data(), frames.size());
-}
-
-/// Receives one frame, and tells the captures what became of it.
-void Device::admit(const Traveller& traveller) {
-  const wire::Packet packet = wire::parse(bytes_in(traveller.frame));
-  captures_.begin_arrival(packet, traveller.scars, traveller.is_local);
-  engine_.counters().last_drop.reset();
-  follow_verdict({traveller.frame, packet, traveller.sender}, flows_.steer(packet));
-  captures_.end_arrival(packet, engine_.counters().last_drop);
-  admitted_.push_back(traveller.frame);
-  if (admitted_.size() == kBurst) finish_admitting();
-}
-
-void Device::finish_admitting() {
-  settle();
-  rte_pktmbuf_free_bulk(admitted_.data(), admitted_.size());
-  admitted_.clear();
-}
-
-void Device::record_casualties() {
-  for (const auto& lane : other_lanes()) {
-    while (const std::optional<Lane::Casualty> casualty = lane->take_casualty()) {
-      captures_.record(wire::parse(bytes_in(casualty->frame)), {.drop = casualty->reason});
-      rte_pktmbuf_free(casualty->frame);
+      if (const auto drop = offer_to_device({frames[i], &packets[i]}, 0)) lane_.count(*drop);
     }
   }
+  dispatcher_.deliver();
+
+  if (!is_captured) return;
+  lane_.captures.record(packets[0],
+                        {.time = arrived_at,
+                         .impairments = first.impairments,
+                         .drop = lane_.engine.counters().last_drop},
+                        first.is_local);
 }
 
-void Device::settle() {
-  for (const auto& lane : other_lanes()) lane->wake_if_handed();
-  engine_.settle();
-}
-
-void Device::follow_verdict(const Arrival& arrival, const steering::Verdict& verdict) {
-  deliver(arrival, verdict);
+void Ingress::follow_verdict(steering::RuleReader& rules, const Arrival& arrival,
+                             const steering::Verdict& verdict) {
+  dispatcher_.add_deliveries(verdict, arrival);
   if (verdict.claimed) return;
   const std::optional<Counter> drop = offer_to_device(arrival, verdict.transport_tag);
   if (!drop) return;
-  const steering::Verdict& last_resort = flows_.steer_unclaimed(arrival.packet);
-  deliver(arrival, last_resort);
-  if (!last_resort.claimed) count(*drop);
+  const steering::Verdict& last_resort = rules.steer_unclaimed(*arrival.packet);
+  dispatcher_.add_deliveries(last_resort, arrival);
+  if (!last_resort.claimed) lane_.count(*drop);
 }
 
-/// Takes a frame that no rule has claimed, or says why it is not for this device.
-std::optional<Counter> Device::offer_to_device(const Arrival& arrival, uint32_t flow_tag) {
-  const wire::Headers& headers = arrival.packet.outer;
+std::optional<Counter> Ingress::offer_to_device(const Arrival& arrival, uint32_t flow_tag) {
+  const config::DeviceSettings& settings = lane_.wiring.settings;
+  const wire::Packet& packet = *arrival.packet;
+  const wire::Headers& headers = packet.outer;
   if (headers.ethernet == nullptr) return Counter::kDropTruncated;
   const wire::MacAddress& destination = headers.ethernet->destination;
-  if (destination != settings_.mac && !destination.is_group()) return Counter::kDropOtherMac;
-  if (!is_in_vlan(headers, settings_.vlan)) return Counter::kDropOtherVlan;
-  if (headers.defect != wire::Defect::kNone) return counter_for_defect(arrival.packet, settings_);
-  return headers.is_roce() ? offer_to_transport(arrival, flow_tag) : offer_to_host(arrival.packet);
+  if (destination != settings.mac && !destination.is_group()) return Counter::kDropOtherMac;
+  if (!is_in_vlan(headers, settings.vlan)) return Counter::kDropOtherVlan;
+  if (headers.defect != wire::Defect::kNone) return counter_for_defect(packet, settings);
+  return headers.is_roce() ? offer_to_transport(arrival, flow_tag) : offer_to_host(packet);
 }
 
-std::optional<Counter> Device::offer_to_transport(const Arrival& arrival, uint32_t flow_tag) {
-  const wire::Headers& headers = arrival.packet.outer;
-  const wire::Qpn number = headers.roce.destination_qp();
-  if (number == wire::kMulticastQpn) {
-    if (!management_.groups().has(headers.destination())) return Counter::kDropOtherAddress;
-    management_.groups().for_each_receiver(headers.roce, [&](transport::QueuePair& qp) {
-      pass_to(qp, arrival, {qp.number(), flow_tag});
-    });
+std::optional<Counter> Ingress::offer_to_transport(Arrival arrival, uint32_t flow_tag) {
+  const wire::Headers& headers = arrival.packet->outer;
+  arrival.delivery = {headers.roce.destination_qp(), flow_tag};
+  if (arrival.delivery.qpn == wire::kMulticastQpn) {
+    const auto group = lane_.groups.find(headers.destination().bytes);
+    if (group == lane_.groups.end()) return Counter::kDropOtherAddress;
+    arrival.steered_by = SteeredBy::kGroup;
+    for (const wire::Qpn member : group->second) {
+      arrival.delivery.qpn = member;
+      dispatcher_.add(arrival);
+    }
     return std::nullopt;
   }
-  if (!engine_.port().has_address(headers.destination())) return Counter::kDropOtherAddress;
-  transport::QueuePair* qp = engine_.qps().find(value_of(number));
-  if (qp != nullptr && qp->type() != IBV_QPT_RAW_PACKET) {
-    pass_to(*qp, arrival, {number, flow_tag});
+  if (!lane_.engine.port().has_address(headers.destination())) return Counter::kDropOtherAddress;
+  arrival.steered_by = SteeredBy::kQpNumber;
+  if (dispatcher_.add(arrival)) [[likely]]
     return std::nullopt;
-  }
   if (!wire::icrc_is_valid(headers.roce.datagram)) return Counter::kDropBadIcrc;
-  count(Counter::kRxRocePackets);
-  if (number == mad::kQp1) {
-    management_.handle(headers);
+  take_without_qp(*arrival.packet);
+  return std::nullopt;
+}
+
+/// Takes a sound RoCE packet whose number is no program's queue pair.
+void Ingress::take_without_qp(const wire::Packet& packet) {
+  const wire::RocePacket& roce = packet.outer.roce;
+  lane_.count(Counter::kRxRocePackets);
+  if (roce.destination_qp() != mad::kQp1) return lane_.count(Counter::kDropUnknownQp);
+  if (const std::optional<Counter> defect = mad_defect(roce)) return lane_.count(*defect);
+  lane_.count(Counter::kRxMads);
+  send_to_control({.kind = HostPacket::kMad}, packet);
+}
+
+std::optional<Counter> Ingress::offer_to_host(const wire::Packet& packet) {
+  const wire::Headers& headers = packet.outer;
+  const transport::Port& port = lane_.engine.port();
+  if (packet.vxlan != nullptr && packet.inner.ethernet != nullptr &&
+      port.has_address(headers.destination())) {
+    if (const auto found = lane_.overlays.find(packet.vxlan->vni.get());
+        found != lane_.overlays.end()) {
+      if (!found->second->accept(packet)) lane_.count(Counter::kDropRxOverflow);
+      return std::nullopt;
+    }
+  }
+  const HostPacket kind = classify_for_host(headers, lane_.answered_addresses, port.ethernet_mtu);
+  const bool has_tap = !lane_.wiring.settings.tap.empty();
+  if (kind == HostPacket::kBadChecksum) {
+    lane_.count(Counter::kDropBadChecksum);
+    if (has_tap) send_to_control({.is_for_tap = true}, packet);
+  } else if (kind != HostPacket::kOther || has_tap) {
+    send_to_control({.kind = kind, .is_for_tap = has_tap}, packet);
   } else {
-    count(qp == nullptr ? Counter::kDropUnknownQp : Counter::kDropWrongService);
+    return Counter::kDropUnclaimed;
   }
   return std::nullopt;
 }
 
-std::optional<Counter> Device::offer_to_host(const wire::Packet& packet) {
-  const wire::Headers& headers = packet.outer;
-  if (packet.vxlan != nullptr && packet.inner.ethernet != nullptr &&
-      engine_.port().has_address(headers.destination())) {
-    if (const auto found = overlays_.find(packet.vxlan->vni.get()); found != overlays_.end()) {
-      if (!found->second->accept(packet)) count(Counter::kDropRxOverflow);
-      return std::nullopt;
-    }
-  }
-  bool taken =
-      host_.handle(headers) || (headers.is_ip() && management_.groups().handle_query(headers));
-  if (tap_) taken |= tap_->write(headers);
-  return taken ? std::nullopt : std::optional(Counter::kDropUnclaimed);
-}
-
-void Device::deliver(const Arrival& arrival, const steering::Verdict& verdict) {
-  if (verdict.dropped) count(Counter::kDropByRule);
-  for (const steering::Delivery& delivery : verdict.deliveries) {
-    transport::QueuePair* qp = engine_.qps().find(value_of(delivery.qpn));
-    if (qp != nullptr && is_own_frame(arrival, *qp)) continue;
-    count(Counter::kRxSteeredPackets);
-    if (qp != nullptr) {
-      pass_to(*qp, arrival, delivery);
-    } else {
-      count(Counter::kDropUnknownQp);
-    }
-  }
-}
-
-/// As on mlx5, the raw packet QPs of one context do not receive each other's frames. Each context
-/// has an address space object of its own.
-bool Device::is_own_frame(const Arrival& arrival, const transport::QueuePair& qp) const {
-  if (arrival.sender == 0 || qp.type() != IBV_QPT_RAW_PACKET) return false;
-  const transport::QueuePair* sender = engine_.qps().find(arrival.sender);
-  return sender != nullptr && sender->type() == IBV_QPT_RAW_PACKET &&
-         sender->pd()->space == qp.pd()->space;
-}
-
-void Device::pass_to(transport::QueuePair& qp, const Arrival& arrival,
-                     const steering::Delivery& delivery) {
-  if (&qp.engine() == &engine_)
-    return lane(0).deliver(qp, arrival.buffer, arrival.packet, delivery);
-  for (const auto& lane : other_lanes()) {
-    if (&lane->engine() != &qp.engine()) continue;
-    if (!lane->hand_over(arrival.buffer, delivery, !captures_.empty()))
-      count(Counter::kDropRxOverflow);
-  }
+void Ingress::send_to_control(HostNote note, const wire::Packet& packet) {
+  note.device = lane_.wiring.device;
+  if (!lane_.wiring.to_control.push(note, packet.frame)) lane_.count(Counter::kDropRxOverflow);
 }
 
 }  // namespace urnic::dataplane

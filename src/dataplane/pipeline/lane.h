@@ -1,96 +1,69 @@
-// One lcore's share of one device: the engine for its queue pairs, and the buffers that it fills.
+// One lcore's share of one device: its queues on the link, the engine for its queue pairs, and the
+// stages between them. Every lcore has a lane of every device, and all lanes do the same.
 //
-// The first lcore calls its own lane directly. Any other gets its frames, already steered, on one
-// ring and gives back finished frames on another. The ICRC and the copies, which are most of the
-// work, are done by the lane.
+//   link -> Ingress -> Dispatcher -> engine -> Egress -> link
+//                          `-> a ring to the lane that has the frame's QP
 #pragma once
 
-#include <array>
-#include <memory>
-
-#include "dataplane/lcore/lcore.h"
-#include "dataplane/links/link.h"
-#include "steering/flow_table.h"
-#include "transport/queue_pair.h"
+#include "dataplane/lcore/takeover.h"
+#include "dataplane/pipeline/egress.h"
+#include "dataplane/pipeline/ingress.h"
 
 namespace urnic::dataplane {
 
-/// The counter for a frame that is dropped for its defect.
-transport::Counter counter_for(wire::Defect defect);
-
-class Lane {
+class Lane final : public Task, transport::BlockingWatch, Suspendable, Underlay {
  public:
-  using Time = transport::Time;
+  Lane(const LaneState::Wiring& wiring, const transport::Port& port)
+      : state_(wiring, port, *this) {}
 
-  /// The most buffers that a lane holds.
-  static constexpr unsigned kBuffers = 22 * kBurst;
+  /// Before the lcore starts. `pool` is the overlay device's.
+  OverlayQueue& add_overlay(uint32_t vni, const Mempool& pool);
 
-  Lane(std::unique_ptr<transport::Engine> engine, const Mempool& pool, Lcores& lcores,
-       unsigned index);
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
+  // For the lane's lcore, or a call to it.
 
-  [[nodiscard]] transport::Engine& engine() const { return *engine_; }
+  LaneState& state() { return state_; }
+  transport::Engine& engine() { return state_.engine; }
+  /// The empty buffers that it keeps ready.
+  [[nodiscard]] unsigned spare_buffers() const { return egress_.spare_buffers(); }
+  /// The next poll() carries on with the frame.
+  void take_handover(const Handover& handover);
 
-  /// The empty buffers that it keeps ready. Its lcore must be paused.
-  [[nodiscard]] unsigned spares() const { return kBurst - spent_; }
-
-  // For the lane's own lcore.
-
-  /// Gives a frame to one of the lane's queue pairs. It must stay until the engine settles.
-  void deliver(transport::QueuePair& qp, const rte_mbuf* frame, const wire::Packet& packet,
-               const steering::Delivery& delivery);
-  /// Fills `frames` with what the engine has to send, and returns how many that was.
-  unsigned build(std::span<rte_mbuf*, kBurst> frames);
-  /// A pass of any lcore but the first. False if there was nothing to do.
-  bool poll(Time now);
-  [[nodiscard]] Time next_deadline() const;
-
-  // For the first lcore, on another's lane.
-
-  [[nodiscard]] bool has_room_for_burst() const;
-  /// The lane takes a reference of its own. False if it has no room.
-  bool hand_over(rte_mbuf* frame, const steering::Delivery& delivery, bool reports_drop);
-  /// Ends a burst of hand-overs.
-  void wake_if_handed();
-  [[nodiscard]] bool has_built() const;
-  unsigned take_built(std::span<rte_mbuf*, kBurst> frames);
-
-  /// A frame that was handed over with `reports_drop`, and was dropped.
-  struct Casualty {
-    rte_mbuf* frame;
-    transport::Counter reason;
-  };
-  [[nodiscard]] bool has_casualties() const;
-  std::optional<Casualty> take_casualty();
+  /// Receives, runs the timers, and sends a burst.
+  bool poll(Time now) override;
+  [[nodiscard]] Time next_deadline(Time now) const override;
 
  private:
-  struct Parcel {
-    rte_mbuf* frame;
-    steering::Delivery delivery;
-    bool reports_drop;
-  };
+  void enter() override { state_.wiring.lcore.takeover().enter(*this); }
+  void leave() override { state_.wiring.lcore.takeover().leave(); }
+  std::function<void()> suspend() override;
 
-  bool receive_parcels();
-  void report_drop(rte_mbuf* frame);
-  bool refill_buffers();
-  [[nodiscard]] bool can_send() const;
+  [[nodiscard]] const transport::Port& port() const override { return state_.engine.port(); }
+  [[nodiscard]] Time now() const override { return state_.engine.now(); }
+  [[nodiscard]] bool has_room_to_send() const override { return egress_.has_room(); }
+  void send_frame(std::initializer_list<wire::Bytes> parts) override { egress_.send_frame(parts); }
+  bool report(uint32_t vni, const StationReport& report) override;
 
-  std::unique_ptr<transport::Engine> engine_;
-  const Mempool& pool_;
-  Lcore& first_;
-  Lcore& own_;
-  // An enqueue releases the element and its frame, and a dequeue acquires them. A ring's counts are
-  // read with no order: they only decide whether to try, or to sleep behind the fence in Lcore.
-  Ring parcels_;
-  Ring built_;
-  Ring casualties_;
-  bool was_handed_ = false;
-  // Buffers ready for the transport. The first `spent_` have been sent and await replacement.
-  std::array<rte_mbuf*, kBurst> spares_{};
-  std::array<uint8_t*, kBurst> buffers_{};
-  uint32_t spent_ = kBurst;
+  LaneState state_;
+  Dispatcher dispatcher_{state_};
+  Ingress ingress_{state_, dispatcher_};
+  Egress egress_{state_, dispatcher_};
+};
+
+/// Gives an lcore's lanes the frames that other lcores have handed over. It comes before them.
+class HandoverReceiver final : public Task {
+ public:
+  /// `lanes` has the lcore's lane of each device.
+  HandoverReceiver(Mesh<Handover>::End& end, std::vector<Lane*> lanes)
+      : end_(end), lanes_(std::move(lanes)) {}
+
+  bool poll(Time now) override;
+  [[nodiscard]] Time next_deadline(Time now) const override {
+    return end_.has_arrivals() ? now : transport::kNever;
+  }
+
+ private:
+  Mesh<Handover>::End& end_;
+  std::vector<Lane*> lanes_;
 };
 
 }  // namespace urnic::dataplane

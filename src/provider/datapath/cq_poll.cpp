@@ -37,7 +37,7 @@ void release(Cq& cq) { cq.ring.record().polled.store(cq.polled, std::memory_orde
 
 /// Ends a poll that found nothing. Returns 0 if there is now something, or else an errno.
 int after_empty_poll(Cq& cq) {
-  if (cq.owner.is_lifeline_cut()) [[unlikely]] {
+  if (cq.owner.is_daemon_leaving()) [[unlikely]] {
     if (cq.flush_if_daemon_gone()) return 0;
     if (cq.owner.is_daemon_gone() && cq.attached_queues.lacks_flush_completion())
       return kDaemonGone;
@@ -90,8 +90,9 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
   // entry and rings the doorbell.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const bool has_entries = cq.ring.is_ready(cq.polled);
+  const uint32_t doorbell = cq.ring.record().doorbell.load(std::memory_order_relaxed);
   guard.unlock();
-  if (has_entries) cq.owner.ring(cq.doorbell);
+  if (has_entries) cq.owner.ring(doorbell);
   return 0;
 }
 

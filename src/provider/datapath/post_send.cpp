@@ -7,44 +7,43 @@
 namespace urnic::provider {
 namespace {
 
-int set_address(Qp& qp, abi::SendHeader& header, const ibv_send_wr& request) {
+using abi::WorkOpcode;
+
+int set_address(Qp& qp, const WorkOpcode& row, abi::SendHeader& header,
+                const ibv_send_wr& request) {
+  if (row.qp_types == 0)
+    return qp.sends->refuse(EINVAL, "opcode %d is not supported", request.opcode);
   const auto& atomic = request.wr.atomic;
-  switch (request.opcode) {
-    case IBV_WR_SEND:
-    case IBV_WR_SEND_WITH_IMM:
-      if (qp.qp_base.qp_type != IBV_QPT_UD) return 0;
+  switch (row.segment) {
+    case WorkOpcode::Segment::kNone:
+      if (qp.qp_base.qp_type != IBV_QPT_UD || (row.qp_types & 1U << IBV_QPT_UD) == 0) break;
       return set_datagram(*qp.sends, request.wr.ud.ah, request.wr.ud.remote_qpn,
                           request.wr.ud.remote_qkey);
-    case IBV_WR_SEND_WITH_INV:
-    case IBV_WR_LOCAL_INV: return 0;
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-    case IBV_WR_RDMA_READ:
-    case IBV_WR_ATOMIC_WRITE:
+    case WorkOpcode::Segment::kRdma:
       header.rdma = {request.wr.rdma.remote_addr, request.wr.rdma.rkey};
-      return 0;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-      header.atomic = {{atomic.remote_addr, atomic.rkey}, atomic.swap, atomic.compare_add};
-      return 0;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      break;
+    case WorkOpcode::Segment::kAtomic:
       header.atomic = {{atomic.remote_addr, atomic.rkey}, atomic.compare_add, 0};
-      return 0;
-    case IBV_WR_BIND_MW:
+      if (request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+        header.atomic.swap_or_add = atomic.swap;
+        header.atomic.compare = atomic.compare_add;
+      }
+      break;
+    case WorkOpcode::Segment::kBind:
       header.bind =
           bind_segment(*request.bind_mw.mw, request.bind_mw.rkey, request.bind_mw.bind_info);
-      return 0;
-    default: return qp.sends->refuse(EINVAL, "opcode %d is not supported", request.opcode);
+      break;
   }
+  return 0;
 }
 
-int set_data(Qp& qp, const ibv_send_wr& request) {
-  if (request.opcode == IBV_WR_BIND_MW || request.opcode == IBV_WR_LOCAL_INV) return 0;
+int set_data(Qp& qp, const WorkOpcode& row, const ibv_send_wr& request) {
+  if (row.buffers == WorkOpcode::Buffers::kNone) return 0;
   if (request.num_sge < 0) return qp.sends->refuse(EINVAL, "num_sge is %d", request.num_sge);
   const std::span<const ibv_sge> list(request.sg_list, request.num_sge);
-  const bool receives_data = request.opcode == IBV_WR_RDMA_READ ||
-                             request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-                             request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-  if ((request.send_flags & IBV_SEND_INLINE) == 0 || receives_data) return qp.sends->set_list(list);
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || row.buffers == WorkOpcode::Buffers::kTarget) {
+    return qp.sends->set_list(list);
+  }
   return qp.sends->set_inline(list, qp.cap.max_inline_data);
 }
 
@@ -53,8 +52,9 @@ int build(Qp& qp, const ibv_send_wr& request) {
   if (header == nullptr) return ENOMEM;
   header->control.operand = request.imm_data;
   header->control.srq_number = request.qp_type.xrc.remote_srqn;
-  int error = set_address(qp, *header, request);
-  if (error == 0) error = set_data(qp, request);
+  const WorkOpcode& row = abi::work_opcode(request.opcode);
+  int error = set_address(qp, row, *header, request);
+  if (error == 0) error = set_data(qp, row, request);
   if (error != 0) qp.sends->drop_newest();
   return error;
 }

@@ -28,7 +28,6 @@ Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
                        std::shared_ptr<EventFile> async_file)
     : connection(socket_path), async_file(std::move(async_file)) {
   const abi::Fd page_file = make_shared_file(connection, sizeof(abi::DoorbellPage));
-  doorbells.emplace(page_file, sizeof(abi::DoorbellPage));
 
   const MemoryOffer memory = offer_memory(connection, guard);
   abi::Open command{.probe = memory.probe, .verbosity = verbosity()};
@@ -38,7 +37,7 @@ Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
   const auto reply = connection.call(command, std::span(fds).first(memory.file ? 2 : 1), &received);
   if (reply.maps_pages != 0) regions.enable_sharing();
   if (reply.serves_one_run != 0) expect_daemon_to_stop();
-  wake_fd.emplace(take_fd(received, 0));
+  doorbells.set_first(page_file, take_fd(received, 0));
   async_fd = install_file({this->async_file, take_fd(received, 1)});
 }
 
@@ -91,17 +90,20 @@ int Context::destroy_in_daemon(const char* verb, abi::Handle handle) {
   }
 }
 
-void Context::wake_daemon() const {
-  // Not write(), which is a cancellation point: the caller may hold a queue's lock.
-  const uint64_t one = 1;
-  ::syscall(SYS_write, attachment_->wake_fd->get(), &one, sizeof(one));
+void Context::prepare_doorbell(const abi::Created& qp) {
+  try {
+    attachment().doorbells.prepare(connection(), qp.doorbell);
+  } catch (const abi::Error&) {
+    connection().call(abi::Destroy{qp.handle});
+    throw;
+  }
 }
 
 bool Context::is_daemon_gone() {
-  if (attachment_->connection.is_inherited() || !is_lifeline_cut()) return false;
+  if (attachment_->connection.is_inherited() || !is_daemon_leaving()) return false;
   if (is_daemon_gone_) return true;
-  // The lifeline is one thread's, and an lcore may outlast it. The pipe of events closes only with
-  // the last queue, or the last thread. Not poll(), which is a cancellation point.
+  // The liveness word is one thread's, and an lcore may outlast it. The pipe of events closes only
+  // with the last queue, or the last thread. Not poll(), which is a cancellation point.
   pollfd watched{.fd = context.async_fd};
   timespec timeout{.tv_sec = 1};
   if (attachment_->async_file->is_behind(watched.fd) &&
@@ -114,7 +116,7 @@ bool Context::is_daemon_gone() {
 }
 
 bool Context::yield_if_contended() const {
-  if (attachment_->page().crowded()) {
+  if (attachment_->doorbells.first().is_contended()) {
     ::sched_yield();
     return true;
   }

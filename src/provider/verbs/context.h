@@ -6,9 +6,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "abi/doorbell.h"
 #include "provider/daemon/arena.h"
 #include "provider/daemon/connection.h"
+#include "provider/daemon/doorbell_pages.h"
 #include "provider/events/event_file.h"
 #include "provider/memory/pinned_regions.h"
 #include "provider/process/memory_access.h"
@@ -25,16 +25,11 @@ struct Attachment {
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
 
-  [[nodiscard]] abi::DoorbellPage& page() const {
-    return *reinterpret_cast<abi::DoorbellPage*>(doorbells->bytes().data());
-  }
-
   std::optional<GuardPage> guard;
   Connection connection;
   Arena arena{connection};
   PinnedRegions regions{connection};
-  std::optional<abi::Mapping> doorbells;
-  std::optional<PrivateFd> wake_fd;
+  DoorbellPages doorbells;
   std::shared_ptr<EventFile> async_file;
   int async_fd = -1;
 };
@@ -61,16 +56,18 @@ class Context : public verbs_context {
     return std::make_shared<EventFile>(kind, events_);
   }
 
-  void ring(uint32_t doorbell) const {
-    if (attachment_->page().ring(doorbell)) wake_daemon();
-  }
+  /// Makes a new queue pair's doorbell ready to ring, or else destroys the queue pair and throws.
+  void prepare_doorbell(const abi::Created& qp);
+  void ring(uint32_t doorbell) const { attachment_->doorbells.ring(doorbell); }
   /// Prints why work has failed. Only an object made in this process may call it.
   void explain() const { fetch_explanations(attachment_->connection); }
   /// After an empty poll, yields the CPU if the daemon is competing for one. True if it yielded.
   [[nodiscard]] bool yield_if_contended() const;
 
   /// Whether the daemon has gone or is going. It costs one load.
-  [[nodiscard]] bool is_lifeline_cut() const { return attachment_->page().is_lifeline_cut(); }
+  [[nodiscard]] bool is_daemon_leaving() const {
+    return attachment_->doorbells.first().is_daemon_leaving();
+  }
   /// Whether the daemon has gone, and so has finished writing to the queues. If the daemon is still
   /// exiting, this waits for it.
   bool is_daemon_gone();
@@ -105,7 +102,6 @@ class Context : public verbs_context {
  private:
   Attachment& attachment(int imported_fd = -1);
   int destroy_in_daemon(const char* verb, abi::Handle handle);
-  void wake_daemon() const;
 
   ForkGeneration generation_;
   std::string socket_path_;

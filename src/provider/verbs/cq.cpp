@@ -36,7 +36,6 @@ ibv_cq_ex* create_cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes) 
   cq->cq_context = attributes.cq_context;
   cq->handle = created.handle;
   cq->cqe = static_cast<int>(cq->ring.depth());
-  cq->doorbell = created.doorbell;
   if (single_threaded) cq->lock.disable();
   install_readers(*cq, single_threaded);
   context.events().add(cq->handle, ibv_cq_ex_to_cq(cq.get()));

@@ -26,7 +26,6 @@ struct Cq : ibv_cq_ex, ForkGeneration {
   Arena::Block memory;
   QueueLock lock;
   uint32_t polled = 0;
-  uint32_t doorbell = 0;
   const abi::Completion* current = nullptr;  ///< between ibv_start_poll and ibv_end_poll
   AttachedQueues attached_queues;
   UseCount::Reference parent_domain;

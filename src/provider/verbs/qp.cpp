@@ -15,6 +15,7 @@ int refuse_missing_queue(const ibv_qp& qp, const char* verb, const char* reason)
 }
 
 ibv_qp* adopt(std::unique_ptr<Qp> qp, const abi::Created& created) {
+  qp->owner.prepare_doorbell(created);
   ibv_qp& base = qp->qp_base;
   base.context = &qp->owner.context;
   base.handle = created.handle;

@@ -42,6 +42,7 @@ ibv_wq* create_wq(ibv_context* verbs, ibv_wq_init_attr* attributes) {
     const abi::Created created = context.connection().call(abi::CreateWq{
         wq->queue.placement(), wq->queue.credits.cookie(), max_wr, max_sge,
         handle_in(context, attributes->pd), handle_in(context, attributes->cq), flags});
+    context.prepare_doorbell(created);
     wq->context = verbs;
     wq->pd = attributes->pd;
     wq->cq = attributes->cq;

@@ -109,7 +109,8 @@ constexpr Keyword kActions[] = {
        if (term.argument) rule.counters = term.number(UINT32_MAX);
      },
      [](const Rule& rule) {
-       if (rule.counters == 0) return when(rule.actions == Actions{} && rule.mishaps == Mishaps{});
+       if (rule.counters == 0)
+         return when(rule.actions == Actions{} && rule.impairments == Impairments{});
        return when(true, fmt::format(":{}", rule.counters));
      }},
     {"mirror", "mirror:QPN", "give this queue pair an unchanged copy",
@@ -134,35 +135,37 @@ constexpr Keyword kActions[] = {
      [](const Rule& rule) { return when(rule.actions.pass && rule.flags.egress); }},
     {"delay", "delay:TIME", "fault: hold the frame, for a time such as 250us or 2ms",
      [](Rule& rule, const Term& term) {
-       rule.mishaps.delay_us = quantity(term, kTimeUnits, 1, Mishaps::kMaxDelayUs);
+       rule.impairments.delay_us = quantity(term, kTimeUnits, 1, Impairments::kMaxDelayUs);
      },
-     [](const Rule& rule) { return quantity_suffix(rule.mishaps.delay_us, kTimeUnits); }},
+     [](const Rule& rule) { return quantity_suffix(rule.impairments.delay_us, kTimeUnits); }},
     {"jitter", "jitter:TIME", "fault: make each delay up to this much longer or shorter",
      [](Rule& rule, const Term& term) {
-       rule.mishaps.jitter_us = quantity(term, kTimeUnits, 1, Mishaps::kMaxDelayUs);
+       rule.impairments.jitter_us = quantity(term, kTimeUnits, 1, Impairments::kMaxDelayUs);
      },
-     [](const Rule& rule) { return quantity_suffix(rule.mishaps.jitter_us, kTimeUnits); }},
+     [](const Rule& rule) { return quantity_suffix(rule.impairments.jitter_us, kTimeUnits); }},
     {"rate", "rate:RATE", "fault: queue the frames for a link such as 100mbit or 2.5gbit",
      [](Rule& rule, const Term& term) {
-       rule.mishaps.bits_per_second = quantity(term, kRateUnits, kMinRate, kMaxRate);
-     },
-     [](const Rule& rule) { return quantity_suffix(rule.mishaps.bits_per_second, kRateUnits); }},
-    {"reorder", "reorder[:N]", "fault: let the next N frames (default: 1) overtake it",
-     [](Rule& rule, const Term& term) {
-       rule.mishaps.reorder = term.argument ? term.number(Mishaps::kMaxReorder, 1) : 1;
+       rule.impairments.bits_per_second = quantity(term, kRateUnits, kMinRate, kMaxRate);
      },
      [](const Rule& rule) {
-       return when(rule.mishaps.reorder != 0, fmt::format(":{}", rule.mishaps.reorder));
+       return quantity_suffix(rule.impairments.bits_per_second, kRateUnits);
+     }},
+    {"reorder", "reorder[:N]", "fault: let the next N frames (default: 1) overtake it",
+     [](Rule& rule, const Term& term) {
+       rule.impairments.reorder = term.argument ? term.number(Impairments::kMaxReorder, 1) : 1;
+     },
+     [](const Rule& rule) {
+       return when(rule.impairments.reorder != 0, fmt::format(":{}", rule.impairments.reorder));
      }},
     {"duplicate", "duplicate", "fault: follow the frame with a copy",
-     [](Rule& rule, const Term& term) { rule.mishaps.duplicate = term.present(); },
-     [](const Rule& rule) { return when(rule.mishaps.duplicate); }},
+     [](Rule& rule, const Term& term) { rule.impairments.duplicate = term.present(); },
+     [](const Rule& rule) { return when(rule.impairments.duplicate); }},
     {"corrupt", "corrupt", "fault: flip one bit, which a RoCE packet's ICRC then gives away",
-     [](Rule& rule, const Term& term) { rule.mishaps.corrupt = term.present(); },
-     [](const Rule& rule) { return when(rule.mishaps.corrupt); }},
+     [](Rule& rule, const Term& term) { rule.impairments.corrupt = term.present(); },
+     [](const Rule& rule) { return when(rule.impairments.corrupt); }},
     {"ecn", "ecn", "fault: mark the frame as having met congestion, if it uses ECN",
-     [](Rule& rule, const Term& term) { rule.mishaps.mark = term.present(); },
-     [](const Rule& rule) { return when(rule.mishaps.mark); }},
+     [](Rule& rule, const Term& term) { rule.impairments.mark = term.present(); },
+     [](const Rule& rule) { return when(rule.impairments.mark); }},
 };
 
 }  // namespace

@@ -38,13 +38,13 @@ void CongestionControl::handle_mark() {
   Engine& engine = qp_.engine();
   if (!is_on() || engine.now() < state_.next_cnp) return;
   state_.owes_cnp = true;
-  engine.schedule_acknowledgement(qp_);
+  engine.scheduler().schedule_acknowledgement(qp_);
 }
 
 void CongestionControl::transmit_cnp(TxBatch& batch) {
   if (!std::exchange(state_.owes_cnp, false)) return;
   const OpenPacket packet =
-      batch.add_roce(qp_, cnp_route_, {wire::kCnpOpcode, qp_.peer_number()}, kCnpReservedBytes);
+      batch.add_roce(qp_, cnp_route_, {wire::kCnpOpcode, path_.peer_number}, kCnpReservedBytes);
   packet.bth[offsetof(wire::Bth, flags)] = 0;
   packet.bth[offsetof(wire::Bth, congestion)] = wire::Bth::kBecn;
   std::memset(packet.payload(), 0, kCnpReservedBytes);
@@ -78,7 +78,7 @@ uint32_t CongestionControl::pace(uint32_t budget) {
   state_.release = std::max(state_.release, now - kPacingCredit);
   const double bytes =
       static_cast<double>((now - state_.release).count()) * state_.dcqcn.rate() / 8;
-  return static_cast<uint32_t>(std::min<double>(budget, 1 + bytes / qp_.mtu_bytes()));
+  return static_cast<uint32_t>(std::min<double>(budget, 1 + bytes / path_.mtu_bytes));
 }
 
 void CongestionControl::note_sent(uint32_t bytes) {
@@ -101,7 +101,7 @@ bool CongestionControl::await_release() {
 }
 
 void CongestionControl::handle_timeout() {
-  if (state_.postponed && !await_release()) qp_.engine().schedule(qp_);
+  if (state_.postponed && !await_release()) qp_.engine().scheduler().schedule(qp_);
 }
 
 }  // namespace urnic::transport

@@ -5,13 +5,14 @@
 
 #include "abi/work_queue.h"
 #include "transport/congestion/dcqcn.h"
+#include "transport/qp/path.h"
 #include "transport/tx_batch.h"
 
 namespace urnic::transport {
 
 class CongestionControl {
  public:
-  explicit CongestionControl(QueuePair& qp) : qp_(qp) {}
+  CongestionControl(QueuePair& qp, const Path& path) : qp_(qp), path_(path) {}
 
   /// Learns the way to the peer, and makes the QP's packets ECN-capable.
   void connect(abi::AddressVector& vector);
@@ -52,6 +53,7 @@ class CongestionControl {
   bool await_release();
 
   QueuePair& qp_;
+  const Path& path_;
   State state_;
   wire::RoceRoute cnp_route_;
 };

@@ -1,12 +1,23 @@
-// Every counted event of a device. Where mlx5 has a counter for the same thing, it has that name.
+// Every counted event of a device. A new counter is one row, and the order of the rows means
+// nothing.
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 namespace urnic::transport {
+
+struct CounterInfo {
+  std::string_view name;
+  bool is_drop = false;  ///< the packet that is counted went no further
+  /// The frame was malformed, so the performance agent counts it as a receive error.
+  bool is_damage = false;
+  /// For what a fault rule did to a frame: its bit among the marks that the frame then carries.
+  uint8_t mark = 0;
+};
 
 // clang-format off
 #define URNIC_COUNTERS(X) \
@@ -21,6 +32,7 @@ namespace urnic::transport {
   X(kLoopbackPackets, "loopback_packets") \
   X(kRxRocePackets, "rx_roce_packets") \
   X(kRxSteeredPackets, "rx_steered_packets") \
+  X(kRxHandedOver, "rx_handed_over_packets") \
   X(kRxQpPackets, "rx_qp_packets") \
   X(kTxQpPackets, "tx_qp_packets") \
   X(kTxRawPackets, "tx_raw_packets") \
@@ -31,6 +43,7 @@ namespace urnic::transport {
   X(kDmaReadCopied, "dma_read_copied_bytes") \
   X(kDmaWriteShared, "dma_write_shared_bytes") \
   X(kDmaWriteCopied, "dma_write_copied_bytes") \
+  X(kDmaStalls, "dma_stalls") \
   X(kEcnMarked, "np_ecn_marked_roce_packets") \
   X(kCnpSent, "np_cnp_sent") \
   X(kCnpHandled, "rp_cnp_handled") \
@@ -38,9 +51,9 @@ namespace urnic::transport {
   X(kNeighbourRequests, "neighbour_requests") \
   X(kNeighbourReplies, "neighbour_replies") \
   X(kEchoReplies, "echo_replies") \
-  X(kDuplicateRequest, "duplicate_request") \
-  X(kOutOfSequence, "out_of_sequence") \
-  X(kOutOfBuffer, "out_of_buffer") \
+  X(kDuplicateRequest, "duplicate_request", .is_drop = true) \
+  X(kOutOfSequence, "out_of_sequence", .is_drop = true) \
+  X(kOutOfBuffer, "out_of_buffer", .is_drop = true) \
   X(kSequenceNakReceived, "packet_seq_err") \
   X(kImpliedNak, "implied_nak_seq_err") \
   X(kRnrNakReceived, "rnr_nak_retry_err") \
@@ -59,77 +72,87 @@ namespace urnic::transport {
   X(kInvalidRequest, "resp_invalid_request") \
   X(kIcrcErrors, "rx_icrc_encapsulated") \
   X(kCqOverrun, "cq_overrun") \
-  X(kFaultDelayed, "fault_delayed") \
-  X(kFaultDuplicated, "fault_duplicated") \
-  X(kFaultReordered, "fault_reordered") \
-  X(kFaultCorrupted, "fault_corrupted") \
-  X(kFaultMarked, "fault_ecn_marked") \
+  X(kFaultDelayed, "fault_delayed", .mark = 1 << 0) \
+  X(kFaultDuplicated, "fault_duplicated", .mark = 1 << 1) \
+  X(kFaultReordered, "fault_reordered", .mark = 1 << 2) \
+  X(kFaultCorrupted, "fault_corrupted", .mark = 1 << 3) \
+  X(kFaultMarked, "fault_ecn_marked", .mark = 1 << 4) \
   X(kCaptureMissed, "capture_missed") \
-  X(kDropTruncated, "drop_truncated") \
-  X(kDropTooLong, "drop_too_long") \
-  X(kDropBadIpHeader, "drop_bad_ip_header") \
-  X(kDropBadUdpLength, "drop_bad_udp_length") \
-  X(kDropBadChecksum, "drop_bad_checksum") \
-  X(kDropRoceWithOptions, "drop_roce_with_ip_options") \
-  X(kDropBadRoceVersion, "drop_bad_roce_version") \
-  X(kDropUnknownOpcode, "drop_unknown_opcode") \
-  X(kDropBadRoceLength, "drop_bad_roce_length") \
-  X(kDropBadIcrc, "drop_bad_icrc") \
-  X(kDropOtherMac, "drop_other_mac") \
-  X(kDropOtherVlan, "drop_other_vlan") \
-  X(kDropOtherAddress, "drop_other_address") \
-  X(kDropUnclaimed, "drop_unclaimed") \
-  X(kDropByRule, "drop_by_rule") \
-  X(kDropByFault, "drop_by_fault") \
-  X(kDropPortDown, "drop_port_down") \
-  X(kDropUnknownQp, "drop_unknown_qp") \
-  X(kDropWrongService, "drop_wrong_transport") \
-  X(kDropQpNotReady, "drop_qp_not_ready") \
-  X(kDropBadPkey, "drop_bad_pkey") \
-  X(kDropBadQkey, "drop_bad_qkey") \
-  X(kDropWrongPeer, "drop_wrong_peer") \
-  X(kDropStaleResponse, "drop_stale_response") \
-  X(kDropBrokenMessage, "drop_broken_uc_message") \
-  X(kDropReceiveTooSmall, "drop_receive_too_small") \
-  X(kDropBadMad, "drop_bad_mad") \
-  X(kDropNoNeighbour, "drop_no_neighbour") \
-  X(kDropHoldOverflow, "drop_hold_overflow") \
-  X(kDropRxOverflow, "drop_rx_overflow") \
-  X(kDropTxOverflow, "drop_tx_overflow")
+  X(kDropTruncated, "drop_truncated", .is_drop = true, .is_damage = true) \
+  X(kDropTooLong, "drop_too_long", .is_drop = true, .is_damage = true) \
+  X(kDropBadIpHeader, "drop_bad_ip_header", .is_drop = true, .is_damage = true) \
+  X(kDropBadUdpLength, "drop_bad_udp_length", .is_drop = true, .is_damage = true) \
+  X(kDropBadChecksum, "drop_bad_checksum", .is_drop = true, .is_damage = true) \
+  X(kDropRoceWithOptions, "drop_roce_with_ip_options", .is_drop = true, .is_damage = true) \
+  X(kDropBadRoceVersion, "drop_bad_roce_version", .is_drop = true, .is_damage = true) \
+  X(kDropUnknownOpcode, "drop_unknown_opcode", .is_drop = true, .is_damage = true) \
+  X(kDropBadRoceLength, "drop_bad_roce_length", .is_drop = true, .is_damage = true) \
+  X(kDropBadIcrc, "drop_bad_icrc", .is_drop = true, .is_damage = true) \
+  X(kDropOtherMac, "drop_other_mac", .is_drop = true) \
+  X(kDropOtherVlan, "drop_other_vlan", .is_drop = true) \
+  X(kDropOtherAddress, "drop_other_address", .is_drop = true) \
+  X(kDropUnclaimed, "drop_unclaimed", .is_drop = true) \
+  X(kDropByRule, "drop_by_rule", .is_drop = true) \
+  X(kDropByFault, "drop_by_fault", .is_drop = true) \
+  X(kDropPortDown, "drop_port_down", .is_drop = true) \
+  X(kDropUnknownQp, "drop_unknown_qp", .is_drop = true) \
+  X(kDropWrongService, "drop_wrong_transport", .is_drop = true) \
+  X(kDropQpNotReady, "drop_qp_not_ready", .is_drop = true) \
+  X(kDropBadPkey, "drop_bad_pkey", .is_drop = true) \
+  X(kDropBadQkey, "drop_bad_qkey", .is_drop = true) \
+  X(kDropWrongPeer, "drop_wrong_peer", .is_drop = true) \
+  X(kDropStaleResponse, "drop_stale_response", .is_drop = true) \
+  X(kDropBrokenMessage, "drop_broken_uc_message", .is_drop = true) \
+  X(kDropReceiveTooSmall, "drop_receive_too_small", .is_drop = true) \
+  X(kDropBadMad, "drop_bad_mad", .is_drop = true) \
+  X(kDropNoNeighbour, "drop_no_neighbour", .is_drop = true) \
+  X(kDropHoldOverflow, "drop_hold_overflow", .is_drop = true) \
+  X(kDropRxOverflow, "drop_rx_overflow", .is_drop = true) \
+  X(kDropTxOverflow, "drop_tx_overflow", .is_drop = true)
 // clang-format on
 
 enum class Counter : uint8_t {
-#define URNIC_COUNTER_ID(id, name) id,
+#define URNIC_COUNTER_ID(id, ...) id,
   URNIC_COUNTERS(URNIC_COUNTER_ID)
 #undef URNIC_COUNTER_ID
 };
 
-inline constexpr std::array kCounterNames = {
-#define URNIC_COUNTER_NAME(id, name) std::string_view(name),
-    URNIC_COUNTERS(URNIC_COUNTER_NAME)
-#undef URNIC_COUNTER_NAME
+inline constexpr std::array kCounterInfo = {
+#define URNIC_COUNTER_INFO(id, ...) CounterInfo{.name = __VA_ARGS__},
+    URNIC_COUNTERS(URNIC_COUNTER_INFO)
+#undef URNIC_COUNTER_INFO
 };
 
 #undef URNIC_COUNTERS
 
-/// Whether the packet that is counted went no further.
-constexpr bool is_drop(Counter counter) {
-  return counter >= Counter::kDropTruncated || counter == Counter::kDuplicateRequest ||
-         counter == Counter::kOutOfSequence || counter == Counter::kOutOfBuffer;
-}
+inline constexpr auto kCounterNames = [] {
+  std::array<std::string_view, kCounterInfo.size()> names{};
+  for (size_t i = 0; i < names.size(); ++i) names[i] = kCounterInfo[i].name;
+  return names;
+}();
 
-constexpr std::string_view name_of(Counter counter) {
-  return kCounterNames[static_cast<size_t>(counter)];
+constexpr const CounterInfo& info_of(Counter counter) {
+  return kCounterInfo[static_cast<size_t>(counter)];
 }
+constexpr std::string_view name_of(Counter counter) { return info_of(counter).name; }
+constexpr bool is_drop(Counter counter) { return info_of(counter).is_drop; }
+constexpr bool is_damage(Counter counter) { return info_of(counter).is_damage; }
 
+/// One thread at a time adds to these, and any may read them with add_to().
 struct Counters {
   std::array<uint64_t, kCounterNames.size()> values{};
   /// Cleared before a packet is handled, this tells a capture what became of it.
   std::optional<Counter> last_drop;
 
   void add(Counter counter, uint64_t amount = 1) {
-    values[static_cast<size_t>(counter)] += amount;
+    uint64_t& value = values[static_cast<size_t>(counter)];
+    std::atomic_ref(value).store(value + amount, std::memory_order_relaxed);
     if (is_drop(counter)) last_drop = counter;
+  }
+  void add_to(Counters& sums) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      sums.values[i] += std::atomic_ref(values[i]).load(std::memory_order_relaxed);
+    }
   }
   uint64_t operator[](Counter counter) const { return values[static_cast<size_t>(counter)]; }
 };

@@ -1,6 +1,7 @@
 #include "transport/memory/dma.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <climits>
@@ -12,6 +13,7 @@ namespace {
 constexpr uint32_t kTailBytes = 8;
 /// One for each packet of a burst.
 constexpr size_t kUsualFailures = 64;
+constexpr size_t kMaxHeldWords = 64;
 
 void copy_directly(Direction direction, uint8_t* memory, uint8_t* local, size_t length) {
   if (direction == Direction::kToProgram) return store_in_order(memory, local, length);
@@ -60,19 +62,41 @@ void store_in_order(uint8_t* destination, const uint8_t* source, size_t length) 
   }
 }
 
-bool Extent::copy_word(Direction direction, uint64_t& word) const {
+size_t DmaQueue::copy_in_space(AddressSpace& space, Direction direction,
+                               std::span<const iovec> local, std::span<const iovec> program) {
+  const MayBlock call(watch_);
+  return space.copy(direction, local, program);
+}
+
+std::unique_lock<std::mutex> DmaQueue::lock_word(const Extent& word) {
+  // A word has the same offset in its page in every program that maps it.
+  constexpr size_t kPageBytes = 4096;
+  static std::array<std::mutex, kPageBytes / sizeof(uint64_t)> locks;
+  // The wait for a page that is absent should not be made under the lock.
+  if (uint64_t unused = 0; word.space->is_on_demand())
+    copy_word(word, Direction::kFromProgram, unused);
+  std::unique_lock lock(locks[word.address % kPageBytes / sizeof(uint64_t)], std::try_to_lock);
+  if (!lock) {
+    const MayBlock call(watch_);
+    lock.lock();
+  }
+  return lock;
+}
+
+bool DmaQueue::copy_word(const Extent& extent, Direction direction, uint64_t& word) {
   auto* const bytes = reinterpret_cast<uint8_t*>(&word);
-  if (direct != nullptr) {
-    copy_directly(direction, direct, bytes, sizeof(word));
+  if (extent.direct != nullptr) {
+    copy_directly(direction, extent.direct, bytes, sizeof(word));
     return true;
   }
   for (uint32_t done = 0; done < sizeof(word);) {
-    const ExtentMap::Piece piece = map->first_piece(*space, address + done, sizeof(word) - done);
+    const ExtentMap::Piece piece =
+        extent.map->first_piece(*extent.space, extent.address + done, sizeof(word) - done);
     const iovec local{bytes + done, piece.length};
     const iovec program{reinterpret_cast<void*>(piece.source), piece.length};
     if (piece.is_direct()) {
       copy_directly(direction, piece.memory(), bytes + done, piece.length);
-    } else if (piece.space->copy(direction, {&local, 1}, {&program, 1}) != piece.length) {
+    } else if (copy_in_space(*piece.space, direction, {&local, 1}, {&program, 1}) != piece.length) {
       return false;
     }
     done += piece.length;
@@ -80,7 +104,8 @@ bool Extent::copy_word(Direction direction, uint64_t& word) const {
   return true;
 }
 
-DmaQueue::DmaQueue(Counters& counters) : counters_(counters) {
+DmaQueue::DmaQueue(Counters& counters, BlockingWatch* watch) : counters_(&counters), watch_(watch) {
+  held_.reserve(kMaxHeldWords);
   copies_.reserve(IOV_MAX);
   local_.reserve(IOV_MAX);
   program_.reserve(IOV_MAX);
@@ -90,7 +115,7 @@ DmaQueue::DmaQueue(Counters& counters) : counters_(counters) {
 void DmaQueue::read(const Extent& source, uint8_t* destination, const Origin& origin) {
   if (can_read_now(source)) {
     std::memcpy(destination, source.direct, source.length);
-    counters_.add(Counter::kDmaReadShared, source.length);
+    counters_->add(Counter::kDmaReadShared, source.length);
   } else if (source.space == nullptr) {
     std::memset(destination, 0, source.length);
   } else {
@@ -115,7 +140,7 @@ void DmaQueue::write(const Extent& destination, const uint8_t* source, const Ori
   if (destination.direct != nullptr && is_settled()) {
     if (body != 0) store_in_order(destination.direct, source, body);
     if (tail != 0) store_in_order(destination.direct + body, source + body, tail);
-    counters_.add(Counter::kDmaWriteShared, destination.length);
+    counters_->add(Counter::kDmaWriteShared, destination.length);
     return;
   }
   for (uint32_t done = 0; done < destination.length;) {
@@ -149,9 +174,9 @@ void DmaQueue::enqueue(const Copy& copy) {
 void DmaQueue::count(const ExtentMap::Piece& piece, Direction direction) {
   const bool writes = direction == Direction::kToProgram;
   if (piece.kind == ExtentKind::kShared) {
-    counters_.add(writes ? Counter::kDmaWriteShared : Counter::kDmaReadShared, piece.length);
+    counters_->add(writes ? Counter::kDmaWriteShared : Counter::kDmaReadShared, piece.length);
   } else if (piece.kind == ExtentKind::kCopied) {
-    counters_.add(writes ? Counter::kDmaWriteCopied : Counter::kDmaReadCopied, piece.length);
+    counters_->add(writes ? Counter::kDmaWriteCopied : Counter::kDmaReadCopied, piece.length);
   }
 }
 
@@ -164,14 +189,13 @@ void DmaQueue::scatter(std::span<const Extent> destinations, const uint8_t* sour
 }
 
 const uint8_t* DmaQueue::hold(uint64_t word) {
-  if (held_count_ == held_.size()) flush();
-  held_[held_count_] = word;
-  return reinterpret_cast<const uint8_t*>(&held_[held_count_++]);
+  if (held_.size() == kMaxHeldWords) flush();
+  return reinterpret_cast<const uint8_t*>(&held_.emplace_back(word));
 }
 
 void DmaQueue::flush() {
-  held_count_ = 0;
   make_copies();
+  held_.clear();
 }
 
 void DmaQueue::make_copies() {
@@ -219,16 +243,20 @@ size_t DmaQueue::flush_run(size_t first) {
     previous_end = piece.source + piece.length;
   }
 
-  size_t copied = space->copy(direction, local_, program_);
+  size_t copied = copy_in_space(*space, direction, local_, program_);
   size_t index = first;
   for (; index < end && copied >= copies_[index].piece.length; ++index) {
     copied -= copies_[index].piece.length;
   }
   if (index == end) return end;
 
+  const bool has_ended = [&] {
+    const MayBlock call(watch_);
+    return space->has_ended();
+  }();
   const ExtentMap::Piece& failed = copies_[index].piece;
   failures_.push_back(
-      {copies_[index].origin, failed.address, failed.length, space->has_ended(), failed.kind});
+      {copies_[index].origin, failed.address, failed.length, has_ended, failed.kind});
   drop_skipped(index);
   return index;
 }

@@ -5,13 +5,14 @@
 
 #include <sys/uio.h>
 
-#include <array>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "transport/diagnostics/counters.h"
 #include "transport/memory/address_space.h"
+#include "transport/memory/blocking.h"
 #include "transport/memory/extent_map.h"
 #include "wire/bytes.h"
 
@@ -31,8 +32,6 @@ struct Extent {
     length = bytes;
     if (map != nullptr) direct = map->find_direct(address, length);
   }
-  /// Copies the first eight bytes at once, ahead of any queue. Requires a `space`.
-  bool copy_word(Direction direction, uint64_t& word) const;
 
   AddressSpace* space;  ///< the region's; null for the null region
   uint64_t address;     ///< where the bytes were registered; only `map` knows where they are now
@@ -50,7 +49,9 @@ struct Origin {
     kTargetData,    ///< what a peer's request reads or writes; `marker` is the PSN
   };
 
-  [[nodiscard]] bool is_responder() const { return role >= Role::kReceiveData; }
+  [[nodiscard]] bool is_responder() const {
+    return role == Role::kReceiveData || role == Role::kTargetData;
+  }
 
   QueuePair* qp;
   Role role;
@@ -68,8 +69,8 @@ struct FailedCopy : Origin {
 
 class DmaQueue {
  public:
-  /// It counts the bytes that it is asked to move.
-  explicit DmaQueue(Counters& counters);
+  /// It counts the bytes that it is asked to move, and tells `watch` of each call that may wait.
+  explicit DmaQueue(Counters& counters, BlockingWatch* watch = nullptr);
 
   /// Whether the caller may load from `source.direct` now, in place of read(). A queued write might
   /// be to the same bytes. A queued read that fails takes the later frames with it anyway.
@@ -91,6 +92,11 @@ class DmaQueue {
                bool ends_message);
   /// Keeps a word that is in no packet until the next flush(), as the source of a write.
   const uint8_t* hold(uint64_t word);
+
+  /// Keeps every other atomic operation in the process off the word, whichever program maps it.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_word(const Extent& word);
+  /// Copies the first eight bytes at once, ahead of the queue. Requires an extent with a `space`.
+  bool copy_word(const Extent& extent, Direction direction, uint64_t& word);
 
   /// Makes the queued copies. While one is among the failures, later ones for the same half of its
   /// queue pair are skipped. The other half's are made, as they may already be acknowledged.
@@ -118,17 +124,20 @@ class DmaQueue {
   void count(const ExtentMap::Piece& piece, Direction direction);
   void make_copies();
   size_t flush_run(size_t first);
+  size_t copy_in_space(AddressSpace& space, Direction direction, std::span<const iovec> local,
+                       std::span<const iovec> program);
   void drop_skipped(size_t first);
 
-  Counters& counters_;
+  // A suspended burst is moved aside while a copy reads its vectors, so they alone hold its data.
+  Counters* counters_;
+  BlockingWatch* watch_;
   std::vector<Copy> copies_;
   bool has_writes_ = false;
   const uint8_t* next_landing_ = nullptr;
   std::vector<iovec> local_;
   std::vector<iovec> program_;
   std::vector<FailedCopy> failures_;
-  std::array<uint64_t, 64> held_{};
-  size_t held_count_ = 0;
+  std::vector<uint64_t> held_;
 };
 
 }  // namespace urnic::transport

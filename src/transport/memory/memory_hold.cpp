@@ -5,31 +5,25 @@
 #include <algorithm>
 #include <utility>
 
-#include "abi/error.h"
 #include "transport/datagram.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::transport {
 
-MemoryHold::Guard::Guard(std::shared_ptr<MemoryHold> hold, Engine& engine)
-    : hold_(std::move(hold)), engine_(engine) {
-  if (!hold_->is_held()) hold_->begin(engine_);
-  ++hold_->guards_;
-}
-
-MemoryHold::Guard::~Guard() {
-  if (--hold_->guards_ == 0) hold_->end(engine_);
-}
-
-void MemoryHold::Waiter::join(MemoryHold& hold) {
-  hold.waiting_.splice(hold.waiting_.end(), parked_);
-  awaited_ = &hold;
-  first_frame_ = hold.frames_used_;
+bool MemoryHold::Waiter::wait_if_held(MemoryHold* through_srq) {
+  if (awaited_ != nullptr) return true;
+  QueuePair& qp = link_.qp;
+  awaited_ = qp.memory_hold().is_held() ? &qp.memory_hold() : through_srq;
+  if (awaited_ == nullptr) return false;
+  awaited_->waiting_.add(link_);
+  // Other programs' QPs share the send window, and must not wait in line behind this one.
+  if (ConnectedPart* connected = qp.connected()) connected->requester().release_window();
+  return true;
 }
 
 void MemoryHold::Waiter::leave() {
-  if (awaited_ == nullptr) return;
-  parked_.splice(parked_.end(), std::exchange(awaited_, nullptr)->waiting_, place_);
+  link_.unlink();
+  awaited_ = nullptr;
 }
 
 const std::shared_ptr<MemoryHold>& MemoryHold::never() {
@@ -40,23 +34,58 @@ const std::shared_ptr<MemoryHold>& MemoryHold::never() {
 void MemoryHold::Unmap::operator()(Store* store) const { ::munmap(store, sizeof(Store)); }
 
 void MemoryHold::begin(Engine& engine) {
-  if (!store_) {
-    void* pages = ::mmap(nullptr, sizeof(Store), PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED)
-      throw abi::system_error("the daemon cannot map room for waiting frames");
-    // One kept frame should not have the kernel clear a huge page.
-    ::madvise(pages, sizeof(Store), MADV_NOHUGEPAGE);
-    store_.reset(static_cast<Store*>(pages));
-  }
+  if (holders_++ != 0) return;
   held_since_ = engine.now();
   ++engine.holds().count;
 }
 
+void MemoryHold::end(Engine& engine) {
+  if (--holders_ != 0) return;
+  time_held_ += engine.now() - held_since_;
+  --engine.holds().count;
+  while (!waiting_.empty()) {
+    QueuePair& qp = waiting_.front().qp;
+    qp.hold_waiter().leave();
+    qp.engine().catch_up(qp);
+  }
+  if (frames_used_ != 0) engine.holds().released.push_back(shared_from_this());
+}
+
+void MemoryHold::begin_stall(Engine& engine) {
+  is_stalled_ = true;
+  begin(engine);
+}
+
+void MemoryHold::end_stall(Engine& engine) {
+  is_stalled_ = false;
+  end(engine);
+}
+
+void MemoryHold::move(Engine& from, Engine& to) {
+  if (is_held()) {
+    --from.holds().count;
+    ++to.holds().count;
+  }
+  if (std::erase(from.holds().released, shared_from_this()) != 0) {
+    to.holds().released.push_back(shared_from_this());
+  }
+}
+
+bool MemoryHold::map_store() {
+  void* pages = ::mmap(nullptr, sizeof(Store), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) return false;
+  // One kept frame should not have the kernel clear a huge page.
+  ::madvise(pages, sizeof(Store), MADV_NOHUGEPAGE);
+  store_.reset(static_cast<Store*>(pages));
+  return true;
+}
+
 const uint8_t* MemoryHold::copy_in(const QueuePair& qp, wire::Bytes bytes) {
-  std::atomic<size_t>& on_device = qp.engine().holds().kept_bytes;
+  std::atomic<size_t>& on_device = qp.engine().tables().kept_bytes;
   if (frames_used_ == kMaxFrames || bytes_used_ + bytes.size() > kMaxBytes ||
-      on_device.load(std::memory_order_relaxed) + bytes.size() > kMaxBytesOnDevice) {
+      on_device.load(std::memory_order_relaxed) + bytes.size() > kMaxBytesOnDevice ||
+      (!store_ && !map_store())) {
     qp.count(Counter::kDropHoldOverflow);
     return nullptr;
   }
@@ -75,6 +104,7 @@ void MemoryHold::keep(const QueuePair& qp, const wire::RocePacket& packet, uint3
   };
   store_->frames[frames_used_++] = {
       .qp_number = qp.number(),
+      .incarnation = qp.incarnation(),
       .flow_tag = flow_tag,
       .packet = {.datagram = {copy, packet.datagram.size()},
                  .bth = reinterpret_cast<const wire::Bth*>(in_copy(packet.bth)),
@@ -86,49 +116,39 @@ void MemoryHold::keep(const QueuePair& qp, const RawFrame& frame) {
   const uint8_t* copy = copy_in(qp, frame.bytes);
   if (copy == nullptr) return;
   store_->frames[frames_used_++] = {.qp_number = qp.number(),
+                                    .incarnation = qp.incarnation(),
                                     .flow_tag = frame.flow_tag,
                                     .packet = {.datagram = {copy, frame.bytes.size()}},
                                     .checksums_are_right = frame.checksums_are_right};
 }
 
-void MemoryHold::end(Engine& engine) {
-  time_held_ += engine.now() - held_since_;
-  --engine.holds().count;
-  engine.holds().kept_bytes -= std::exchange(bytes_used_, 0);
-
-  for (size_t index = 0; index < frames_used_; ++index) {
-    QueuePair* qp = engine.qps().find(value_of(store_->frames[index].qp_number));
-    if (qp != nullptr && qp->waiter().awaited_ == this && qp->waiter().first_frame_ <= index) {
-      store_->frames[index].receiver = qp;
-    } else {
-      engine.counters().add(qp == nullptr ? Counter::kDropUnknownQp : Counter::kDropQpNotReady);
-    }
-  }
-  while (!waiting_.empty()) waiting_.front()->resume();
-  if (frames_used_ == 0) return;
-  deliver_kept_frames();
-  frames_used_ = 0;
-  ::madvise(store_.get(), sizeof(Store), MADV_DONTNEED);
-}
-
 /// An XRC receive QP may come upon a frame for another held SRQ, and then waits for that hold.
-void MemoryHold::deliver_kept_frames() {
-  // Engines have room for the copies and completions of a burst, and the receivers share an engine.
+void MemoryHold::deliver_kept_frames(Engine& engine) {
+  // An engine has room for the copies and completions of a burst.
   constexpr unsigned kBurstFrames = 32;
-  Engine* engine = nullptr;
-  unsigned delivered = 0;
-  for (const KeptFrame& frame : std::span(store_->frames).first(frames_used_)) {
-    if (frame.receiver == nullptr) continue;
-    engine = &frame.receiver->engine();
-    if (frame.packet.bth != nullptr) {
-      frame.receiver->handle_packet(frame.packet, frame.flow_tag);
-    } else {
-      receive_frame(*frame.receiver,
-                    {frame.packet.datagram, frame.flow_tag, frame.checksums_are_right});
+  ++deliverers_;
+  while (!is_held() && frames_delivered_ != frames_used_) {
+    const KeptFrame& frame = store_->frames[frames_delivered_];
+    QueuePair* qp = engine.find_qp(frame.qp_number);
+    if (qp != nullptr && !engine.join_burst(*qp)) {
+      engine.settle();
+      continue;
     }
-    if (++delivered % kBurstFrames == 0) engine->settle();
+    ++frames_delivered_;
+    if (qp == nullptr || qp->incarnation() != frame.incarnation) {
+      engine.counters().add(qp == nullptr ? Counter::kDropUnknownQp : Counter::kDropQpNotReady);
+    } else if (frame.packet.bth != nullptr) {
+      qp->handle_packet(frame.packet, frame.flow_tag);
+    } else {
+      receive_frame(*qp, {frame.packet.datagram, frame.flow_tag, frame.checksums_are_right});
+    }
+    if (frames_delivered_ % kBurstFrames == 0) engine.settle();
   }
-  if (engine != nullptr) engine->settle();
+  engine.settle();
+  if (--deliverers_ != 0 || frames_delivered_ != frames_used_ || frames_used_ == 0) return;
+  engine.tables().kept_bytes -= std::exchange(bytes_used_, 0);
+  frames_delivered_ = frames_used_ = 0;
+  ::madvise(store_.get(), sizeof(Store), MADV_DONTNEED);
 }
 
 }  // namespace urnic::transport

@@ -7,6 +7,8 @@
 namespace urnic::transport {
 namespace {
 
+using Problem = KeyFinding::Problem;
+
 constexpr uint32_t kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr uint32_t kRemoteAccess = kRemoteChange | IBV_ACCESS_REMOTE_READ | kAccessFlushGlobal;
 constexpr uint32_t kKnownAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND |
@@ -49,14 +51,24 @@ ExtentMap map_of(const Grant& grant, std::span<const ExtentMap::Entry> extents) 
 
 MemoryKey::MemoryKey(KeyTable& table, Kind kind, Grant grant,
                      std::span<const ExtentMap::Entry> extents)
-    : table_(table), kind_(kind), grant_(checked(std::move(grant))) {
+    : table_(table), kind_(kind) {
+  set_grant(checked(std::move(grant)));
   if (is_window()) unbind();
   if (kind_ == Kind::kRegion) extents_ = map_of(grant_, extents);
-  key_ = table_.insert(*this);
+  table_.insert(*this);
   table_.add_to_totals(extents_);
 }
 
-MemoryKey::~MemoryKey() {
+MemoryKey::~MemoryKey() { revoke(); }
+
+void MemoryKey::set_grant(Grant grant) {
+  grant_ = std::move(grant);
+  domain_.store(grant_.pd.get(), std::memory_order_relaxed);
+  domain_space_.store(grant_.pd->space.get(), std::memory_order_relaxed);
+}
+
+void MemoryKey::revoke() {
+  if (std::exchange(is_revoked_, true)) return;
   table_.remove_from_totals(extents_);
   table_.entries_.remove(key_ >> KeyTable::kTagBits);
 }
@@ -68,7 +80,7 @@ void MemoryKey::reregister(Grant grant, std::span<const ExtentMap::Entry> extent
   table_.remove_from_totals(extents_);
   extents_ = std::move(map);
   table_.add_to_totals(extents_);
-  grant_ = std::move(grant);
+  set_grant(std::move(grant));
 }
 
 void MemoryKey::change_access(Grant grant) {
@@ -77,7 +89,7 @@ void MemoryKey::change_access(Grant grant) {
       (changed & (IBV_ACCESS_ON_DEMAND | (grant.access & IBV_ACCESS_LOCAL_WRITE))) != 0) {
     throw abi::Error(EINVAL, "that change of a region needs new extents");
   }
-  grant_ = checked(std::move(grant));
+  set_grant(checked(std::move(grant)));
 }
 
 void MemoryKey::set_extents(std::span<const ExtentMap::Entry> extents) {
@@ -127,17 +139,16 @@ Extent MemoryKey::extent(uint64_t iova, uint32_t length) const {
 }
 
 void MemoryKey::unbind() {
-  // The domain is left untouched, since another engine may be comparing it.
   grant_.address = grant_.length = grant_.iova = grant_.access = 0;
   bound_region_.reset();
 }
 
-uint32_t KeyTable::insert(MemoryKey& entry) {
+void KeyTable::insert(MemoryKey& entry) {
   // Keys are random, so that one is no clue to another and a stale one is unlikely to work.
   for (;;) {
-    const auto key = static_cast<uint32_t>(random_());
-    const uint32_t index = key >> kTagBits;
-    if (index != 0 && index != wire::kMask24 && entries_.try_add(index, entry)) return key;
+    entry.key_ = random_();
+    const uint32_t index = entry.key_ >> kTagBits;
+    if (index != 0 && index != wire::kMask24 && entries_.try_add(index, entry)) return;
   }
 }
 
@@ -151,21 +162,93 @@ void KeyTable::remove_from_totals(const ExtentMap& extents) {
   extent_count_ -= extents.size();
 }
 
-MemoryKey* KeyTable::find_any_tag(const ProtectionDomain* pd, uint32_t key) const {
-  MemoryKey* found = entries_.find(key >> kTagBits);
-  return found != nullptr && found->grant_.pd.get() == pd ? found : nullptr;
+// The checks of each packet are inline, so that a caller which ignores the reason does not compute
+// it.
+
+inline KeyTable::Check KeyTable::check_domain(const ProtectionDomain* pd, uint32_t key) const {
+  MemoryKey* entry = entries_.find(key >> kTagBits);
+  if (entry == nullptr) return {nullptr, Problem::kNoSuchKey};
+  if (entry->domain_.load(std::memory_order_relaxed) == pd) [[likely]]
+    return {entry};
+  if (pd == nullptr) return {nullptr, Problem::kNoSuchKey};
+  const bool is_same_context =
+      entry->domain_space_.load(std::memory_order_relaxed) == pd->space.get();
+  return {nullptr, is_same_context ? Problem::kOtherDomain : Problem::kOtherContext};
 }
 
-MemoryKey* KeyTable::find(const ProtectionDomain* pd, uint32_t key) const {
-  MemoryKey* entry = find_any_tag(pd, key);
-  return entry != nullptr && entry->key_ == key ? entry : nullptr;
+inline KeyTable::Check KeyTable::check_key(const ProtectionDomain* pd, uint32_t key) const {
+  const Check check = check_domain(pd, key);
+  if (!check.passed() || check.entry->key_ == key) return check;
+  if (check.entry->is_window()) return {check.entry, Problem::kStaleTag, check.entry->key_};
+  return {nullptr, Problem::kNoSuchKey};
 }
 
-MemoryKey* KeyTable::find_remote(Claimant claimant, uint32_t key, uint32_t access) const {
-  MemoryKey* entry = find(claimant.pd, key);
-  if (entry == nullptr || (entry->grant_.access & access) != access) return nullptr;
-  const bool tied_to_qp = entry->kind_ == MemoryKey::Kind::kWindowType2;
-  return !tied_to_qp || entry->bound_qp_ == claimant.qp ? entry : nullptr;
+inline KeyTable::Check KeyTable::check_grant(MemoryKey& entry, std::optional<Range> range,
+                                             uint32_t access) {
+  const uint32_t missing = access & ~entry.grant_.access;
+  if (missing == 0 && (!range || entry.covers(range->iova, range->length))) [[likely]] {
+    return {&entry};
+  }
+  if (entry.is_unbound_window()) return {&entry, Problem::kUnbound};
+  return {&entry, missing != 0 ? Problem::kMissingRight : Problem::kOutOfRange, missing};
+}
+
+inline KeyTable::Check KeyTable::check_local(const ProtectionDomain& pd, uint32_t key, Range range,
+                                             uint32_t access) const {
+  const Check check = check_key(&pd, key);
+  if (!check.passed()) return check;
+  if (check.entry->is_window()) return {check.entry, Problem::kIsWindow};
+  return check_grant(*check.entry, range, access);
+}
+
+inline KeyTable::Check KeyTable::check_remote(Claimant claimant, uint32_t key,
+                                              std::optional<Range> range, uint32_t access) const {
+  Check check = check_key(claimant.pd, key);
+  if (check.passed()) check = check_grant(*check.entry, range, access);
+  if (!check.passed()) return check;
+  const MemoryKey& entry = *check.entry;
+  if (entry.kind_ == MemoryKey::Kind::kWindowType2 && entry.bound_qp_ != claimant.qp) {
+    return {check.entry, Problem::kOtherQp, value_of(entry.bound_qp_)};
+  }
+  return check;
+}
+
+KeyTable::Check KeyTable::check_window_to_bind(Claimant claimant,
+                                               const abi::BindSegment& request) const {
+  const Check check = check_domain(claimant.pd, request.window_key);
+  if (!check.passed()) return check;
+  MemoryKey* window = check.entry;
+  // Another thread may have given the slot to a new key during the look-up.
+  if (window->key_ >> kTagBits != request.window_key >> kTagBits)
+    return {nullptr, Problem::kNoSuchKey};
+  if (!window->is_window()) return {window, Problem::kNotWindow};
+  if (window->kind_ == MemoryKey::Kind::kWindowType2) {
+    if (window->bound_region_) return {window, Problem::kStillBound};
+    if (request.length == 0) return {window, Problem::kEmptyBind};
+  } else if ((request.access & IBV_ACCESS_ZERO_BASED) != 0) {
+    return {window, Problem::kZeroBasedType1};
+  }
+  return check;
+}
+
+KeyTable::Check KeyTable::check_region_to_bind(Claimant claimant,
+                                               const abi::BindSegment& request) const {
+  const Check check = check_key(claimant.pd, request.region_key);
+  if (!check.passed()) return check;
+  const uint32_t needed =
+      IBV_ACCESS_MW_BIND | ((request.access & kRemoteChange) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
+  return check_grant(*check.entry, Range{request.address, request.length}, needed);
+}
+
+KeyTable::Check KeyTable::check_invalidation(Claimant claimant, uint32_t key,
+                                             Invalidator invalidator) const {
+  const Check check = check_key(claimant.pd, key);
+  if (!check.passed()) return check;
+  MemoryKey* window = check.entry;
+  if (window->kind_ != MemoryKey::Kind::kWindowType2) return {window, Problem::kNotType2};
+  if (window->bound_qp_ == claimant.qp) return check;
+  if (window->bound_region_) return {window, Problem::kOtherQp, value_of(window->bound_qp_)};
+  return invalidator == Invalidator::kPeer ? Check{window, Problem::kUnbound} : check;
 }
 
 bool KeyTable::resolve_local(const ProtectionDomain& pd, std::span<const ibv_sge> list,
@@ -178,12 +261,9 @@ bool KeyTable::resolve_local(const ProtectionDomain& pd, std::span<const ibv_sge
       continue;
     }
     const auto part = static_cast<uint32_t>(std::min<uint64_t>(length, sge.length - offset));
-    const MemoryKey* region = find(&pd, sge.lkey);
-    if (region == nullptr || region->is_window() || (region->grant_.access & access) != access ||
-        !region->covers(sge.addr, offset + part)) {
-      return false;
-    }
-    extents.add(region->extent(sge.addr + offset, part));
+    const Check region = check_local(pd, sge.lkey, {sge.addr, offset + part}, access);
+    if (!region.passed()) return false;
+    extents.add(region.entry->extent(sge.addr + offset, part));
     length -= part;
     offset = 0;
   }
@@ -193,54 +273,102 @@ bool KeyTable::resolve_local(const ProtectionDomain& pd, std::span<const ibv_sge
 std::optional<Extent> KeyTable::resolve_remote(Claimant claimant, uint32_t key, uint64_t iova,
                                                uint32_t length, uint32_t access) const {
   if (length == 0) return Extent{};
-  const MemoryKey* entry = find_remote(claimant, key, access);
-  if (entry != nullptr && entry->covers(iova, length)) return entry->extent(iova, length);
+  const Check check = check_remote(claimant, key, Range{iova, length}, access);
+  if (check.passed()) return check.entry->extent(iova, length);
   if (is_ucx_fence(key, iova, length, access)) return Extent{.length = length};
   return std::nullopt;
 }
 
 bool KeyTable::grants(Claimant claimant, uint32_t key, uint32_t access) const {
-  return find_remote(claimant, key, access) != nullptr;
+  return check_remote(claimant, key, std::nullopt, access).passed();
 }
 
 bool KeyTable::bind(Claimant claimant, const abi::BindSegment& request) {
-  MemoryKey* window = find_any_tag(claimant.pd, request.window_key);
-  if (window == nullptr || !window->is_window()) return false;
-  const bool type2 = window->kind_ == MemoryKey::Kind::kWindowType2;
-  const bool zero_based = (request.access & IBV_ACCESS_ZERO_BASED) != 0;
-  if (type2 ? window->bound_region_ || request.length == 0 : zero_based) return false;
-
+  const Check target = check_window_to_bind(claimant, request);
+  if (!target.passed()) return false;
+  MemoryKey& window = *target.entry;
   if (request.length == 0) {
-    window->unbind();
+    window.unbind();
   } else {
-    MemoryKey* region = find(claimant.pd, request.region_key);
-    const uint32_t needed =
-        IBV_ACCESS_MW_BIND | ((request.access & kRemoteChange) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
-    if (region == nullptr || (region->grant_.access & needed) != needed ||
-        !region->covers(request.address, request.length)) {
-      return false;
-    }
-    window->grant_.address = region->extent(request.address, 0).address;
-    window->grant_.length = request.length;
-    window->grant_.iova = zero_based ? 0 : request.address;
-    window->grant_.access = request.access & kRemoteAccess;
-    window->bound_region_ = region->shared_from_this();
-    window->bound_qp_ = claimant.qp;
+    const Check region = check_region_to_bind(claimant, request);
+    if (!region.passed()) return false;
+    window.grant_.address = region.entry->extent(request.address, 0).address;
+    window.grant_.length = request.length;
+    window.grant_.iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.address;
+    window.grant_.access = request.access & kRemoteAccess;
+    window.bound_region_ = region.entry->shared_from_this();
+    window.bound_qp_ = claimant.qp;
   }
-  window->key_ = request.window_key;
+  window.key_ = request.window_key;
   return true;
 }
 
-bool KeyTable::invalidate_locally(Claimant claimant, uint32_t key) {
-  MemoryKey* window = find(claimant.pd, key);
-  if (window == nullptr || window->kind_ != MemoryKey::Kind::kWindowType2) return false;
-  if (window->bound_region_ && window->bound_qp_ != claimant.qp) return false;
-  window->unbind();
-  return true;
+bool KeyTable::invalidate(Claimant claimant, uint32_t key, Invalidator invalidator) {
+  const Check window = check_invalidation(claimant, key, invalidator);
+  if (window.passed()) window.entry->unbind();
+  return window.passed();
 }
 
-bool KeyTable::invalidate_for_peer(Claimant claimant, uint32_t key) {
-  return grants(claimant, key, 0) && invalidate_locally(claimant, key);
+KeyFinding KeyTable::finding_of(Check check, uint32_t key, Range range) {
+  KeyFinding finding{check.problem, key, check.other, range.iova, range.length};
+  if (check.problem == Problem::kOutOfRange) {
+    finding.start = check.entry->grant_.iova;
+    finding.size = check.entry->grant_.length;
+  }
+  return finding;
+}
+
+KeyFinding KeyTable::examine_local(const ProtectionDomain& pd, std::span<const ibv_sge> list,
+                                   uint32_t access) const {
+  for (const ibv_sge& sge : list) {
+    if (sge.length == 0) continue;
+    const Range range{sge.addr, sge.length};
+    const Check check = check_local(pd, sge.lkey, range, access);
+    if (!check.passed()) return finding_of(check, sge.lkey, range);
+  }
+  return {};
+}
+
+KeyFinding KeyTable::examine_remote(Claimant claimant, uint32_t key, uint64_t iova, uint32_t length,
+                                    uint32_t access) const {
+  const Range range{iova, length};
+  Check check =
+      check_remote(claimant, key, length != 0 ? std::optional(range) : std::nullopt, access);
+  // The null region's key passes, and the responder then finds no word for an atomic.
+  if (check.passed() && check.entry->kind_ == MemoryKey::Kind::kNullRegion) {
+    check.problem = Problem::kNullRegion;
+  }
+  return finding_of(check, key, range);
+}
+
+KeyFinding KeyTable::examine_bind(Claimant claimant, const abi::BindSegment& request) const {
+  const Check window = check_window_to_bind(claimant, request);
+  if (window.problem == Problem::kStillBound) return finding_of(window, window.entry->key_);
+  if (!window.passed()) return finding_of(window, request.window_key);
+  return finding_of(check_region_to_bind(claimant, request), request.region_key,
+                    {request.address, request.length});
+}
+
+KeyFinding KeyTable::examine_invalidation(Claimant claimant, uint32_t key,
+                                          Invalidator invalidator) const {
+  return finding_of(check_invalidation(claimant, key, invalidator), key);
+}
+
+void KeyTable::examine_word(Claimant claimant, uint32_t key, uint64_t iova,
+                            Evidence& evidence) const {
+  constexpr uint32_t kBytes = sizeof(uint64_t);
+  const std::optional<Extent> word = resolve_remote(claimant, key, iova, kBytes, 0);
+  if (!word || word->space == nullptr) return;
+  evidence.actual = kBytes;
+  for (uint32_t done = 0; done < kBytes && evidence.extent_kind != ExtentKind::kLost;) {
+    const ExtentMap::Piece piece =
+        word->map->first_piece(*word->space, word->address + done, kBytes - done);
+    if (!piece.is_direct()) {
+      evidence.extent_kind = piece.kind;
+      evidence.program_has_ended = piece.space->has_ended();
+    }
+    done += piece.length;
+  }
 }
 
 }  // namespace urnic::transport

@@ -1,13 +1,18 @@
 // Protection domains, regions and windows, and the checks that turn a key and a range into memory.
 // Keys are checked for every packet, so nothing refers to a region once it is gone.
+//
+// Any engine may look up any key, but reads no more of it than its domain unless that is the
+// domain of its own queue pair. So a key may change while the engines of its own program are held
+// or between bursts. Only one engine may serve a program that has windows.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <random>
 #include <span>
 
 #include "abi/work_queue.h"
@@ -53,6 +58,9 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   MemoryKey& operator=(const MemoryKey&) = delete;
   ~MemoryKey();
 
+  /// Takes the key out of the table. It may be destroyed once every engine has been between bursts.
+  void revoke();
+
   [[nodiscard]] uint32_t key() const { return key_; }
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] const Grant& grant() const { return grant_; }
@@ -76,13 +84,21 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
  private:
   friend class KeyTable;
 
-  [[nodiscard]] bool is_window() const { return kind_ >= Kind::kWindowType1; }
+  [[nodiscard]] bool is_window() const {
+    return kind_ == Kind::kWindowType1 || kind_ == Kind::kWindowType2;
+  }
+  [[nodiscard]] bool is_unbound_window() const { return is_window() && !bound_region_; }
   [[nodiscard]] bool covers(uint64_t iova, uint64_t length) const;
   [[nodiscard]] Extent extent(uint64_t iova, uint32_t length) const;
   void unbind();
+  void set_grant(Grant grant);
 
   KeyTable& table_;
+  // What the engines of other programs may read: the grant's domain, and the domain's space.
+  std::atomic<const ProtectionDomain*> domain_ = nullptr;
+  std::atomic<const AddressSpace*> domain_space_ = nullptr;
   Kind kind_;
+  bool is_revoked_ = false;
   uint32_t key_ = 0;
   Grant grant_;
   std::shared_ptr<MemoryKey> bound_region_;
@@ -109,7 +125,11 @@ class KeyTable {
   static constexpr size_t kMaxExtents = size_t{1} << 20;
   static constexpr size_t kFewExtents = 64;
 
-  explicit KeyTable(uint32_t seed) : random_(seed) {}
+  using RandomSource = std::function<uint32_t()>;
+
+  explicit KeyTable(RandomSource random) : random_(std::move(random)) {}
+
+  void take_retired(Retired& taken) { entries_.take_retired(taken); }
 
   /// The sum over all regions.
   [[nodiscard]] const RegionBytes& bytes() const { return bytes_; }
@@ -131,17 +151,20 @@ class KeyTable {
   /// Whether the key grants `access` to anything at all.
   [[nodiscard]] bool grants(Claimant claimant, uint32_t key, uint32_t access) const;
 
-  bool bind(Claimant claimant, const abi::BindSegment& request);
-  bool invalidate_locally(Claimant claimant, uint32_t key);
-  bool invalidate_for_peer(Claimant claimant, uint32_t key);
+  /// A peer may invalidate only a window that was last bound to the QP that it reaches.
+  enum class Invalidator : uint8_t { kOwner, kPeer };
 
-  // Why one of the above has refused.
+  bool bind(Claimant claimant, const abi::BindSegment& request);
+  bool invalidate(Claimant claimant, uint32_t key, Invalidator invalidator);
+
+  // Why one of the above has refused. Each runs the same check again, and adds the details.
   [[nodiscard]] KeyFinding examine_local(const ProtectionDomain& pd, std::span<const ibv_sge> list,
                                          uint32_t access) const;
   [[nodiscard]] KeyFinding examine_remote(Claimant claimant, uint32_t key, uint64_t iova,
                                           uint32_t length, uint32_t access) const;
   [[nodiscard]] KeyFinding examine_bind(Claimant claimant, const abi::BindSegment& request) const;
-  [[nodiscard]] KeyFinding examine_invalidation(Claimant claimant, uint32_t key) const;
+  [[nodiscard]] KeyFinding examine_invalidation(Claimant claimant, uint32_t key,
+                                                Invalidator invalidator) const;
   /// Adds to `evidence` why an atomic could not reach a word that its key grants.
   void examine_word(Claimant claimant, uint32_t key, uint64_t iova, Evidence& evidence) const;
 
@@ -151,17 +174,42 @@ class KeyTable {
   /// The low byte of a key is a tag, which changes as a window is rebound.
   static constexpr unsigned kTagBits = 8;
 
-  uint32_t insert(MemoryKey& entry);
+  /// The outcome of a check. It is small enough to be returned in registers.
+  struct Check {
+    MemoryKey* entry;  ///< null unless the key is in the domain for which it was checked
+    KeyFinding::Problem problem = KeyFinding::Problem::kNone;
+    uint32_t other = 0;  ///< as in KeyFinding
+
+    [[nodiscard]] bool passed() const { return problem == KeyFinding::Problem::kNone; }
+  };
+  struct Range {
+    uint64_t iova;
+    uint64_t length;
+  };
+
+  void insert(MemoryKey& entry);
   void add_to_totals(const ExtentMap& extents);
   void remove_from_totals(const ExtentMap& extents);
-  [[nodiscard]] KeyFinding examine(const ProtectionDomain* pd, uint32_t key, uint64_t iova,
-                                   uint64_t length, uint32_t access) const;
-  [[nodiscard]] MemoryKey* find_any_tag(const ProtectionDomain* pd, uint32_t key) const;
-  [[nodiscard]] MemoryKey* find(const ProtectionDomain* pd, uint32_t key) const;
-  [[nodiscard]] MemoryKey* find_remote(Claimant claimant, uint32_t key, uint32_t access) const;
+
+  /// Ignores the key's tag. It alone touches keys of other domains, and reads only their domain.
+  [[nodiscard]] Check check_domain(const ProtectionDomain* pd, uint32_t key) const;
+  [[nodiscard]] Check check_key(const ProtectionDomain* pd, uint32_t key) const;
+  [[nodiscard]] static Check check_grant(MemoryKey& entry, std::optional<Range> range,
+                                         uint32_t access);
+  [[nodiscard]] Check check_local(const ProtectionDomain& pd, uint32_t key, Range range,
+                                  uint32_t access) const;
+  [[nodiscard]] Check check_remote(Claimant claimant, uint32_t key, std::optional<Range> range,
+                                   uint32_t access) const;
+  [[nodiscard]] Check check_window_to_bind(Claimant claimant,
+                                           const abi::BindSegment& request) const;
+  [[nodiscard]] Check check_region_to_bind(Claimant claimant,
+                                           const abi::BindSegment& request) const;
+  [[nodiscard]] Check check_invalidation(Claimant claimant, uint32_t key,
+                                         Invalidator invalidator) const;
+  [[nodiscard]] static KeyFinding finding_of(Check check, uint32_t key, Range range = {});
 
   SlotTable<MemoryKey> entries_;
-  std::mt19937 random_;
+  RandomSource random_;
   RegionBytes bytes_;
   size_t extent_count_ = 0;
 };

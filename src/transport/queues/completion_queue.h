@@ -38,7 +38,7 @@ class CompletionQueue {
   void notify_if_armed() { notify_from(pushed_ - count_unpolled()); }
 
   /// True once, after the queue has overflowed. The caller then raises IBV_EVENT_CQ_ERR.
-  bool take_news_of_overrun() { return overrun_ && !std::exchange(overrun_is_known_, true); }
+  bool take_unreported_overrun() { return overrun_ && !std::exchange(overrun_is_known_, true); }
 
   /// Throws abi::Error if the entries not yet polled do not fit.
   void resize(Mapped<abi::CompletionRing> memory);

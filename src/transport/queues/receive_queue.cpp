@@ -8,12 +8,12 @@
 namespace urnic::transport {
 
 ReceiveQueue::ReceiveQueue(Engine& engine, Setup setup)
-    : engine_(engine), setup_(std::move(setup)) {
-  if (setup_.xrcd) number_ = engine_.xrc_srqs().add(*this);
+    : tables_(engine.tables()), setup_(std::move(setup)) {
+  if (setup_.xrcd) number_ = tables_.xrc_srqs.add(*this, engine.index());
 }
 
 ReceiveQueue::~ReceiveQueue() {
-  if (setup_.xrcd) engine_.xrc_srqs().remove(number_);
+  if (setup_.xrcd) tables_.xrc_srqs.remove(number_);
 }
 
 uint32_t ReceiveQueue::count_posted() {

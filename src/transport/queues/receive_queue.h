@@ -11,6 +11,7 @@
 namespace urnic::transport {
 
 class Engine;
+struct DeviceTables;
 
 /// One opening of an XRC domain. Openings of the same domain share an identity.
 struct XrcDomain {
@@ -40,6 +41,7 @@ class ReceiveQueue {
     std::shared_ptr<CompletionQueue> cq;
   };
 
+  /// An XRC SRQ stays with this engine. Any other queue is used by the engine of its QPs.
   ReceiveQueue(Engine& engine, Setup setup);
   ReceiveQueue(const ReceiveQueue&) = delete;
   ReceiveQueue& operator=(const ReceiveQueue&) = delete;
@@ -73,7 +75,7 @@ class ReceiveQueue {
   [[nodiscard]] const abi::ReceiveRing& ring() const { return setup_.memory.ring; }
   uint32_t count_posted();
 
-  Engine& engine_;
+  DeviceTables& tables_;
   Setup setup_;
   std::shared_ptr<MemoryHold> memory_hold_ = MemoryHold::never();
   uint32_t number_ = 0;

@@ -3,29 +3,35 @@
 namespace urnic::transport {
 namespace {
 
-constexpr auto kWorkKinds = [] {
-  using enum wire::Code;
-  using Op = wire::Operation;
-  constexpr uint32_t kReliable = 1U << IBV_QPT_RC | 1U << IBV_QPT_XRC_SEND;
-  constexpr uint32_t kConnected = kReliable | 1U << IBV_QPT_UC;
-  constexpr uint32_t kRoce = kConnected | 1U << IBV_QPT_UD;
-  constexpr uint32_t kAll = kRoce | 1U << IBV_QPT_RAW_PACKET;
+constexpr WorkKind join_with_packets(const abi::WorkOpcode& work) {
+  WorkKind kind{.qp_types = work.qp_types, .completion = work.completion};
+  if (work.bth_code == abi::WorkOpcode::kNoPacket) return kind;
+  const auto info_for = [](wire::Code code) {
+    return wire::opcode_info(wire::make_opcode(wire::Service::kRc, code));
+  };
+  kind.only = wire::Code{work.bth_code};
+  const wire::OpcodeInfo only = info_for(kind.only);
+  kind.operation = only.operation;
+  kind.payload = only.payload;
+  kind.answer = only.answer;
+  kind.takes_receive = only.operation == wire::Operation::kSend || only.immediate != 0;
 
-  std::array<WorkKind, IBV_WR_ATOMIC_WRITE + 2> kinds{};
-  kinds[IBV_WR_SEND] = {kAll, Op::kSend, IBV_WC_SEND, kSendOnly, kSendLast};
-  kinds[IBV_WR_SEND_WITH_IMM] = {kRoce, Op::kSend, IBV_WC_SEND, kSendOnlyImmediate,
-                                 kSendLastImmediate};
-  kinds[IBV_WR_SEND_WITH_INV] = {kReliable, Op::kSend, IBV_WC_SEND, kSendOnlyInvalidate,
-                                 kSendLastInvalidate};
-  kinds[IBV_WR_RDMA_WRITE] = {kConnected, Op::kWrite, IBV_WC_RDMA_WRITE, kWriteOnly, kWriteLast};
-  kinds[IBV_WR_RDMA_WRITE_WITH_IMM] = {kConnected, Op::kWrite, IBV_WC_RDMA_WRITE,
-                                       kWriteOnlyImmediate, kWriteLastImmediate};
-  kinds[IBV_WR_RDMA_READ] = {kReliable, Op::kRead, IBV_WC_RDMA_READ, kReadRequest};
-  kinds[IBV_WR_ATOMIC_CMP_AND_SWP] = {kReliable, Op::kCompareSwap, IBV_WC_COMP_SWAP, kCompareSwap};
-  kinds[IBV_WR_ATOMIC_FETCH_AND_ADD] = {kReliable, Op::kFetchAdd, IBV_WC_FETCH_ADD, kFetchAdd};
-  kinds[IBV_WR_ATOMIC_WRITE] = {kReliable, Op::kAtomicWrite, IBV_WC_ATOMIC_WRITE, kAtomicWrite};
-  kinds[IBV_WR_LOCAL_INV] = {kConnected, Op::kUnknown, IBV_WC_LOCAL_INV};
-  kinds[IBV_WR_BIND_MW] = {kConnected, Op::kUnknown, IBV_WC_BIND_MW};
+  constexpr uint8_t kCodes = 32;
+  for (uint8_t number = 0; number < kCodes; ++number) {
+    const wire::Code code{number};
+    const wire::OpcodeInfo info = info_for(code);
+    if (info.operation != only.operation) continue;
+    const bool has_same_operand =
+        (info.immediate != 0) == (only.immediate != 0) && (info.ieth != 0) == (only.ieth != 0);
+    if (!info.last) (info.first ? kind.first : kind.middle) = code;
+    if (info.last && !info.first && has_same_operand) kind.last = code;
+  }
+  return kind;
+}
+
+constexpr auto kWorkKinds = [] {
+  std::array<WorkKind, abi::kWorkOpcodes.size()> kinds{};
+  std::ranges::transform(abi::kWorkOpcodes, kinds.begin(), join_with_packets);
   return kinds;
 }();
 
@@ -88,8 +94,7 @@ Fault SendQueue::fetch(Position position, SendRequest& request) const {
       offset + (is_inline ? control.length : control.sge_count * sizeof(ibv_sge)) > size) {
     return Fault::kBadEntry;
   }
-  if (kind.awaits_response() && kind.operation != wire::Operation::kRead &&
-      control.length != sizeof(uint64_t)) {
+  if (kind.moves_one_word() && control.length != sizeof(uint64_t)) {
     return Fault::kMessageTooLong;
   }
   if (control.blocks > 1) {
@@ -126,7 +131,7 @@ void SendQueue::follow() {
 bool SendQueue::unfollow() {
   is_followed_ = false;
   await_doorbell();
-  return !has_news();
+  return !has_new_posts();
 }
 
 void SendQueue::reset() {

@@ -10,23 +10,27 @@
 
 namespace urnic::transport {
 
-/// What the transport needs to know about a work request's opcode.
+/// A work request's row in abi/work_queue.h, joined with its packets' rows in wire/opcode.h.
 struct WorkKind {
-  uint32_t qp_types;          ///< a bit for each ibv_qp_type that may post it
-  wire::Operation operation;  ///< kUnknown if it sends no packet
+  uint32_t qp_types;  ///< a bit for each ibv_qp_type that may post it
   ibv_wc_opcode completion;
-  // The codes of a message's only packet, and of the last packet of a longer one.
-  wire::Code only;
-  wire::Code last;
+  wire::Operation operation;  ///< kUnknown if it sends no packet
+  wire::Payload payload;
+  wire::Answer answer;
+  bool takes_receive;  ///< at the responder
+  // The code of a message's only packet, and the codes of the packets of a longer one.
+  wire::Code only, first, middle, last;
 
   [[nodiscard]] bool is_local() const { return operation == wire::Operation::kUnknown; }
-  [[nodiscard]] bool is_atomic() const {
-    return operation == wire::Operation::kCompareSwap || operation == wire::Operation::kFetchAdd;
-  }
   /// Whether it is completed by a response of its own, not by an ACK.
-  [[nodiscard]] bool awaits_response() const {
-    return !is_local() && operation != wire::Operation::kSend &&
-           operation != wire::Operation::kWrite;
+  [[nodiscard]] bool awaits_response() const { return !is_local() && answer != wire::Answer::kAck; }
+  /// Whether its buffer must have exactly eight bytes.
+  [[nodiscard]] bool moves_one_word() const {
+    return payload == wire::Payload::kWord || answer == wire::Answer::kOriginal;
+  }
+  [[nodiscard]] wire::Code code_for(bool is_first, bool is_last) const {
+    if (is_last) return is_first ? only : last;
+    return is_first ? first : middle;
   }
 };
 
@@ -77,10 +81,11 @@ class SendQueue {
   bool await_doorbell();
   /// Spares the program the doorbell while the queue is being served anyway.
   void waive_doorbell();
-  /// While a queue is followed it asks for no doorbell, as its follower polls has_news() instead.
+  /// While a queue is followed it asks for no doorbell, as its follower polls has_new_posts()
+  /// instead.
   void follow();
   /// Whether the program has posted since the last call, or since follow().
-  bool has_news() {
+  bool has_new_posts() {
     // An idle queue's next entry is then fetched together with the count, and not after it.
     if (posted_ == head_.entry) __builtin_prefetch(memory_.ring.block(head_.block));
     const uint32_t count = claimed();

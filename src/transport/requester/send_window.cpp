@@ -5,15 +5,15 @@
 namespace urnic::transport {
 
 bool SendWindow::admit_from_line(Share& share) {
-  line_.splice(line_.end(), share.parked_);
-  if (!has_room() || line_.begin() != share.place_) return false;
-  share.parked_.splice(share.parked_.end(), line_, share.place_);
+  line_.add(share.place_in_line_);
+  if (!has_room() || &line_.front() != &share.place_in_line_) return false;
+  share.place_in_line_.unlink();
   return true;
 }
 
 void SendWindow::leave_line(Share& share) {
-  if (!share.parked_.empty()) return;
-  share.parked_.splice(share.parked_.end(), line_, share.place_);
+  if (!share.place_in_line_.is_linked()) return;
+  share.place_in_line_.unlink();
   call_next();
 }
 
@@ -31,7 +31,9 @@ bool SendWindow::admit_probe() {
 }
 
 void SendWindow::call_next() {
-  if (!line_.empty() && has_room()) line_.front()->engine().schedule(*line_.front());
+  if (line_.empty() || !has_room()) return;
+  QueuePair& next = line_.front().qp;
+  next.engine().scheduler().schedule(next);
 }
 
 void SendWindow::note_delivery(uint32_t packets, Time now) {

@@ -3,14 +3,12 @@
 // full, queue pairs wait in line, and each gets one turn when it comes to the front.
 #pragma once
 
-#include <list>
 #include <optional>
 
+#include "transport/engine/qp_list.h"
 #include "transport/timeouts.h"
 
 namespace urnic::transport {
-
-class QueuePair;
 
 class SendWindow {
  public:
@@ -21,13 +19,12 @@ class SendWindow {
   /// One queue pair's part in the window.
   class Share {
    public:
-    explicit Share(QueuePair& qp) : parked_{&qp}, place_(parked_.begin()) {}
+    explicit Share(QueuePair& qp) : place_in_line_(qp) {}
 
    private:
     friend SendWindow;
 
-    std::list<QueuePair*> parked_;  ///< holds the node while it is not in line
-    std::list<QueuePair*>::iterator place_;
+    QpList::Link place_in_line_;
     uint32_t packets_ = 0;
     uint64_t overtaken_at_ = 0;
   };
@@ -67,7 +64,7 @@ class SendWindow {
   bool admit_from_line(Share& share);
   void call_next();
 
-  std::list<QueuePair*> line_;
+  QpList line_;
   uint32_t packets_ = 0;
   uint32_t steps_ = kMaxPackets * kPacketsPerStep;  ///< the limit, in fractions of a packet
   uint64_t departed_ = 0;                           ///< all packets that have left the window

@@ -31,7 +31,7 @@ MemoryHold* ReplyQueue::hold_on_sources() const {
   for (uint32_t i = 0; i < count_; ++i) {
     const Reply& reply = replies_[(first_ + i) % replies_.size()];
     if (reply.remaining == 0) continue;
-    if (MemoryHold* hold = qp_.hold_on_srq(reply.srq_number)) return hold;
+    if (MemoryHold* hold = qp_.receiver().hold_on_srq(reply.srq_number)) return hold;
   }
   return nullptr;
 }
@@ -47,14 +47,14 @@ void ReplyQueue::add_repeat(Reply reply) {
   drop_from(reply.psn);
   if (count_ >= abi::kMaxReadsInFlight) return;
   reply.is_repeat = true;
-  expected_at_repeat_ = qp_.responder().expected();
+  expected_at_repeat_ = responder_.expected();
   add(reply);
 }
 
 void ReplyQueue::drop_from(wire::Psn psn) {
   while (count_ != 0) {
     const Reply& newest = at(count_ - 1);
-    if (newest.psn + (qp_.packets_for(newest.remaining) - 1) < psn) break;
+    if (newest.psn + (path_.packets_for(newest.remaining) - 1) < psn) break;
     --count_;
   }
 }
@@ -81,8 +81,8 @@ void ReplyQueue::owe_fatal_nak(wire::Nak nak, wire::Psn psn) {
 
 void ReplyQueue::hand_to_engine() {
   const auto hand_over = [&](Code code, wire::Psn psn, Aeth aeth, uint64_t original = 0) {
-    qp_.engine().add_final_reply(
-        {qp_.route(), {qp_.opcode(code), qp_.peer_number(), psn}, aeth, original});
+    qp_.engine().scheduler().add_final_reply(
+        {path_.route, {path_.opcode(code), path_.peer_number, psn}, aeth, original});
   };
   for (; count_ != 0; pop()) {
     const Reply& reply = at(0);
@@ -94,7 +94,7 @@ void ReplyQueue::hand_to_engine() {
               {Aeth::kAckWithoutCredits, Be24(reply.msn)}, reply.address_or_original);
   }
   if (count_ == 0 && syndrome_) {
-    hand_over(Code::kAck, acknowledged_psn(), {*syndrome_, Be24(qp_.responder().msn())});
+    hand_over(Code::kAck, acknowledged_psn(), {*syndrome_, Be24(responder_.msn())});
   }
   count_ = 0;
   syndrome_.reset();
@@ -102,8 +102,8 @@ void ReplyQueue::hand_to_engine() {
 }
 
 void ReplyQueue::schedule() {
-  if (count_ == 0) return qp_.engine().schedule_acknowledgement(qp_);
-  qp_.engine().schedule(qp_);
+  if (count_ == 0) return qp_.engine().scheduler().schedule_acknowledgement(qp_);
+  qp_.engine().scheduler().schedule(qp_);
 }
 
 void ReplyQueue::pop() {
@@ -124,12 +124,12 @@ bool ReplyQueue::transmit(TxBatch& batch, uint32_t& budget) {
 
 /// The PSN of the ACK or NAK that is owed.
 wire::Psn ReplyQueue::acknowledged_psn() const {
-  return fatal_psn_.value_or(qp_.responder().expected() - (Aeth{*syndrome_}.is_ack() ? 1 : 0));
+  return fatal_psn_.value_or(responder_.expected() - (Aeth{*syndrome_}.is_ack() ? 1 : 0));
 }
 
 void ReplyQueue::transmit_acknowledgement(TxBatch& batch) {
   if (count_ != 0 || !syndrome_) return;
-  send(batch, Code::kAck, acknowledged_psn(), {*syndrome_, Be24(qp_.responder().msn())});
+  send(batch, Code::kAck, acknowledged_psn(), {*syndrome_, Be24(responder_.msn())});
   syndrome_.reset();
 }
 
@@ -146,18 +146,18 @@ void ReplyQueue::send_next_of(Reply& reply, TxBatch& batch) {
   }
 
   Engine& engine = qp_.engine();
-  const uint32_t length = std::min(reply.remaining, qp_.mtu_bytes());
+  const uint32_t length = std::min(reply.remaining, path_.mtu_bytes);
   const std::optional<Extent> source =
-      engine.keys().resolve_remote(qp_.claimant(reply.srq_number), reply.rkey,
+      engine.keys().resolve_remote(qp_.receiver().claimant(reply.srq_number), reply.rkey,
                                    reply.address_or_original, length, IBV_ACCESS_REMOTE_READ);
   // A peer that has moved on may have had its answer, and given up the key. If not, it asks again.
-  if (!source && reply.is_repeat && qp_.responder().expected() != expected_at_repeat_) return pop();
+  if (!source && reply.is_repeat && responder_.expected() != expected_at_repeat_) return pop();
   if (!source) {
     const KeyFinding key =
-        engine.keys().examine_remote(qp_.claimant(reply.srq_number), reply.rkey,
+        engine.keys().examine_remote(qp_.receiver().claimant(reply.srq_number), reply.rkey,
                                      reply.address_or_original, length, IBV_ACCESS_REMOTE_READ);
-    return qp_.fail_request(Fault::kRemoteKey, reply.psn,
-                            {.operation = wire::Operation::kRead, .key = key});
+    return qp_.failures().fail_request(Fault::kRemoteKey, reply.psn,
+                                       {.operation = wire::Operation::kRead, .key = key});
   }
 
   const bool last = length == reply.remaining;
@@ -175,7 +175,7 @@ void ReplyQueue::send_next_of(Reply& reply, TxBatch& batch) {
 OpenPacket ReplyQueue::send(TxBatch& batch, Code code, wire::Psn psn, Aeth aeth,
                             uint32_t payload_bytes) {
   const OpenPacket packet =
-      batch.add_roce(qp_, qp_.route(), {qp_.opcode(code), qp_.peer_number(), psn}, payload_bytes);
+      batch.add_roce(qp_, path_.route, {path_.opcode(code), path_.peer_number, psn}, payload_bytes);
   packet.set(packet.info.aeth, aeth);
   return packet;
 }

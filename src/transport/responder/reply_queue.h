@@ -8,9 +8,12 @@
 #include "abi/capacity.h"
 #include "transport/diagnostics/fault.h"
 #include "transport/memory/memory_hold.h"
+#include "transport/qp/path.h"
 #include "transport/tx_batch.h"
 
 namespace urnic::transport {
+
+class Responder;
 
 /// The answer to one READ, atomic or FLUSH.
 struct Reply {
@@ -28,7 +31,8 @@ struct Reply {
 
 class ReplyQueue {
  public:
-  explicit ReplyQueue(QueuePair& qp) : qp_(qp) {}
+  ReplyQueue(QueuePair& qp, const Path& path, const Responder& responder)
+      : qp_(qp), path_(path), responder_(responder) {}
 
   /// How many replies to new requests have not been begun.
   [[nodiscard]] uint32_t waiting() const;
@@ -70,6 +74,8 @@ class ReplyQueue {
   void pop();
 
   QueuePair& qp_;
+  const Path& path_;
+  const Responder& responder_;
   // Room for a full set of repeats, and for the new requests that may follow them.
   std::array<Reply, size_t{2} * abi::kMaxReadsInFlight> replies_{};
   uint32_t first_ = 0;

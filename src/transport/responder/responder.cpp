@@ -8,18 +8,11 @@
 namespace urnic::transport {
 namespace {
 
+using wire::Answer;
 using wire::Operation;
 using wire::RocePacket;
 
 constexpr uint32_t kAtomicBytes = sizeof(uint64_t);
-
-bool is_atomic(Operation operation) {
-  return operation == Operation::kCompareSwap || operation == Operation::kFetchAdd;
-}
-
-bool is_message(Operation operation) {
-  return operation == Operation::kSend || operation == Operation::kWrite;
-}
 
 }  // namespace
 
@@ -39,27 +32,27 @@ void Responder::handle_request(const RocePacket& packet, uint32_t flow_tag) {
 }
 
 void Responder::handle_reliable(const RocePacket& packet) {
-  ReplyQueue& replies = qp_.replies();
   if (packet.psn() < expected_) return replay_duplicate(packet);
   if (packet.psn() > expected_) {
     qp_.count(Counter::kOutOfSequence);
     if (!std::exchange(nak_sent_, true)) {
-      replies.owe_nak(static_cast<uint8_t>(wire::Nak::kSequenceError));
+      replies_.owe_nak(static_cast<uint8_t>(wire::Nak::kSequenceError));
     }
     return;
   }
 
-  replies.cancel_rnr_nak();
+  replies_.cancel_rnr_nak();
   const Verdict verdict = execute(packet);
   if (verdict.fault != Fault::kNone) {
-    return qp_.fail_request(verdict.fault, packet.psn(), evidence(verdict.fault, packet));
+    return qp_.failures().fail_request(verdict.fault, packet.psn(),
+                                       evidence(verdict.fault, packet));
   }
   nak_sent_ = verdict.lacks_receive;
   if (verdict.lacks_receive) {
-    return replies.owe_nak(wire::Aeth::kRnrNak | qp_.attributes().min_rnr_timer);
+    return replies_.owe_nak(wire::Aeth::kRnrNak | qp_.attributes().min_rnr_timer);
   }
   advance(packet);
-  if (is_message(packet.info->operation) && packet.bth->ack_requested()) replies.owe_ack();
+  if (packet.info->answer == Answer::kAck && packet.bth->ack_requested()) replies_.owe_ack();
 }
 
 /// UC drops a message that it cannot take whole, and picks up again at the next first packet.
@@ -70,12 +63,13 @@ void Responder::handle_unreliable(const RocePacket& packet) {
 
   const Verdict verdict = execute(packet);
   if (info_of(verdict.fault).status != IBV_WC_WR_FLUSH_ERR) {
-    return qp_.fail_request(verdict.fault, packet.psn(), evidence(verdict.fault, packet));
+    return qp_.failures().fail_request(verdict.fault, packet.psn(),
+                                       evidence(verdict.fault, packet));
   }
   // A packet that cannot follow is only the rest of a message that is already lost.
   const Fault reason = verdict.lacks_receive ? Fault::kNoReceive : verdict.fault;
   if (reason != Fault::kNone && reason != Fault::kOpcodeOutOfOrder) {
-    qp_.note_drop(reason, evidence(reason, packet));
+    qp_.failures().note_drop(reason, evidence(reason, packet));
   }
   advance(packet);
   if (verdict.fault != Fault::kNone) qp_.count(Counter::kDropBrokenMessage);
@@ -84,24 +78,24 @@ void Responder::handle_unreliable(const RocePacket& packet) {
 
 void Responder::advance(const RocePacket& packet) {
   const wire::OpcodeInfo& info = *packet.info;
-  expected_ += info.operation == Operation::kRead ? qp_.packets_for(packet.reth().length.get()) : 1;
+  expected_ += info.answer == Answer::kData ? path_.packets_for(packet.reth().length.get()) : 1;
   in_progress_ = info.last ? std::nullopt : std::optional(info.operation);
   if (info.last) ++msn_;
 }
 
 void Responder::replay_duplicate(const RocePacket& packet) {
   qp_.count(Counter::kDuplicateRequest);
-  const Operation operation = packet.info->operation;
-  if (is_message(operation)) return qp_.replies().owe_ack();
+  const Answer answer = packet.info->answer;
+  if (answer == Answer::kAck) return replies_.owe_ack();
 
   Reply reply = reply_to(packet, msn_);
-  if (operation == Operation::kRead) {
+  if (answer == Answer::kData) {
     // It is read again, and its key is checked as it is sent. It may not reach into new PSNs.
-    if (!qp_.allows(IBV_ACCESS_REMOTE_READ) ||
-        qp_.packets_for(reply.remaining) > expected_.since(packet.psn())) {
+    if (!allows(IBV_ACCESS_REMOTE_READ) ||
+        path_.packets_for(reply.remaining) > expected_.since(packet.psn())) {
       return;
     }
-  } else if (is_atomic(operation)) {
+  } else if (answer == Answer::kOriginal) {
     // Newest first, as an old record can have the same PSN from an earlier lap.
     const AtomicRecord* saved = nullptr;
     for (uint32_t age = 1; age <= atomics_.size() && saved == nullptr; ++age) {
@@ -111,22 +105,30 @@ void Responder::replay_duplicate(const RocePacket& packet) {
     if (saved == nullptr) return;
     reply.address_or_original = saved->original;
   }
-  qp_.replies().add_repeat(reply);
+  replies_.add_repeat(reply);
 }
 
 Responder::Verdict Responder::execute(const RocePacket& packet) {
   if (!may_follow(*packet.info)) return Fault::kOpcodeOutOfOrder;
   if (!has_proper_length(packet)) return Fault::kBadPacketLength;
-  if (qp_.claimant(srq_number_).pd == nullptr) return Fault::kUnknownSrq;
+  if (claimant().pd == nullptr) return Fault::kUnknownSrq;
   switch (packet.info->operation) {
     case Operation::kSend: return execute_send(packet);
     case Operation::kWrite: return execute_write(packet);
     case Operation::kRead: return execute_read(packet);
     case Operation::kAtomicWrite: return execute_atomic_write(packet);
     case Operation::kFlush: return execute_flush(packet);
-    default: return execute_atomic(packet);
+    case Operation::kCompareSwap:
+    case Operation::kFetchAdd: return execute_atomic(packet);
+    default: return Fault::kOperationDisabled;
   }
 }
+
+bool Responder::allows(uint32_t access) const {
+  return (qp_.attributes().qp_access_flags & access) != 0;
+}
+
+KeyTable::Claimant Responder::claimant() const { return qp_.receiver().claimant(srq_number_); }
 
 bool Responder::may_follow(const wire::OpcodeInfo& info) const {
   return info.first ? !in_progress_ : in_progress_ == info.operation;
@@ -136,14 +138,14 @@ bool Responder::has_proper_length(const RocePacket& packet) const {
   const wire::OpcodeInfo& info = *packet.info;
   const size_t length = packet.payload.size();
   if (info.reth != 0 && packet.reth().length.get() > abi::kMaxMessageBytes) return false;
-  if (info.operation == Operation::kAtomicWrite) return length == kAtomicBytes;
-  if (!is_message(info.operation)) return length == 0;
-  if (!info.last) return length == qp_.mtu_bytes();
-  return length <= qp_.mtu_bytes() && (info.first || length != 0);
+  if (info.payload == wire::Payload::kWord) return length == kAtomicBytes;
+  if (info.payload == wire::Payload::kNone) return length == 0;
+  if (!info.last) return length == path_.mtu_bytes;
+  return length <= path_.mtu_bytes && (info.first || length != 0);
 }
 
 bool Responder::take_receive() {
-  ReceiveQueue* queue = qp_.receive_queue(srq_number_);
+  ReceiveQueue* queue = qp_.receiver().queue_for(srq_number_);
   if (queue != nullptr && qp_.receiver().begin(*queue) == Receiver::Outcome::kTaken) return true;
   qp_.count(Counter::kOutOfBuffer);
   return false;
@@ -153,7 +155,7 @@ abi::Completion& Responder::complete_receive(const RocePacket& packet, ibv_wc_op
   StagedCompletion& staged = qp_.receiver().finish(opcode, flow_tag_);
   staged.solicited = packet.bth->solicited();
   abi::Completion& completion = staged.completion;
-  completion.source_qp = value_of(qp_.peer_number());
+  completion.source_qp = value_of(path_.peer_number);
   if (packet.info->immediate != 0) {
     completion.flags = IBV_WC_WITH_IMM;
     completion.operand = std::bit_cast<uint32_t>(packet.immediate());
@@ -166,18 +168,17 @@ abi::Completion& Responder::complete_receive(const RocePacket& packet, ibv_wc_op
 
 std::optional<Extent> Responder::resolve(uint32_t rkey, uint64_t address, uint32_t length,
                                          uint32_t access) const {
-  return qp_.engine().keys().resolve_remote(qp_.claimant(srq_number_), rkey, address, length,
-                                            access);
+  return qp_.engine().keys().resolve_remote(claimant(), rkey, address, length, access);
 }
 
 Responder::Verdict Responder::execute_send(const RocePacket& packet) {
   const wire::OpcodeInfo& info = *packet.info;
   if (info.first && !take_receive()) return Verdict::not_ready();
-  if (!qp_.receiver().draws_from(*qp_.receive_queue(srq_number_))) return Fault::kUnknownSrq;
+  if (!qp_.receiver().draws_from(*qp_.receiver().queue_for(srq_number_))) return Fault::kUnknownSrq;
   const Fault fault = qp_.receiver().append({packet.payload}, info.last, packet.psn());
   if (fault != Fault::kNone) return fault;
-  if (info.ieth != 0 && !qp_.engine().keys().invalidate_for_peer(qp_.claimant(srq_number_),
-                                                                 packet.ieth().rkey.get())) {
+  if (info.ieth != 0 && !qp_.engine().keys().invalidate(claimant(), packet.ieth().rkey.get(),
+                                                        KeyTable::Invalidator::kPeer)) {
     return Fault::kInvalidateRefused;
   }
   if (info.last) complete_receive(packet, IBV_WC_RECV);
@@ -186,7 +187,7 @@ Responder::Verdict Responder::execute_send(const RocePacket& packet) {
 
 Responder::Verdict Responder::execute_write(const RocePacket& packet) {
   const wire::OpcodeInfo& info = *packet.info;
-  if (!qp_.allows(IBV_ACCESS_REMOTE_WRITE)) return Fault::kOperationDisabled;
+  if (!allows(IBV_ACCESS_REMOTE_WRITE)) return Fault::kOperationDisabled;
   if (info.first) {
     const wire::Reth& reth = packet.reth();
     target_ = {reth.address.get(), reth.rkey.get(), reth.length.get(), reth.length.get()};
@@ -219,20 +220,20 @@ Responder::Verdict Responder::execute_write(const RocePacket& packet) {
 }
 
 /// The checks for every request that takes one of the responder's resources.
-Fault Responder::admit_query(uint32_t access) const {
-  if (!qp_.allows(access)) return Fault::kOperationDisabled;
+Fault Responder::admit_read_or_atomic(uint32_t access) const {
+  if (!allows(access)) return Fault::kOperationDisabled;
   // mlx5 rounds the number of resources up to a power of two.
   const uint32_t resources = abi::granted_depth(qp_.attributes().max_dest_rd_atomic);
-  const ReplyQueue& replies = qp_.replies();
-  return replies.waiting() >= resources || replies.is_full() ? Fault::kTooManyReads : Fault::kNone;
+  return replies_.waiting() >= resources || replies_.is_full() ? Fault::kTooManyReads
+                                                               : Fault::kNone;
 }
 
 Reply Responder::reply_to(const RocePacket& packet, uint32_t msn) const {
   Reply reply{.psn = packet.psn(),
               .msn = msn,
               .srq_number = srq_number_,
-              .is_atomic = is_atomic(packet.info->operation)};
-  if (packet.info->operation == Operation::kRead) {
+              .is_atomic = packet.info->answer == Answer::kOriginal};
+  if (packet.info->answer == Answer::kData) {
     reply.address_or_original = packet.reth().address.get();
     reply.rkey = packet.reth().rkey.get();
     reply.remaining = packet.reth().length.get();
@@ -241,19 +242,20 @@ Reply Responder::reply_to(const RocePacket& packet, uint32_t msn) const {
 }
 
 Fault Responder::execute_read(const RocePacket& packet) {
-  if (const Fault fault = admit_query(IBV_ACCESS_REMOTE_READ); fault != Fault::kNone) return fault;
+  if (const Fault fault = admit_read_or_atomic(IBV_ACCESS_REMOTE_READ); fault != Fault::kNone)
+    return fault;
   const Reply reply = reply_to(packet, msn_ + 1);
   if (!resolve(reply.rkey, reply.address_or_original, reply.remaining, IBV_ACCESS_REMOTE_READ)) {
     return Fault::kRemoteKey;
   }
   qp_.count(Counter::kRxReadRequests);
-  qp_.replies().add(reply);
+  replies_.add(reply);
   return Fault::kNone;
 }
 
 Fault Responder::execute_atomic(const RocePacket& packet) {
   const wire::AtomicEth& eth = packet.atomic_eth();
-  if (const Fault fault = admit_query(IBV_ACCESS_REMOTE_ATOMIC); fault != Fault::kNone)
+  if (const Fault fault = admit_read_or_atomic(IBV_ACCESS_REMOTE_ATOMIC); fault != Fault::kNone)
     return fault;
   if (eth.address.get() % kAtomicBytes != 0) return Fault::kMisalignedAtomic;
   const std::optional<Extent> extent =
@@ -266,17 +268,17 @@ Fault Responder::execute_atomic(const RocePacket& packet) {
   // If one could not, its NAK is about to stop the QP short of this request.
   if (engine.dma().skips(engine.origin(qp_, Origin::Role::kTargetData, 0))) return Fault::kNone;
   // Programs that share memory may be served by different threads.
-  static std::mutex one_at_a_time;
-  const std::scoped_lock lock(one_at_a_time);
+  const std::unique_lock lock = engine.dma().lock_word(*extent);
   uint64_t original = 0;
-  if (!extent->copy_word(Direction::kFromProgram, original)) return Fault::kTargetMemory;
+  if (!engine.dma().copy_word(*extent, Direction::kFromProgram, original))
+    return Fault::kTargetMemory;
   // An atomic may take a lock, so the READs behind it must not load earlier. This pairs with the
   // release by which the lock was given up, in a program or in store_in_order().
   std::atomic_thread_fence(std::memory_order_acquire);
   const bool adds = packet.info->operation == Operation::kFetchAdd;
   uint64_t result = eth.swap_or_add.get() + (adds ? original : 0);
   if ((adds || original == eth.compare.get()) &&
-      !extent->copy_word(Direction::kToProgram, result)) {
+      !engine.dma().copy_word(*extent, Direction::kToProgram, result)) {
     return Fault::kTargetMemory;
   }
 
@@ -284,13 +286,14 @@ Fault Responder::execute_atomic(const RocePacket& packet) {
   atomics_[atomic_count_++ % atomics_.size()] = {packet.psn(), original};
   Reply reply = reply_to(packet, msn_ + 1);
   reply.address_or_original = original;
-  qp_.replies().add(reply);
+  replies_.add(reply);
   return Fault::kNone;
 }
 
 Fault Responder::execute_atomic_write(const RocePacket& packet) {
   const wire::Reth& reth = packet.reth();
-  if (const Fault fault = admit_query(IBV_ACCESS_REMOTE_WRITE); fault != Fault::kNone) return fault;
+  if (const Fault fault = admit_read_or_atomic(IBV_ACCESS_REMOTE_WRITE); fault != Fault::kNone)
+    return fault;
   if (reth.address.get() % kAtomicBytes != 0) return Fault::kMisalignedAtomic;
   const std::optional<Extent> extent =
       resolve(reth.rkey.get(), reth.address.get(), kAtomicBytes, IBV_ACCESS_REMOTE_WRITE);
@@ -300,14 +303,13 @@ Fault Responder::execute_atomic_write(const RocePacket& packet) {
                      engine.origin(qp_, Origin::Role::kTargetData, packet.psn().value()),
                      /*ends_message=*/true);
   qp_.count(Counter::kRxAtomicRequests);
-  qp_.replies().add(reply_to(packet, msn_ + 1));
+  replies_.add(reply_to(packet, msn_ + 1));
   return Fault::kNone;
 }
 
 /// A FLUSH needs its own right or the right to write, as every WRITE is made visible anyway.
 uint32_t Responder::right_to_flush(uint32_t rkey) const {
-  const bool has_own_right =
-      qp_.engine().keys().grants(qp_.claimant(srq_number_), rkey, kAccessFlushGlobal);
+  const bool has_own_right = qp_.engine().keys().grants(claimant(), rkey, kAccessFlushGlobal);
   return has_own_right ? kAccessFlushGlobal : uint32_t{IBV_ACCESS_REMOTE_WRITE};
 }
 
@@ -315,15 +317,15 @@ uint32_t Responder::right_to_flush(uint32_t rkey) const {
 /// cannot be promised for a program's memory, and is refused.
 Fault Responder::execute_flush(const RocePacket& packet) {
   const wire::Reth& reth = packet.reth();
-  const Fault fault = admit_query(kAccessFlushGlobal | IBV_ACCESS_REMOTE_WRITE);
+  const Fault fault = admit_read_or_atomic(kAccessFlushGlobal | IBV_ACCESS_REMOTE_WRITE);
   if (fault != Fault::kNone) return fault;
   const uint32_t right = right_to_flush(reth.rkey.get());
   const bool granted =
       packet.feth().whole_region()
-          ? qp_.engine().keys().grants(qp_.claimant(srq_number_), reth.rkey.get(), right)
+          ? qp_.engine().keys().grants(claimant(), reth.rkey.get(), right)
           : resolve(reth.rkey.get(), reth.address.get(), reth.length.get(), right).has_value();
   if (!granted || packet.feth().wants_persistence()) return Fault::kRemoteKey;
-  qp_.replies().add(reply_to(packet, msn_ + 1));
+  replies_.add(reply_to(packet, msn_ + 1));
   return Fault::kNone;
 }
 

@@ -4,14 +4,15 @@
 #include <array>
 #include <optional>
 
-#include "transport/responder/receiver.h"
+#include "transport/qp/receiver.h"
 #include "transport/responder/reply_queue.h"
 
 namespace urnic::transport {
 
 class Responder {
  public:
-  explicit Responder(QueuePair& qp) : qp_(qp) {}
+  Responder(QueuePair& qp, const Path& path, ReplyQueue& replies)
+      : qp_(qp), path_(path), replies_(replies) {}
 
   void start(wire::Psn first);
   void handle_request(const wire::RocePacket& packet, uint32_t flow_tag);
@@ -52,9 +53,11 @@ class Responder {
   void advance(const wire::RocePacket& packet);
 
   Verdict execute(const wire::RocePacket& packet);
+  [[nodiscard]] bool allows(uint32_t access) const;
+  [[nodiscard]] KeyTable::Claimant claimant() const;
   [[nodiscard]] bool may_follow(const wire::OpcodeInfo& info) const;
   [[nodiscard]] bool has_proper_length(const wire::RocePacket& packet) const;
-  [[nodiscard]] Fault admit_query(uint32_t access) const;
+  [[nodiscard]] Fault admit_read_or_atomic(uint32_t access) const;
   Verdict execute_send(const wire::RocePacket& packet);
   Verdict execute_write(const wire::RocePacket& packet);
   Fault execute_read(const wire::RocePacket& packet);
@@ -71,10 +74,12 @@ class Responder {
   [[nodiscard]] Reply reply_to(const wire::RocePacket& packet, uint32_t msn) const;
 
   QueuePair& qp_;
+  const Path& path_;
+  ReplyQueue& replies_;
   wire::Psn expected_;
   uint32_t msn_ = 0;
   std::optional<wire::Operation> in_progress_;
-  bool nak_sent_ = false;  ///< for `expected_`, so later packets are dropped in silence
+  bool nak_sent_ = false;  ///< for `expected_`, so later packets are dropped with no further NAK
   Target target_{};
   // Of the packet in hand.
   uint32_t srq_number_ = 0;

@@ -1,0 +1,172 @@
+#include "dataplane/pipeline/dispatcher.h"
+
+#include <rte_mbuf.h>
+
+#include "dataplane/links/offloads.h"
+#include "transport/datagram.h"
+#include "transport/queue_pair.h"
+
+namespace urnic::dataplane {
+namespace {
+
+using transport::Counter;
+using transport::QueuePair;
+
+/// Moves the frames that `from` has yet to deliver to the end of `to`.
+void move_undelivered(Dispatcher::Burst& from, Dispatcher::Burst& to) {
+  for (Dispatcher::Pending pending : std::span(from.pending).subspan(from.next)) {
+    pending.packet = nullptr;
+    pending.is_recorded = true;
+    rte_mbuf_refcnt_update(pending.frame.buffer, 1);
+    to.buffers.push(pending.frame.buffer);
+    to.pending.push_back(pending);
+  }
+  from.pending.resize(from.next);
+}
+
+}  // namespace
+
+Dispatcher::Burst::Burst() : parsed(kMaxParsed) { pending.reserve(size_t{2} * kBurst); }
+
+bool Dispatcher::add(const Pending& pending) {
+  const std::optional<uint8_t> owner =
+      lane_.wiring.tables.qps.owner_of(value_of(pending.delivery.qpn));
+  if (!owner) return false;
+  if (*owner == lane_.lcore) [[likely]] {
+    burst_.pending.push_back(pending);
+  } else {
+    lane_.hand_over(*owner, pending.frame, pending.delivery, pending.steered_by);
+  }
+  return true;
+}
+
+void Dispatcher::add_deliveries(const steering::Verdict& verdict, Pending pending) {
+  if (verdict.dropped) lane_.count(Counter::kDropByRule);
+  pending.steered_by = SteeredBy::kRule;
+  for (const steering::Delivery& delivery : verdict.deliveries) {
+    pending.delivery = delivery;
+    if (add(pending)) continue;
+    lane_.count(Counter::kRxSteeredPackets);
+    lane_.count(Counter::kDropUnknownQp);
+  }
+}
+
+void Dispatcher::take_handover(const Handover& handover) {
+  keep(handover.buffer);
+  burst_.pending.push_back(
+      {{.buffer = handover.buffer, .is_local = handover.is_local, .is_looped = handover.is_looped},
+       nullptr,
+       handover.delivery,
+       handover.steered_by,
+       /*is_recorded=*/true});
+}
+
+void Dispatcher::deliver() {
+  transport::Engine& engine = lane_.engine;
+  while (burst_.next != burst_.pending.size() || engine.has_kept_frames()) {
+    if (engine.has_kept_frames()) [[unlikely]] {
+      engine.deliver_kept_frames();
+      continue;
+    }
+    QueuePair* qp = engine.find_qp(burst_.pending[burst_.next].delivery.qpn);
+    if (qp == nullptr) [[unlikely]] {
+      pass_on(Pending(burst_.pending[burst_.next++]));
+    } else if (engine.join_burst(*qp)) [[likely]] {
+      deliver_next(*qp);
+    } else {
+      engine.settle();
+    }
+  }
+  burst_.pending.clear();
+  burst_.next = 0;
+}
+
+/// For a frame whose queue pair has gone, or moved to another lcore, since it was steered.
+void Dispatcher::pass_on(const Pending& pending) {
+  if (!add(pending) && pending.steered_by != SteeredBy::kGroup)
+    lane_.count(Counter::kDropUnknownQp);
+}
+
+void Dispatcher::deliver_next(QueuePair& qp) {
+  Pending& next = burst_.pending[burst_.next];
+  std::optional<wire::Packet> parsed;
+  const wire::Packet& packet = next.packet != nullptr
+                                   ? *next.packet
+                                   : parsed.emplace(wire::parse(bytes_in(next.frame.buffer)));
+  if (next.steered_by == SteeredBy::kRule && qp.setup().spread) {
+    // An RSS QP only picks a work queue, which may be on another lcore.
+    next.delivery.qpn = qp.setup().spread(packet).number();
+    return;
+  }
+  // A copy, since the list can grow while a delivery is suspended.
+  const Pending pending = next;
+  ++burst_.next;
+  if (!pending.is_recorded || lane_.captures.empty()) return deliver_to(qp, pending, packet);
+
+  std::optional<Counter>& drop = lane_.engine.counters().last_drop;
+  const std::optional<Counter> earlier_drop = std::exchange(drop, std::nullopt);
+  deliver_to(qp, pending, packet);
+  if (drop) lane_.captures.record(packet, {.drop = drop});
+  drop = earlier_drop;
+}
+
+void Dispatcher::deliver_to(QueuePair& qp, const Pending& pending, const wire::Packet& packet) {
+  const steering::Delivery& delivery = pending.delivery;
+  if (pending.steered_by == SteeredBy::kQpNumber) [[likely]] {
+    return lane_.engine.handle_packet(qp, packet.outer.roce, delivery.tag);
+  }
+  if (is_own_frame(pending, qp, packet)) return;
+  if (pending.steered_by == SteeredBy::kRule) lane_.count(Counter::kRxSteeredPackets);
+
+  const wire::Headers& headers = delivery.decapsulate ? packet.inner : packet.outer;
+  if (qp.type() == IBV_QPT_RAW_PACKET) {
+    const bool checksums_hold = (!delivery.decapsulate && port_vouches_for(pending.frame.buffer)) ||
+                                checksums_are_right(headers);
+    transport::receive_frame(qp, {delivery.decapsulate ? packet.tunnel_payload : packet.frame,
+                                  delivery.tag, checksums_hold});
+  } else if (packet.outer.defect != wire::Defect::kNone) {
+    lane_.count(counter_for(packet.outer.defect));
+  } else if (!headers.is_roce()) {
+    lane_.count(Counter::kDropWrongService);
+  } else {
+    lane_.engine.handle_packet(qp, headers.roce, delivery.tag);
+  }
+}
+
+/// Whether the frame is one that the queue pair is not to hear, because of who sent it.
+bool Dispatcher::is_own_frame(const Pending& pending, const QueuePair& qp,
+                              const wire::Packet& packet) const {
+  if (pending.steered_by == SteeredBy::kGroup) {
+    const wire::RocePacket& roce = packet.outer.roce;
+    return (qp.setup().flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) != 0 && roce.info->deth != 0 &&
+           roce.deth().source_qp.get() == value_of(qp.number()) &&
+           lane_.engine.port().has_address(roce.source());
+  }
+  // As on mlx5, the raw packet QPs of one context do not receive each other's frames. Each context
+  // has an address space object of its own.
+  return pending.frame.is_looped && qp.type() == IBV_QPT_RAW_PACKET &&
+         source_of(pending.frame.buffer).raw_context == qp.pd()->space.get();
+}
+
+void Dispatcher::finish_burst() {
+  // A burst that was suspended as it settled may have been given more frames.
+  do {
+    deliver();
+    lane_.engine.settle();
+  } while (!burst_.pending.empty() || lane_.engine.has_kept_frames());
+  free_frames(burst_.buffers.all());
+  burst_.buffers.forget(burst_.buffers.size());
+}
+
+Dispatcher::Burst Dispatcher::suspend() {
+  Burst fresh;
+  move_undelivered(burst_, fresh);
+  return std::exchange(burst_, std::move(fresh));
+}
+
+void Dispatcher::resume(Burst burst) {
+  move_undelivered(burst_, burst);
+  std::swap(burst_, burst);
+}
+
+}  // namespace urnic::dataplane

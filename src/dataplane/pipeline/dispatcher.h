@@ -1,0 +1,74 @@
+// The last stage of receiving: it takes each steered frame to its queue pair, on this lcore or on
+// another.
+//
+// Frames for this lcore are listed first and delivered afterwards. A delivery can wait for a page,
+// and the list is how a thread that takes over finds the rest of the burst.
+#pragma once
+
+#include <vector>
+
+#include "dataplane/pipeline/lane_state.h"
+
+namespace urnic::dataplane {
+
+class Dispatcher {
+ public:
+  /// How many frames are parsed before they are delivered, so that their headers stay in cache.
+  static constexpr size_t kMaxParsed = 32;
+
+  struct Pending {
+    Frame frame;
+    const wire::Packet* packet;  ///< null if the frame has to be parsed again
+    steering::Delivery delivery;
+    SteeredBy steered_by;
+    bool is_recorded;  ///< captures have it already, and are to hear only of a drop
+  };
+
+  /// All that a delivery in progress may refer to.
+  struct Burst {
+    Burst();
+
+    std::vector<wire::Packet> parsed;
+    std::vector<Pending> pending;
+    size_t next = 0;     ///< among `pending`
+    FrameQueue buffers;  ///< in use until the engine settles
+  };
+
+  explicit Dispatcher(LaneState& lane) : lane_(lane) {}
+
+  /// Room for kMaxParsed packets. Those that have been added must be delivered before it is reused.
+  [[nodiscard]] wire::Packet* room_for_packets() { return burst_.parsed.data(); }
+  /// Takes over a reference to the buffer, and keeps it until finish().
+  void keep(rte_mbuf* buffer) { burst_.buffers.push(buffer); }
+  /// The buffer must be kept. False if the device has no such queue pair.
+  bool add(const Pending& pending);
+  /// The same for each of a verdict's deliveries. It counts the frames that go nowhere.
+  void add_deliveries(const steering::Verdict& verdict, Pending pending);
+  void take_handover(const Handover& handover);
+
+  /// Gives the listed frames to their queue pairs.
+  void deliver();
+  /// Delivers, has the engine settle, and frees the buffers. False if there was nothing to do.
+  bool finish() {
+    if (burst_.buffers.empty() && !lane_.engine.has_kept_frames()) return false;
+    finish_burst();
+    return true;
+  }
+
+  /// Takes the burst away, but for the frames that are still to be delivered.
+  [[nodiscard]] Burst suspend();
+  void resume(Burst burst);
+
+ private:
+  void finish_burst();
+  void deliver_next(transport::QueuePair& qp);
+  void deliver_to(transport::QueuePair& qp, const Pending& pending, const wire::Packet& packet);
+  [[nodiscard]] bool is_own_frame(const Pending& pending, const transport::QueuePair& qp,
+                                  const wire::Packet& packet) const;
+  void pass_on(const Pending& pending);
+
+  LaneState& lane_;
+  Burst burst_;
+};
+
+}  // namespace urnic::dataplane

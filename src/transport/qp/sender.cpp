@@ -1,0 +1,68 @@
+#include "transport/qp/sender.h"
+
+#include <utility>
+
+#include "transport/queue_pair.h"
+
+namespace urnic::transport {
+
+bool Sender::resolve_payload(const SendRequest& request, uint32_t offset, uint32_t length,
+                             Extents& extents) const {
+  return request.inline_data != nullptr ||
+         qp_.engine().keys().resolve_local(*qp_.pd(), request.list, offset, length, 0, extents);
+}
+
+void Sender::gather_payload(const SendRequest& request, uint32_t entry, Range range,
+                            const Extents& extents, uint8_t* payload, TxBatch& batch) {
+  if (request.inline_data != nullptr) {
+    std::memcpy(payload, request.inline_data + range.offset, range.length);
+    return;
+  }
+  const Origin origin =
+      qp_.engine().origin(qp_, Origin::Role::kRequestData, entry, batch.size() - 1);
+  for (const Extent& extent : extents.all()) {
+    qp_.engine().read_payload(batch, extent, payload, origin, extents.all().size() == 1);
+    payload += extent.length;
+  }
+}
+
+StagedCompletion& Sender::stage(const abi::ControlSegment& control) {
+  StagedCompletion& staged =
+      qp_.engine().completions().add(qp_, *qp_.setup().send_cq, qp_.engine().now());
+  abi::Completion& completion = staged.completion;
+  completion.wr_id = control.wr_id;
+  completion.cookie = qp_.setup().send_cookie;
+  completion.entry_index = queue_.head().entry;
+  completion.opcode = kind_of(control.opcode).completion;
+  completion.byte_length = control.length;
+  return staged;
+}
+
+void Sender::complete(const abi::ControlSegment& control) {
+  const bool signalled = qp_.setup().signal_all || (control.flags & IBV_SEND_SIGNALED) != 0;
+  if (signalled) qp_.setup().send_cq->expect();
+  // If its own copy or an earlier request's turns out to fail, it needs an error completion.
+  if (signalled || !qp_.engine().dma().is_settled()) stage(control).silent = !signalled;
+  queue_.pop(control);
+  if (qp_.attributes().sq_draining != 0) [[unlikely]]
+    qp_.announce_if_drained();
+}
+
+void Sender::abort(Fault fault) {
+  if (!queue_.has(queue_.head().entry)) return;
+  const abi::ControlSegment control = queue_.control_at(queue_.head());
+  abi::Completion& completion = stage(control).completion;
+  completion.status = info_of(fault).status;
+  completion.vendor_error = static_cast<uint8_t>(fault);
+  completion.has_explanation = std::exchange(flags_next_error_, false) ? 1 : 0;
+  if (fault == Fault::kNone) qp_.count(Counter::kRequesterFlush);
+  queue_.pop(control);
+}
+
+void Sender::flush() {
+  for (uint32_t i = 0; i < abi::kMaxWorkRequests && queue_.has(queue_.head().entry); ++i) {
+    abort(Fault::kNone);
+  }
+}
+
+}  // namespace urnic::transport
