@@ -59,6 +59,32 @@ def test_a_stream_is_measured_in_both_of_its_settings(build_dir, scratch, name):
     assert medians["ours"] > 0 and medians["peer"] > 0
 
 
+@pytest.mark.usefixtures("host")
+def test_a_stream_and_the_churn_beside_it_both_make_progress(build_dir, scratch):
+    for medians in measure_quickly(build_dir, scratch, ["churn", "churn_rate"]).values():
+        assert medians["ours"] > 0 and medians["peer"] > 0
+
+
+@pytest.mark.usefixtures("host")
+def test_a_gap_in_the_lcores_own_time_is_no_longer_than_the_elapsed_one(build_dir, scratch):
+    own, elapsed = measure_quickly(build_dir, scratch,
+                                   ["rule_load_gap", "rule_load_gap_elapsed"]).values()
+
+    assert 0 < own["ours"] <= elapsed["ours"]
+    assert 0 < own["peer"] <= elapsed["peer"]
+
+
+@pytest.mark.usefixtures("host")
+def test_the_costs_of_a_packet_are_measured_at_each_end(build_dir, scratch):
+    names = [f"lcore_{figure}_4096" for figure in ("send", "receive", "crossing")]
+    send, receive, crossing = measure_quickly(build_dir, scratch, names).values()
+
+    assert send["ours"] > 0 and receive["ours"] > 0
+    # Acknowledgements cross too, so the extra time is spread over more frames than the requests.
+    extra = send["ours"] + receive["ours"] - send["peer"]
+    assert 0 < crossing["ours"] / extra < 1
+
+
 def saved_run(path, rows):
     """Writes what --json would for rows of (urnic's samples, the peer's samples), by name."""
     results = [{"name": name, "dma": "mapped", "work": name.title(), "unit": "Gb/s",
