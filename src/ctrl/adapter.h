@@ -67,9 +67,9 @@ class Adapter {
   [[nodiscard]] const CmHost* cm_host() const { return cm_host_; }
   void set_cm_host(const CmHost* host) { cm_host_ = host; }
   /// Those that are open, by a number that is never used again.
-  [[nodiscard]] const std::map<uint64_t, const Context*>& contexts() const { return contexts_; }
+  [[nodiscard]] const std::map<uint64_t, Context*>& contexts() const { return contexts_; }
   /// Lists the context for as long as the result is held.
-  [[nodiscard]] Lease enlist(const Context& context) {
+  [[nodiscard]] Lease enlist(Context& context) {
     const auto place = contexts_.emplace(++last_context_, &context).first;
     return {nullptr, [this, place](void*) { contexts_.erase(place); }};
   }
@@ -117,7 +117,7 @@ class Adapter {
   abi::Handle last_handle_ = 0;
   const CmHost* cm_host_ = nullptr;
   uint64_t last_context_ = 0;
-  std::map<uint64_t, const Context*> contexts_;
+  std::map<uint64_t, Context*> contexts_;
   std::array<uint64_t, static_cast<size_t>(Resource::kCount)> in_use_{};
   std::array<uint64_t, static_cast<size_t>(Resource::kCount)> ever_used_{};
   std::atomic<uint64_t> listings_ = 0;

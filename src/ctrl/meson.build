@@ -55,6 +55,7 @@ ctrl = declare_dependency(
     'verbs/exported_groups.cpp',
     'verbs/handle_table.cpp',
     'verbs/liveness_word.cpp',
+    'verbs/pairing.cpp',
     'verbs/reclaim.cpp',
     'verbs/server.cpp',
     'verbs/session.cpp',

@@ -68,6 +68,7 @@ Device::Device(config::DeviceSettings settings, uint8_t index, std::unique_ptr<L
                           sends_host_frames ? &outbox_.ring() : nullptr},
         port()));
   }
+  link_->steer_by(tables_);
   publish_addresses();
   if (!settings_.tap.empty()) tap_.emplace(settings_);
   if (!link_->traits().is_lossless) maintenance_.start({}, [this] { maintain(); });

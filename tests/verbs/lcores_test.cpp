@@ -60,6 +60,20 @@ TEST_F(Lcores, OneContextUsesAllOfThem) {
   expect_no_loss_across([] {});
 }
 
+TEST_F(Lcores, OnlyTheFirstConnectionOfTwoSetsOfQueuesPairsThem) {
+  for (const Connection& connection : connections) {
+    EXPECT_EQ(lcore_of(connection.requester), lcore_of(connection.responder));
+  }
+  const Owned<ibv_qp> requester = local.qp(IBV_QPT_RC, connections.front().requester_cq.get());
+  const Owned<ibv_qp> responder = remote.qp(IBV_QPT_RC, connections.back().responder_cq.get());
+  connect(requester.get(), remote.address(), responder->qp_num);
+  connect(responder.get(), local.address(), requester->qp_num);
+  EXPECT_NE(lcore_of(requester), lcore_of(responder));
+  must(write(source.sge()).at(target).post(requester.get()));
+  next_success(connections.front().requester_cq.get());
+  EXPECT_EQ(target.bytes, source.bytes);
+}
+
 TEST_F(Lcores, QpsThatShareACqShareAnLcore) {
   for (const Connection& connection : connections) {
     EXPECT_EQ(lcore_of(local.qp(IBV_QPT_UD, connection.requester_cq.get())),

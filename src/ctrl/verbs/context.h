@@ -3,7 +3,8 @@
 //
 // Queue pairs that share a CQ or an SRQ are served by one lcore, so that each queue has one writer.
 // A queue pair whose CQs are not yet in use goes to the lcore with the least load. If one joins
-// queues that are on two lcores, the context's queues on one of those move to the other.
+// queues that are on two lcores, the context's queues on one of those move to the other. pairing.h
+// may move them once more, as they are first connected.
 //
 // It is for the holder of the control lock. A call that fails throws abi::Error, or Stalled, and
 // changes nothing that the program can see. The commands themselves are in commands/.
@@ -41,6 +42,7 @@ class Context {
   [[nodiscard]] const Client& client() const { return setup_.client; }
   [[nodiscard]] const dataplane::ClientMemory& memory() const { return setup_.memory; }
   [[nodiscard]] const std::shared_ptr<ContextGroup>& group() const { return group_; }
+  ContextObjects& objects() { return objects_; }
   [[nodiscard]] dataplane::EventPipe& events() const { return *events_; }
   /// Throws EINVAL if there is no such page.
   [[nodiscard]] const QueueSet& set_with_page(uint32_t index) const;

@@ -19,6 +19,7 @@ struct QueueSet {
   abi::Fd page_file;              ///< of a page that the daemon made, which is any but the first
   std::optional<unsigned> lcore;  ///< nothing until it has had a queue
   unsigned cqs = 0;               ///< its share of that lcore's load
+  bool has_peer = false;          ///< one of its queue pairs has been connected
 
   // These two are for the lcore.
   dataplane::Doorbells doorbells;

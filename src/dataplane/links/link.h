@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "dataplane/dpdk/mempool.h"
+#include "transport/device_tables.h"
 
 namespace urnic::dataplane {
 
@@ -49,6 +50,9 @@ class Link {
   virtual ~Link() = default;
 
   [[nodiscard]] const Traits& traits() const { return traits_; }
+
+  /// Before the lcores start. A link that can will give each RoCE packet to the lcore of its QP.
+  virtual void steer_by(const transport::DeviceTables& /*tables*/) {}
 
   // For the lcore that is named. Neither waits.
   /// Returns how many of `frames` it filled in. Requires that the lcore has a receive queue.

@@ -4,18 +4,18 @@
 
 #include <algorithm>
 
-#include "transport/number_table.h"
 #include "wire/packet.h"
 
 namespace urnic::dataplane {
 
 class Switch::Port final : public Link {
  public:
-  Port(Switch& whole, size_t index) : shares_(whole.shares_), index_(index) {
+  Port(Switch& whole, size_t index) : whole_(whole), shares_(whole.shares_), index_(index) {
     traits_ = {.driver = "switch", .is_lossless = true, .is_in_memory = true};
     give_each_lcore_a_queue(whole.lcores_);
   }
 
+  void steer_by(const transport::DeviceTables& tables) override { whole_.tables_[index_] = &tables; }
   unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) override {
     return shares_[lcore]->receive(index_, frames);
   }
@@ -25,6 +25,7 @@ class Switch::Port final : public Link {
   bool is_up() override { return true; }
 
  private:
+  Switch& whole_;
   std::span<const std::unique_ptr<Share>> shares_;
   size_t index_;
 };
@@ -37,12 +38,13 @@ Switch::Switch(Lcores& lcores) : lcores_(lcores.size()), mesh_(lcores, kRingSize
 
 std::unique_ptr<Link> Switch::add_port(const wire::MacAddress& mac) {
   macs_.push_back(mac);
+  tables_.emplace_back();
   for (const auto& share : shares_) share->add_port();
   return std::make_unique<Port>(*this, macs_.size() - 1);
 }
 
 Switch::Share::Share(Switch& whole, unsigned lcore)
-    : macs_(whole.macs_), lcore_(lcore), lcores_(whole.lcores_), others_(whole.mesh_.end(lcore)) {}
+    : macs_(whole.macs_), tables_(whole.tables_), lcore_(lcore), lcores_(whole.lcores_), others_(whole.mesh_.end(lcore)) {}
 
 /// A device empties its queue in each pass, and there is room for a burst from every sender. So a
 /// queue fills only behind a device that has paused, and no sender can crowd out another.
@@ -54,13 +56,11 @@ bool Switch::Share::has_full_queue() const {
   return std::ranges::any_of(queues_, [&](const FrameQueue& queue) { return is_full(queue); });
 }
 
-unsigned Switch::Share::lcore_for(const rte_mbuf* frame) const {
+unsigned Switch::Share::lcore_for(size_t port, const rte_mbuf* frame) const {
   if (lcores_ == 1) return lcore_;
   const wire::Packet packet = wire::parse(bytes_in(frame));
   if (!packet.outer.is_roce()) return lcore_;
-  const uint32_t number = value_of(packet.outer.roce.destination_qp());
-  const unsigned named = number >> transport::serial_bits_for(lcores_);
-  return number >= transport::NumberTable<int>::kLowest && named < lcores_ ? named : lcore_;
+  return tables_[port]->qps.owner_of(value_of(packet.outer.roce.destination_qp())).value_or(lcore_);
 }
 
 unsigned Switch::Share::send(size_t port, std::span<rte_mbuf*> frames) {
@@ -77,7 +77,7 @@ unsigned Switch::Share::send(size_t port, std::span<rte_mbuf*> frames) {
 }
 
 bool Switch::Share::forward(size_t port, rte_mbuf* frame) {
-  const unsigned lcore = lcore_for(frame);
+  const unsigned lcore = lcore_for(port, frame);
   if (lcore == lcore_) {
     if (is_full(queues_[port])) return false;
     queues_[port].push(frame);

@@ -2,7 +2,7 @@
 // port's MAC, floods all else, and pauses senders instead of dropping.
 //
 // Each port has a queue on each lcore. The sender's lcore does the switching. Like a NIC that
-// steers on the QP number, it gives a RoCE packet to the lcore that the number names. Any other
+// steers on the QP number, it gives a RoCE packet to the lcore that has that QP. Any other
 // frame stays on the sender's lcore.
 #pragma once
 
@@ -56,12 +56,13 @@ class Switch {
    private:
     [[nodiscard]] bool is_full(const FrameQueue& queue) const;
     [[nodiscard]] bool has_full_queue() const;
-    [[nodiscard]] unsigned lcore_for(const rte_mbuf* frame) const;
+    [[nodiscard]] unsigned lcore_for(size_t port, const rte_mbuf* frame) const;
     // Both are false if there is no room for the frame.
     bool forward(size_t port, rte_mbuf* frame);
     bool flood(size_t sender, rte_mbuf* frame);
 
     const std::vector<wire::MacAddress>& macs_;
+    const std::vector<const transport::DeviceTables*>& tables_;
     unsigned lcore_;
     unsigned lcores_;
     Mesh<Crossing>::End& others_;
@@ -69,7 +70,9 @@ class Switch {
   };
 
   unsigned lcores_;
-  std::vector<wire::MacAddress> macs_;  ///< by port
+  // Both by port.
+  std::vector<wire::MacAddress> macs_;
+  std::vector<const transport::DeviceTables*> tables_;
   Mesh<Crossing> mesh_;
   std::vector<std::unique_ptr<Share>> shares_;  ///< by lcore
 };

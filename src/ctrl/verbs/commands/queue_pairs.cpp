@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ctrl/verbs/commands/commands.h"
+#include "ctrl/verbs/pairing.h"
 #include "transport/qp_transitions.h"
 
 namespace urnic::ctrl {
@@ -131,6 +132,13 @@ abi::Done modify_qp(Session& session, const abi::ModifyQp& command) {
     mac = {resolve_address(session, command.attributes.ah_attr).mac};
   }
   on_qp([&](QueuePair& qp) { qp.modify(command.attributes, command.mask, mac); });
+  if ((command.mask & IBV_QP_DEST_QPN) != 0 && session.services.lcores.size() > 1) {
+    session.locked([&] {
+      pair_with_peer(session.services.adapters, context, command.qp,
+                     wire::IpAddress::from_gid(command.attributes.ah_attr.grh.dgid.raw),
+                     wire::Qpn{command.attributes.dest_qp_num});
+    });
+  }
   return {};
 }
 
