@@ -8,7 +8,7 @@ namespace urnic::transport {
 Engine::Engine(Setup setup, DeviceTables& tables)
     : setup_(std::move(setup)), tables_(tables), burst_(counters_, setup_.blocking_watch) {}
 
-bool Engine::join_burst(const QueuePair& qp) {
+bool Engine::join_burst_of_another(const QueuePair& qp) {
   if (burst_.qp == nullptr) burst_.qp = &qp;
   return &burst_.qp->memory_hold() == &qp.memory_hold();
 }

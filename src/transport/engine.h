@@ -73,7 +73,7 @@ class Engine {
   }
   /// False if the burst has another program's work. The caller must then settle(), and find the QP
   /// again, since it may have gone if the burst was suspended meanwhile.
-  bool join_burst(const QueuePair& qp);
+  bool join_burst(const QueuePair& qp) { return burst_.qp == &qp || join_burst_of_another(qp); }
   /// Checks the ICRC of a packet that was steered to the QP, and hands it over. Its bytes must stay
   /// in place until settle().
   void handle_packet(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag = 0);
@@ -146,6 +146,7 @@ class Engine {
   }
 
  private:
+  bool join_burst_of_another(const QueuePair& qp);
   void finish_copies(std::span<TxBatch::Frame> frames);
   void finish_frames(std::span<const TxBatch::Frame> frames);
   void publish();

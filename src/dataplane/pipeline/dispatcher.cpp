@@ -16,6 +16,7 @@ using transport::QueuePair;
 void move_undelivered(Dispatcher::Burst& from, Dispatcher::Burst& to) {
   for (Dispatcher::Pending pending : std::span(from.pending).subspan(from.next)) {
     pending.packet = nullptr;
+    pending.qp = nullptr;
     pending.is_recorded = true;
     rte_mbuf_refcnt_update(pending.frame.buffer, 1);
     to.buffers.push(pending.frame.buffer);
@@ -28,24 +29,36 @@ void move_undelivered(Dispatcher::Burst& from, Dispatcher::Burst& to) {
 
 Dispatcher::Burst::Burst() : parsed(kMaxParsed) { pending.reserve(size_t{2} * kBurst); }
 
-bool Dispatcher::add(const Pending& pending) {
-  const std::optional<uint8_t> owner =
-      lane_.wiring.tables.qps.owner_of(value_of(pending.delivery.qpn));
-  if (!owner) return false;
-  if (*owner == lane_.lcore) [[likely]] {
-    burst_.pending.push_back(pending);
-  } else {
-    lane_.hand_over(*owner, pending.frame, pending.delivery, pending.steered_by);
-  }
+bool Dispatcher::add(const Frame& frame, const wire::Packet* packet,
+                     const steering::Delivery& delivery, SteeredBy steered_by) {
+  QueuePair* qp = lane_.engine.find_qp(delivery.qpn);
+  if (qp == nullptr) [[unlikely]]
+    return hand_over(frame, delivery, steered_by);
+  // Member by member, since a copy of the whole would have to wait for these small stores.
+  Pending& pending = burst_.pending.emplace_back();
+  pending.frame = frame;
+  pending.packet = packet;
+  pending.qp = qp;
+  pending.delivery.qpn = delivery.qpn;
+  pending.delivery.tag = delivery.tag;
+  pending.delivery.decapsulate = delivery.decapsulate;
+  pending.steered_by = steered_by;
   return true;
 }
 
-void Dispatcher::add_deliveries(const steering::Verdict& verdict, Pending pending) {
+/// For a queue pair that this lcore did not have a moment ago. Only a call can give it one.
+bool Dispatcher::hand_over(const Frame& frame, const steering::Delivery& delivery,
+                           SteeredBy steered_by) {
+  const std::optional<uint8_t> owner = lane_.wiring.tables.qps.owner_of(value_of(delivery.qpn));
+  if (owner) lane_.hand_over(*owner, frame, delivery, steered_by);
+  return owner.has_value();
+}
+
+void Dispatcher::add_deliveries(const Frame& frame, const wire::Packet* packet,
+                                const steering::Verdict& verdict) {
   if (verdict.dropped) lane_.count(Counter::kDropByRule);
-  pending.steered_by = SteeredBy::kRule;
   for (const steering::Delivery& delivery : verdict.deliveries) {
-    pending.delivery = delivery;
-    if (add(pending)) continue;
+    if (add(frame, packet, delivery, SteeredBy::kRule)) continue;
     lane_.count(Counter::kRxSteeredPackets);
     lane_.count(Counter::kDropUnknownQp);
   }
@@ -55,6 +68,7 @@ void Dispatcher::take_handover(const Handover& handover) {
   keep(handover.buffer);
   burst_.pending.push_back(
       {{.buffer = handover.buffer, .is_local = handover.is_local, .is_looped = handover.is_looped},
+       nullptr,
        nullptr,
        handover.delivery,
        handover.steered_by,
@@ -68,9 +82,11 @@ void Dispatcher::deliver() {
       engine.deliver_kept_frames();
       continue;
     }
-    QueuePair* qp = engine.find_qp(burst_.pending[burst_.next].delivery.qpn);
+    const Pending& next = burst_.pending[burst_.next];
+    QueuePair* qp = next.qp != nullptr ? next.qp : engine.find_qp(next.delivery.qpn);
     if (qp == nullptr) [[unlikely]] {
-      pass_on(Pending(burst_.pending[burst_.next++]));
+      ++burst_.next;
+      pass_on(next);
     } else if (engine.join_burst(*qp)) [[likely]] {
       deliver_next(*qp);
     } else {
@@ -83,24 +99,30 @@ void Dispatcher::deliver() {
 
 /// For a frame whose queue pair has gone, or moved to another lcore, since it was steered.
 void Dispatcher::pass_on(const Pending& pending) {
-  if (!add(pending) && pending.steered_by != SteeredBy::kGroup)
+  if (!hand_over(pending.frame, pending.delivery, pending.steered_by) &&
+      pending.steered_by != SteeredBy::kGroup)
     lane_.count(Counter::kDropUnknownQp);
 }
 
 void Dispatcher::deliver_next(QueuePair& qp) {
   Pending& next = burst_.pending[burst_.next];
-  std::optional<wire::Packet> parsed;
-  const wire::Packet& packet = next.packet != nullptr
-                                   ? *next.packet
-                                   : parsed.emplace(wire::parse(bytes_in(next.frame.buffer)));
   if (next.steered_by == SteeredBy::kRule && qp.setup().spread) {
     // An RSS QP only picks a work queue, which may be on another lcore.
-    next.delivery.qpn = qp.setup().spread(packet).number();
+    const auto pick = [&](const wire::Packet& packet) {
+      return qp.setup().spread(packet).number();
+    };
+    next.delivery.qpn = next.packet != nullptr ? pick(*next.packet)
+                                               : pick(wire::parse(bytes_in(next.frame.buffer)));
+    next.qp = nullptr;
     return;
   }
-  // A copy, since the list can grow while a delivery is suspended.
-  const Pending pending = next;
   ++burst_.next;
+  if (next.packet == nullptr) return deliver_unparsed(qp, next);
+  deliver_to(qp, next, *next.packet);
+}
+
+void Dispatcher::deliver_unparsed(QueuePair& qp, const Pending& pending) {
+  const wire::Packet packet = wire::parse(bytes_in(pending.frame.buffer));
   if (!pending.is_recorded || lane_.captures.empty()) return deliver_to(qp, pending, packet);
 
   std::optional<Counter>& drop = lane_.engine.counters().last_drop;
@@ -110,6 +132,8 @@ void Dispatcher::deliver_next(QueuePair& qp) {
   drop = earlier_drop;
 }
 
+/// `pending` is not used once the engine has the frame, since the list can grow while that is
+/// suspended.
 void Dispatcher::deliver_to(QueuePair& qp, const Pending& pending, const wire::Packet& packet) {
   const steering::Delivery& delivery = pending.delivery;
   if (pending.steered_by == SteeredBy::kQpNumber) [[likely]] {

@@ -18,7 +18,9 @@ class Dispatcher {
 
   struct Pending {
     Frame frame;
-    const wire::Packet* packet;  ///< null if the frame has to be parsed again
+    // These two are null if they have to be found again.
+    const wire::Packet* packet;
+    transport::QueuePair* qp;
     steering::Delivery delivery;
     SteeredBy steered_by;
     bool is_recorded;  ///< captures have it already, and are to hear only of a drop
@@ -40,10 +42,12 @@ class Dispatcher {
   [[nodiscard]] wire::Packet* room_for_packets() { return burst_.parsed.data(); }
   /// Takes over a reference to the buffer, and keeps it until finish().
   void keep(rte_mbuf* buffer) { burst_.buffers.push(buffer); }
-  /// The buffer must be kept. False if the device has no such queue pair.
-  bool add(const Pending& pending);
+  /// The buffer must be kept. `packet` may be null. False if the device has no such queue pair.
+  bool add(const Frame& frame, const wire::Packet* packet, const steering::Delivery& delivery,
+           SteeredBy steered_by);
   /// The same for each of a verdict's deliveries. It counts the frames that go nowhere.
-  void add_deliveries(const steering::Verdict& verdict, Pending pending);
+  void add_deliveries(const Frame& frame, const wire::Packet* packet,
+                      const steering::Verdict& verdict);
   void take_handover(const Handover& handover);
 
   /// Gives the listed frames to their queue pairs.
@@ -62,10 +66,12 @@ class Dispatcher {
  private:
   void finish_burst();
   void deliver_next(transport::QueuePair& qp);
+  void deliver_unparsed(transport::QueuePair& qp, const Pending& pending);
   void deliver_to(transport::QueuePair& qp, const Pending& pending, const wire::Packet& packet);
   [[nodiscard]] bool is_own_frame(const Pending& pending, const transport::QueuePair& qp,
                                   const wire::Packet& packet) const;
   void pass_on(const Pending& pending);
+  bool hand_over(const Frame& frame, const steering::Delivery& delivery, SteeredBy steered_by);
 
   LaneState& lane_;
   Burst burst_;

@@ -24,11 +24,12 @@ void pad_with_zeros(rte_mbuf* frame, uint16_t length) {
   frame->pkt_len = frame->data_len = length;
 }
 
-FrameSource source_for(const transport::TxBatch::Frame& frame) {
-  if (frame.sender == nullptr) return {};
+/// In place, since a copy would have to wait for these small stores.
+void describe_source(const transport::TxBatch::Frame& frame, FrameSource& source) {
   const bool is_raw = frame.ip_offset == 0;
-  return {is_raw ? frame.sender->pd()->space.get() : nullptr, value_of(frame.sender->number()),
-          frame.wants_checksums};
+  source.raw_context = is_raw ? frame.sender->pd()->space.get() : nullptr;
+  source.qp_number = frame.sender != nullptr ? value_of(frame.sender->number()) : 0;
+  source.wants_checksums = frame.wants_checksums;
 }
 
 }  // namespace
@@ -108,7 +109,7 @@ void Egress::build_for_one_program() {
       continue;
     }
     buffer->pkt_len = buffer->data_len = built.length;
-    source_of(buffer) = source_for(built);
+    describe_source(built, source_of(buffer));
     emit(rules, {.buffer = buffer, .is_local = true});
   }
 }
@@ -164,7 +165,7 @@ bool Egress::passes_egress_rules(steering::RuleReader& rules, rte_mbuf* buffer) 
     rte_mbuf_refcnt_update(buffer, 1);
     dispatcher_.keep(buffer);
   }
-  dispatcher_.add_deliveries(verdict, {{buffer}});
+  dispatcher_.add_deliveries({buffer}, nullptr, verdict);
   return !verdict.claimed;
 }
 

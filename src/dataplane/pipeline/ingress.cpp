@@ -104,18 +104,21 @@ unsigned Ingress::take_from_link() {
   }
   const steering::FaultRules& faults = lane_.rules().faults();
   const bool has_faults = faults.watch(false);
+  const bool is_local = link.traits().is_lossless;
   uint64_t bytes = 0;
   for (rte_mbuf* buffer : received) {
     bytes += buffer->pkt_len;
     if (destination_of(buffer).is_group()) lane_.count(Counter::kRxMulticast);
-    const Frame frame{.buffer = buffer, .is_local = link.traits().is_lossless};
     // Some drivers chain buffers unasked, and all that follows reads only the first.
     if (buffer->nb_segs != 1) [[unlikely]] {
-      lane_.drop(frame, false, Counter::kDropTooLong);
+      lane_.drop({buffer}, false, Counter::kDropTooLong);
     } else if (has_faults) [[unlikely]] {
-      admit_with_faults(faults, frame);
+      admit_with_faults(faults, {.buffer = buffer, .is_local = is_local});
     } else {
-      arrivals_.push_back(frame);
+      // In place, since a copy would have to wait for these small stores.
+      Frame& frame = arrivals_.emplace_back();
+      frame.buffer = buffer;
+      frame.is_local = is_local;
     }
   }
   lane_.count(Counter::kRxPackets, received.size());
@@ -171,11 +174,11 @@ void Ingress::steer_and_deliver(size_t most) {
   if (steering::RuleReader rules = lane_.rules(); rules.has_rules()) {
     rules.steer_burst({packets, frames.size()},
                       [&](const wire::Packet& packet, const steering::Verdict& verdict) {
-                        follow_verdict(rules, {frames[&packet - packets], &packet}, verdict);
+                        follow_verdict(rules, {frames[&packet - packets], packet}, verdict);
                       });
   } else {
     for (size_t i = 0; i < frames.size(); ++i) {
-      if (const auto drop = offer_to_device({frames[i], &packets[i]}, 0)) lane_.count(*drop);
+      if (const auto drop = offer_to_device({frames[i], packets[i]}, 0)) lane_.count(*drop);
     }
   }
   dispatcher_.deliver();
@@ -188,20 +191,20 @@ void Ingress::steer_and_deliver(size_t most) {
                         first.is_local);
 }
 
-void Ingress::follow_verdict(steering::RuleReader& rules, const Arrival& arrival,
+void Ingress::follow_verdict(steering::RuleReader& rules, Arrival arrival,
                              const steering::Verdict& verdict) {
-  dispatcher_.add_deliveries(verdict, arrival);
+  dispatcher_.add_deliveries(arrival.frame, &arrival.packet, verdict);
   if (verdict.claimed) return;
   const std::optional<Counter> drop = offer_to_device(arrival, verdict.transport_tag);
   if (!drop) return;
-  const steering::Verdict& last_resort = rules.steer_unclaimed(*arrival.packet);
-  dispatcher_.add_deliveries(last_resort, arrival);
+  const steering::Verdict& last_resort = rules.steer_unclaimed(arrival.packet);
+  dispatcher_.add_deliveries(arrival.frame, &arrival.packet, last_resort);
   if (!last_resort.claimed) lane_.count(*drop);
 }
 
-std::optional<Counter> Ingress::offer_to_device(const Arrival& arrival, uint32_t flow_tag) {
+std::optional<Counter> Ingress::offer_to_device(Arrival arrival, uint32_t flow_tag) {
   const config::DeviceSettings& settings = lane_.wiring.settings;
-  const wire::Packet& packet = *arrival.packet;
+  const wire::Packet& packet = arrival.packet;
   const wire::Headers& headers = packet.outer;
   if (headers.ethernet == nullptr) return Counter::kDropTruncated;
   const wire::MacAddress& destination = headers.ethernet->destination;
@@ -212,24 +215,22 @@ std::optional<Counter> Ingress::offer_to_device(const Arrival& arrival, uint32_t
 }
 
 std::optional<Counter> Ingress::offer_to_transport(Arrival arrival, uint32_t flow_tag) {
-  const wire::Headers& headers = arrival.packet->outer;
-  arrival.delivery = {headers.roce.destination_qp(), flow_tag};
-  if (arrival.delivery.qpn == wire::kMulticastQpn) {
+  const wire::Headers& headers = arrival.packet.outer;
+  const wire::Qpn number = headers.roce.destination_qp();
+  const auto add_for = [&](wire::Qpn qp, SteeredBy steered_by) {
+    return dispatcher_.add(arrival.frame, &arrival.packet, {qp, flow_tag}, steered_by);
+  };
+  if (number == wire::kMulticastQpn) {
     const auto group = lane_.groups.find(headers.destination().bytes);
     if (group == lane_.groups.end()) return Counter::kDropOtherAddress;
-    arrival.steered_by = SteeredBy::kGroup;
-    for (const wire::Qpn member : group->second) {
-      arrival.delivery.qpn = member;
-      dispatcher_.add(arrival);
-    }
+    for (const wire::Qpn member : group->second) add_for(member, SteeredBy::kGroup);
     return std::nullopt;
   }
   if (!lane_.engine.port().has_address(headers.destination())) return Counter::kDropOtherAddress;
-  arrival.steered_by = SteeredBy::kQpNumber;
-  if (dispatcher_.add(arrival)) [[likely]]
+  if (add_for(number, SteeredBy::kQpNumber)) [[likely]]
     return std::nullopt;
   if (!wire::icrc_is_valid(headers.roce.datagram)) return Counter::kDropBadIcrc;
-  take_without_qp(*arrival.packet);
+  take_without_qp(arrival.packet);
   return std::nullopt;
 }
 

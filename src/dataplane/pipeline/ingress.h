@@ -25,7 +25,10 @@ class Ingress {
 
  private:
   /// A frame that is being steered.
-  using Arrival = Dispatcher::Pending;
+  struct Arrival {
+    const Frame& frame;
+    const wire::Packet& packet;
+  };
 
   [[nodiscard]] bool overlays_have_room() const;
   bool take_local_frames();
@@ -33,10 +36,10 @@ class Ingress {
   void admit_with_faults(const steering::FaultRules& rules, const Frame& frame);
   bool steer_arrivals();
   void steer_and_deliver(size_t most);
-  void follow_verdict(steering::RuleReader& rules, const Arrival& arrival,
+  void follow_verdict(steering::RuleReader& rules, Arrival arrival,
                       const steering::Verdict& verdict);
   // Each takes a frame that no rule has claimed, or says why it is not for this device.
-  std::optional<transport::Counter> offer_to_device(const Arrival& arrival, uint32_t flow_tag);
+  std::optional<transport::Counter> offer_to_device(Arrival arrival, uint32_t flow_tag);
   std::optional<transport::Counter> offer_to_transport(Arrival arrival, uint32_t flow_tag);
   std::optional<transport::Counter> offer_to_host(const wire::Packet& packet);
   void take_without_qp(const wire::Packet& packet);
