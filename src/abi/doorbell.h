@@ -30,13 +30,14 @@ class DoorbellPage {
     return asleep_.load() != 0 && asleep_.exchange(0) != 0;
   }
 
-  /// Calls `answer` with each slot that rang. False if none did.
+  /// Calls `answer` with each slot below `slots` that rang. False if no doorbell did.
   template <typename Answer>
-  bool drain(Answer answer) {
+  bool drain(uint32_t slots, Answer answer) {
     if (root_.load(std::memory_order_relaxed) == 0) return false;
-    take_bits(root_, 0, [&](uint32_t branch) {
-      take_bits(branches_[branch], branch,
-                [&](uint32_t leaf) { take_bits(leaves_[leaf], leaf, answer); });
+    const uint32_t leaves = words_for(slots);
+    take_bits(root_, 0, words_for(leaves), [&](uint32_t branch) {
+      take_bits(branches_[branch], branch, leaves,
+                [&](uint32_t leaf) { take_bits(leaves_[leaf], leaf, slots, answer); });
     });
     return true;
   }
@@ -71,11 +72,15 @@ class DoorbellPage {
   using Word = std::atomic<uint64_t>;
 
   static uint64_t bit(uint32_t index) { return uint64_t{1} << (index % kFanOut); }
+  static uint32_t words_for(uint32_t bits) { return (bits + kFanOut - 1) / kFanOut; }
 
+  /// It stops at `end`, so a program that sets every bit costs no more than one that rings its own.
   template <typename Visit>
-  static void take_bits(Word& word, uint32_t index, const Visit& visit) {
+  static void take_bits(Word& word, uint32_t index, uint32_t end, const Visit& visit) {
     for (uint64_t bits = word.exchange(0); bits != 0; bits &= bits - 1) {
-      visit(index * kFanOut + std::countr_zero(bits));
+      const uint32_t position = index * kFanOut + std::countr_zero(bits);
+      if (position >= end) return;
+      visit(position);
     }
   }
 

@@ -16,13 +16,18 @@ bool Engine::join_burst_of_another(const QueuePair& qp) {
 Engine::Burst Engine::suspend_burst() {
   counters_.add(Counter::kDmaStalls);
   burst_.qp->memory_hold().begin_stall(*this);
-  if (burst_.qp->type() == IBV_QPT_XRC_RECV) ++stalled_xrc_qps_;
+  if (burst_.qp->type() == IBV_QPT_XRC_RECV) {
+    stalled_xrc_domains_.push_back(burst_.qp->setup().xrcd->identity.get());
+  }
   return std::exchange(burst_, Burst(counters_, setup_.blocking_watch));
 }
 
 void Engine::resume_burst(Burst burst) {
   burst_ = std::move(burst);
-  if (burst_.qp->type() == IBV_QPT_XRC_RECV) --stalled_xrc_qps_;
+  if (burst_.qp->type() == IBV_QPT_XRC_RECV) {
+    stalled_xrc_domains_.erase(
+        std::ranges::find(stalled_xrc_domains_, burst_.qp->setup().xrcd->identity.get()));
+  }
   burst_.qp->memory_hold().end_stall(*this);
 }
 
@@ -54,7 +59,10 @@ void Engine::withdraw(QueuePair& qp) {
 
 std::shared_ptr<SendWindow> Engine::window_for(const wire::IpAddress& peer) {
   if (auto window = windows_[peer.bytes].lock()) return window;
-  std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
+  if (windows_.size() > 2 * windows_after_sweep_) {
+    std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
+    windows_after_sweep_ = windows_.size();
+  }
   auto window = std::make_shared<SendWindow>();
   windows_[peer.bytes] = window;
   return window;

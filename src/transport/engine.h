@@ -94,8 +94,11 @@ class Engine {
   /// until resume_burst(), which that thread calls once it has the engine again.
   [[nodiscard]] Burst suspend_burst();
   void resume_burst(Burst burst);
-  /// Whether a suspended burst is an XRC receive QP's, which may be in any program's SRQ.
-  [[nodiscard]] bool has_stalled_xrc_qp() const { return stalled_xrc_qps_ != 0; }
+  /// The identity of the domain of each XRC receive QP whose burst is suspended. That burst may be
+  /// in the SRQ of any program that has the domain.
+  [[nodiscard]] std::span<const void* const> stalled_xrc_domains() const {
+    return stalled_xrc_domains_;
+  }
 
   [[nodiscard]] uint8_t index() const { return setup_.index; }
   [[nodiscard]] Time now() const { return now_; }
@@ -157,10 +160,11 @@ class Engine {
   DeviceTables& tables_;
   Burst burst_;
   Holds holds_;
-  uint32_t stalled_xrc_qps_ = 0;
+  std::vector<const void*> stalled_xrc_domains_;
   Scheduler scheduler_;
   Timers timers_;
   std::map<decltype(wire::IpAddress::bytes), std::weak_ptr<SendWindow>> windows_;
+  size_t windows_after_sweep_ = 0;
   IncidentLog incidents_;
 };
 

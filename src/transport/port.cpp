@@ -18,10 +18,6 @@ ibv_mtu Port::active_mtu() const {
   return IBV_MTU_256;
 }
 
-bool Port::has_address(const wire::IpAddress& address) const {
-  return std::ranges::find(gids, address) != gids.end() && address != wire::IpAddress{};
-}
-
 std::vector<wire::IpAddress> Port::addresses() const {
   std::vector<wire::IpAddress> used = gids;
   std::erase(used, wire::IpAddress{});

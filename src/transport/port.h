@@ -28,7 +28,12 @@ struct Port {
   [[nodiscard]] uint32_t max_frame_bytes() const {
     return ethernet_mtu + sizeof(wire::EthernetHeader) + sizeof(wire::VlanTag);
   }
-  [[nodiscard]] bool has_address(const wire::IpAddress& address) const;
+  [[nodiscard]] bool has_address(wire::IpAddress address) const {
+    for (const wire::IpAddress& gid : gids) {
+      if (gid == address) return address != wire::IpAddress{};
+    }
+    return false;
+  }
   [[nodiscard]] bool has_gid(size_t index) const {
     return index < gids.size() && gids[index] != wire::IpAddress{};
   }

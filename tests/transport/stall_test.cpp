@@ -45,7 +45,7 @@ TEST(Stall, NothingIsAcknowledgedOrCompletedBeforeItsBytesHaveLanded) {
     link.b.post_receive(kMtu, kMtu);
     link.a.post_send(kMtu);
     TwoPrograms::stall_next_copy(link.second, [&] {
-      EXPECT_EQ(link.second.engine.has_stalled_xrc_qp(), type == IBV_QPT_XRC_SEND);
+      EXPECT_EQ(link.second.engine.stalled_xrc_domains().size(), type == IBV_QPT_XRC_SEND ? 1 : 0);
       link.a.post({.list = {link.first.sge(kMtu, kMtu)}});
       link.expect_other_program_to_get_through();
       EXPECT_THAT(link.a.send_cq.statuses(), IsEmpty());
@@ -89,6 +89,24 @@ TEST(Stall, AnAtomicThatIsResentMeanwhileTakesEffectOnce) {
   EXPECT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess));
   EXPECT_EQ(link.a.memory().word(0), before);
   EXPECT_EQ(link.b.memory().word(0), before + 1);
+}
+
+TEST(Stall, AFrameThatArrivesDuringTheDeliveryOfKeptFramesIsDeliveredToo) {
+  TwoPrograms link;
+  link.b.post_receive(0, kMtu);
+  link.b.post_receive(kMtu, kMtu);
+  link.b.qp->memory_hold().begin(link.second.engine);
+  link.a.post_send(kMtu);
+  link.second.receive(link.first.transmit());
+  link.b.qp->memory_hold().end(link.second.engine);
+
+  TwoPrograms::stall_next_copy(link.second, [&] {
+    link.a.post({.list = {link.first.sge(kMtu, kMtu)}});
+    link.second.receive(link.first.transmit());
+  });
+  link.second.engine.deliver_kept_frames();
+
+  EXPECT_THAT(link.b.receive_cq.statuses(), ElementsAre(kSuccess, kSuccess));
 }
 
 TEST(Stall, ABatchHasTheFramesOfOneProgram) {

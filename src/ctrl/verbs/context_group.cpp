@@ -24,8 +24,15 @@ void ContextGroup::for_each_set_on(unsigned lcore,
   }
 }
 
+bool ContextGroup::has_xrc_domain(const void* identity) const {
+  return std::ranges::any_of(xrc_domains_, [&](const std::weak_ptr<void>& domain) {
+    return domain.lock().get() == identity;
+  });
+}
+
 bool ContextGroup::is_stalled_on(unsigned lcore) const {
-  bool is_stalled = uses_xrc_ && engine(lcore).has_stalled_xrc_qp();
+  bool is_stalled = std::ranges::any_of(engine(lcore).stalled_xrc_domains(),
+                                        [&](const void* domain) { return has_xrc_domain(domain); });
   for_each_set_on(lcore, [&](const QueueSet& set) { is_stalled |= set.hold->is_stalled(); });
   return is_stalled;
 }
@@ -132,8 +139,11 @@ void ContextGroup::count_cqs(QueueSet& set, int change) {
 /// This is the one time that an lcore waits for another. The control lock keeps it to one pair.
 void ContextGroup::move(ContextObjects& member, unsigned from, unsigned to) {
   std::vector<QueueSet*> sets;
+  std::vector<dataplane::Doorbells*> doorbells;
   for (const auto& set : member.sets) {
-    if (set->lcore == from) sets.push_back(set.get());
+    if (set->lcore != from) continue;
+    sets.push_back(set.get());
+    doorbells.push_back(&set->doorbells);
   }
   if (sets.empty()) return;
   std::vector<transport::QueuePair*> qps;
@@ -142,18 +152,9 @@ void ContextGroup::move(ContextObjects& member, unsigned from, unsigned to) {
     if (qp != nullptr && entry.set->lcore == from) qps.push_back(qp);
   }
   const auto move_all = [&] {
-    // Watching is the only step that can fail, so it comes before any other.
-    size_t watched = 0;
-    try {
-      for (; watched < sets.size(); ++watched) lcore_at(to).watch(sets[watched]->doorbells);
-    } catch (const abi::Error&) {
-      while (watched != 0) lcore_at(to).unwatch(sets[--watched]->doorbells);
-      throw;
-    }
-    for (QueueSet* set : sets) {
-      lcore_at(from).unwatch(set->doorbells);
-      set->hold->move(engine(from), engine(to));
-    }
+    // This is the only step that can fail, so it comes before any other.
+    lcore_at(to).take_doorbells(doorbells, lcore_at(from));
+    for (QueueSet* set : sets) set->hold->move(engine(from), engine(to));
     for (transport::QueuePair* qp : qps) qp->move_to(engine(to));
   };
   call_on(from, [&] { lcore_at(to).call(move_all); });
@@ -180,9 +181,11 @@ void ContextGroup::prepare_for_windows() {
   has_windows_ = true;
 }
 
-void ContextGroup::prepare_for_xrc() {
-  gather(0);
-  uses_xrc_ = true;
+void ContextGroup::prepare_for_xrc() { gather(0); }
+
+void ContextGroup::note_xrc_domain(const transport::XrcDomain& domain) {
+  std::erase_if(xrc_domains_, [](const std::weak_ptr<void>& known) { return known.expired(); });
+  if (!has_xrc_domain(domain.identity.get())) xrc_domains_.push_back(domain.identity);
 }
 
 }  // namespace urnic::ctrl

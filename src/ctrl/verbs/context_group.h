@@ -59,8 +59,11 @@ class ContextGroup {
   void prepare_for_windows();
   /// In an XRC domain one program's QP fills another's queues, so all who have one share an lcore.
   void prepare_for_xrc();
+  /// From now on a stalled copy of that domain counts as the group's own.
+  void note_xrc_domain(const transport::XrcDomain& domain);
 
  private:
+  [[nodiscard]] bool has_xrc_domain(const void* identity) const;
   [[nodiscard]] transport::Engine& engine(unsigned lcore) const {
     return adapter_.device().lane(lcore).engine();
   }
@@ -79,7 +82,7 @@ class ContextGroup {
   unsigned holds_ = 0;
   std::optional<unsigned> only_lcore_;
   bool has_windows_ = false;
-  bool uses_xrc_ = false;
+  std::vector<std::weak_ptr<void>> xrc_domains_;  ///< their identities
 };
 
 }  // namespace urnic::ctrl

@@ -52,7 +52,8 @@ void move_to_one_lcore(const std::array<ConnectionEnd, 2>& ends) {
   }
   try {
     for (const ConnectionEnd& end : ends) {
-      if (end.lcore != target) end.context->group()->move(end.context->objects(), end.lcore, target);
+      if (end.lcore != target)
+        end.context->group()->move(end.context->objects(), end.lcore, target);
     }
   } catch (const Stalled&) {
     return;
@@ -68,7 +69,8 @@ void pair_with_peer(const Adapters& adapters, Context& context, abi::Handle qp,
   const ConnectionEnd own{&context, context.entry(qp).set->lcore.value()};
   const bool was_free = own.is_free();
   const std::optional<ConnectionEnd> peer =
-      was_free ? find_local_end(adapters, context.adapter(), peer_address, peer_number) : std::nullopt;
+      was_free ? find_local_end(adapters, context.adapter(), peer_address, peer_number)
+               : std::nullopt;
   const bool is_paired = peer && peer->is_free();
   own.note_peer();
   if (!is_paired) return;

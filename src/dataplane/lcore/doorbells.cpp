@@ -31,8 +31,7 @@ void Doorbells::release(uint32_t slot) {
 bool Doorbells::answer(bool goes_on_polling) {
   const bool has_new_posts = followed_ != nullptr && followed_->send_queue().has_new_posts();
   if (has_new_posts) followed_->ring_doorbell();
-  const bool rang = page().drain([&](uint32_t slot) {
-    if (slot >= targets_.size()) return;
+  const bool rang = page().drain(targets_.size(), [&](uint32_t slot) {
     if (auto* const* qp = std::get_if<transport::QueuePair*>(&targets_[slot])) {
       if (std::exchange(last_to_ring_, *qp) == *qp && goes_on_polling && followed_ != *qp) {
         unfollow();

@@ -93,14 +93,29 @@ void Lcore::watch_descriptor(int fd, Doorbells* doorbells) {
   abi::checked(::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event), "cannot watch a descriptor");
 }
 
+void Lcore::unwatch_descriptor(int fd) { ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
+
 void Lcore::watch(Doorbells& doorbells) {
   watch_descriptor(doorbells.wake_fd().get(), &doorbells);
   doorbells_.add(doorbells);
 }
 
 void Lcore::unwatch(Doorbells& doorbells) {
-  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, doorbells.wake_fd().get(), nullptr);
+  unwatch_descriptor(doorbells.wake_fd().get());
   doorbells_.remove(doorbells);
+}
+
+void Lcore::take_doorbells(std::span<Doorbells* const> all, Lcore& from) {
+  try {
+    for (Doorbells* doorbells : all) watch_descriptor(doorbells->wake_fd().get(), doorbells);
+  } catch (const abi::Error&) {
+    for (const Doorbells* doorbells : all) unwatch_descriptor(doorbells->wake_fd().get());
+    throw;
+  }
+  for (Doorbells* doorbells : all) {
+    from.unwatch(*doorbells);
+    doorbells_.add(*doorbells);
+  }
 }
 
 void Lcore::run() {

@@ -47,6 +47,8 @@ class Lcore {
   // For the lcore's own thread.
   void watch(Doorbells& doorbells);
   void unwatch(Doorbells& doorbells);
+  /// Takes all of them, or throws and takes none. The other lcore must be waiting in a call.
+  void take_doorbells(std::span<Doorbells* const> all, Lcore& from);
   Takeover& takeover() { return takeover_; }
 
  private:
@@ -55,6 +57,7 @@ class Lcore {
   bool run_call();
   void sleep(Time now);
   void watch_descriptor(int fd, Doorbells* doorbells);
+  void unwatch_descriptor(int fd);
   void wait_for_events(Time timeout);
 
   unsigned index_;

@@ -15,7 +15,9 @@ class Switch::Port final : public Link {
     give_each_lcore_a_queue(whole.lcores_);
   }
 
-  void steer_by(const transport::DeviceTables& tables) override { whole_.tables_[index_] = &tables; }
+  void steer_by(const transport::DeviceTables& tables) override {
+    whole_.tables_[index_] = &tables;
+  }
   unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) override {
     return shares_[lcore]->receive(index_, frames);
   }
@@ -44,20 +46,22 @@ std::unique_ptr<Link> Switch::add_port(const wire::MacAddress& mac) {
 }
 
 Switch::Share::Share(Switch& whole, unsigned lcore)
-    : macs_(whole.macs_), tables_(whole.tables_), lcore_(lcore), lcores_(whole.lcores_), others_(whole.mesh_.end(lcore)) {}
+    : macs_(whole.macs_),
+      tables_(whole.tables_),
+      lcore_(lcore),
+      lcores_(whole.lcores_),
+      others_(whole.mesh_.end(lcore)) {}
 
 /// A device empties its queue in each pass, and there is room for a burst from every sender. So a
 /// queue fills only behind a device that has paused, and no sender can crowd out another.
-bool Switch::Share::is_full(const FrameQueue& queue) const {
-  return queue.size() >= (queues_.size() + lcores_) * kBurst;
-}
+size_t Switch::Share::longest_queue() const { return (queues_.size() + lcores_) * kBurst; }
 
 bool Switch::Share::has_full_queue() const {
-  return std::ranges::any_of(queues_, [&](const FrameQueue& queue) { return is_full(queue); });
+  return std::ranges::any_of(
+      queues_, [&](const FrameQueue& queue) { return queue.size() >= longest_queue(); });
 }
 
 unsigned Switch::Share::lcore_for(size_t port, const rte_mbuf* frame) const {
-  if (lcores_ == 1) return lcore_;
   const wire::Packet packet = wire::parse(bytes_in(frame));
   if (!packet.outer.is_roce()) return lcore_;
   return tables_[port]->qps.owner_of(value_of(packet.outer.roce.destination_qp())).value_or(lcore_);
@@ -65,27 +69,34 @@ unsigned Switch::Share::lcore_for(size_t port, const rte_mbuf* frame) const {
 
 unsigned Switch::Share::send(size_t port, std::span<rte_mbuf*> frames) {
   unsigned sent = 0;
-  auto owner = macs_.end();
-  for (rte_mbuf* frame : frames) {
-    const wire::MacAddress& destination = destination_of(frame);
-    if (owner == macs_.end() || *owner != destination)
-      owner = std::ranges::find(macs_, destination);
-    if (!(owner != macs_.end() ? forward(owner - macs_.begin(), frame) : flood(port, frame))) break;
-    ++sent;
+  while (sent != frames.size()) {
+    const auto owner = std::ranges::find(macs_, destination_of(frames[sent]));
+    const unsigned taken = owner != macs_.end()
+                               ? forward(owner - macs_.begin(), frames.subspan(sent))
+                               : unsigned{flood(port, frames[sent])};
+    if (taken == 0) break;
+    sent += taken;
   }
   return sent;
 }
 
-bool Switch::Share::forward(size_t port, rte_mbuf* frame) {
-  const unsigned lcore = lcore_for(port, frame);
-  if (lcore == lcore_) {
-    if (is_full(queues_[port])) return false;
-    queues_[port].push(frame);
-  } else {
-    if (others_.queued(lcore) >= queues_.size() * kBurst) return false;
-    others_.send(lcore, {frame, static_cast<uint32_t>(port)});
+unsigned Switch::Share::forward(size_t port, std::span<rte_mbuf*> frames) {
+  const wire::MacAddress mac = macs_[port];
+  FrameQueue& queue = queues_[port];
+  const size_t longest = longest_queue();
+  unsigned sent = 0;
+  for (; sent != frames.size() && destination_of(frames[sent]) == mac; ++sent) {
+    rte_mbuf* frame = frames[sent];
+    const unsigned lcore = lcores_ == 1 ? lcore_ : lcore_for(port, frame);
+    if (lcore == lcore_) {
+      if (queue.size() >= longest) break;
+      queue.push(frame);
+    } else {
+      if (others_.queued(lcore) >= queues_.size() * kBurst) break;
+      others_.send(lcore, {frame, static_cast<uint32_t>(port)});
+    }
   }
-  return true;
+  return sent;
 }
 
 /// Receivers never write to a frame, so they can share it.

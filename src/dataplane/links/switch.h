@@ -54,11 +54,12 @@ class Switch {
     [[nodiscard]] Time next_deadline(Time now) const override;
 
    private:
-    [[nodiscard]] bool is_full(const FrameQueue& queue) const;
+    [[nodiscard]] size_t longest_queue() const;
     [[nodiscard]] bool has_full_queue() const;
     [[nodiscard]] unsigned lcore_for(size_t port, const rte_mbuf* frame) const;
-    // Both are false if there is no room for the frame.
-    bool forward(size_t port, rte_mbuf* frame);
+    /// Takes the leading frames that are for the port, while there is room, and returns how many.
+    unsigned forward(size_t port, std::span<rte_mbuf*> frames);
+    /// False if there is no room for the frame.
     bool flood(size_t sender, rte_mbuf* frame);
 
     const std::vector<wire::MacAddress>& macs_;

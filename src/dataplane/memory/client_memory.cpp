@@ -124,8 +124,6 @@ class ProgramMemory final : public transport::AddressSpace {
     return copy_by_pid_first(direction, local, program);
   }
 
-  [[nodiscard]] bool is_on_demand() const override { return obeys_protection_; }
-
   [[nodiscard]] bool has_ended() const override {
     if (!routes_->file) {
       return !routes_->pid.reaches_guard(Direction::kFromProgram) && errno != EPERM;

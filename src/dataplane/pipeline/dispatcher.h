@@ -77,4 +77,22 @@ class Dispatcher {
   Burst burst_;
 };
 
+inline bool Dispatcher::add(const Frame& frame, const wire::Packet* packet,
+                            const steering::Delivery& delivery, SteeredBy steered_by) {
+  transport::QueuePair* qp = lane_.engine.find_qp(delivery.qpn);
+  if (qp == nullptr) [[unlikely]] {
+    return hand_over(frame, delivery, steered_by);
+  }
+  // Member by member, since a copy of the whole would have to wait for these small stores.
+  Pending& pending = burst_.pending.emplace_back();
+  pending.frame = frame;
+  pending.packet = packet;
+  pending.qp = qp;
+  pending.delivery.qpn = delivery.qpn;
+  pending.delivery.tag = delivery.tag;
+  pending.delivery.decapsulate = delivery.decapsulate;
+  pending.steered_by = steered_by;
+  return true;
+}
+
 }  // namespace urnic::dataplane

@@ -100,8 +100,13 @@ bool Egress::build_burst() {
 void Egress::build_for_one_program() {
   Spares& spares = *spares_;
   transport::TxBatch batch(std::span(spares.starts).subspan(spares.spent));
+  spares.is_in_use = true;
   lane_.engine.poll_transmit(batch);
+  spares.is_in_use = false;
   steering::RuleReader rules = lane_.rules();
+  const bool is_watched = rules.faults().watch(true) || rules.watches_egress() ||
+                          !lane_.captures.empty() || !lane_.is_switched_on;
+  const uint32_t shortest = lane_.wiring.link.traits().min_frame_bytes;
   for (const transport::TxBatch::Frame& built : batch.frames()) {
     rte_mbuf* buffer = spares.buffers[spares.spent++];
     if (built.length == 0) {
@@ -110,7 +115,12 @@ void Egress::build_for_one_program() {
     }
     buffer->pkt_len = buffer->data_len = built.length;
     describe_source(built, source_of(buffer));
-    emit(rules, {.buffer = buffer, .is_local = true});
+    const wire::MacAddress& destination = destination_of(buffer);
+    if (is_watched || built.length < shortest || built.wants_checksums || destination.is_group()) {
+      emit(rules, {.buffer = buffer, .is_local = true});
+    } else {
+      (destination == lane_.wiring.settings.mac ? lane_.looped : outgoing_).push(buffer);
+    }
   }
 }
 

@@ -28,6 +28,7 @@ class Egress {
     std::array<rte_mbuf*, kBurst> buffers{};
     std::array<uint8_t*, kBurst> starts{};
     uint32_t spent = kBurst;  ///< so many at the front have been sent, and await replacement
+    bool is_in_use = false;
   };
 
   Egress(LaneState& lane, Dispatcher& dispatcher) : lane_(lane), dispatcher_(dispatcher) {}
@@ -44,9 +45,12 @@ class Egress {
   void send_frame(std::initializer_list<wire::Bytes> parts);
 
   [[nodiscard]] unsigned spare_buffers() const { return kBurst - spares_->spent; }
-  /// For a suspended burst, whose frames are in the old ones.
-  std::unique_ptr<Spares> exchange_spares(std::unique_ptr<Spares> spares) {
-    return std::exchange(spares_, std::move(spares));
+  /// Takes away the buffers in which the engine is building frames. Null if it is not.
+  [[nodiscard]] std::unique_ptr<Spares> suspend() {
+    return spares_->is_in_use ? std::exchange(spares_, std::make_unique<Spares>()) : nullptr;
+  }
+  void resume(std::unique_ptr<Spares> spares) {
+    if (spares) spares_ = std::move(spares);
   }
 
  private:

@@ -37,14 +37,13 @@ std::function<void()> Lane::suspend() {
     std::unique_ptr<Egress::Spares> spares;
   };
   const auto work = std::make_shared<Suspended>(
-      Suspended{state_.engine.suspend_burst(), dispatcher_.suspend(),
-                egress_.exchange_spares(std::make_unique<Egress::Spares>())});
+      Suspended{state_.engine.suspend_burst(), dispatcher_.suspend(), egress_.suspend()});
   return [this, work] {
     // The lcore may have slept since its last pass, and the hold is to count all of that time.
     state_.engine.set_time(std::max(read_clock(), state_.engine.now()));
     state_.engine.resume_burst(std::move(work->engine));
     dispatcher_.resume(std::move(work->dispatcher));
-    egress_.exchange_spares(std::move(work->spares));
+    egress_.resume(std::move(work->spares));
   };
 }
 

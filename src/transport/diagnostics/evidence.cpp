@@ -109,7 +109,7 @@ Evidence Responder::evidence(Fault fault, const wire::RocePacket& packet) const 
     case Fault::kTooManyReads: evidence.allowed = qp_.attributes().max_dest_rd_atomic; break;
     case Fault::kUnknownSrq: evidence.actual = srq_number_; break;
     case Fault::kTargetMemory:
-      keys.examine_word(claimant, target.rkey, target.address, evidence);
+      keys.examine_word(claimant, target.rkey, target.address, qp_.engine().dma(), evidence);
       break;
     default: break;
   }

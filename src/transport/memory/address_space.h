@@ -27,8 +27,6 @@ class AddressSpace {
   /// each `program` range lands after the earlier ranges, and after this thread's earlier accesses.
   virtual size_t copy(Direction direction, std::span<const iovec> local,
                       std::span<const iovec> program) = 0;
-  /// Whether its pages are brought in only as they are touched.
-  [[nodiscard]] virtual bool is_on_demand() const { return false; }
   /// Whether the program is no more. It is asked only after a copy has failed.
   [[nodiscard]] virtual bool has_ended() const { return false; }
 

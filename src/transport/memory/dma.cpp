@@ -68,13 +68,17 @@ size_t DmaQueue::copy_in_space(AddressSpace& space, Direction direction,
   return space.copy(direction, local, program);
 }
 
+bool DmaQueue::program_has_ended(const AddressSpace& space) {
+  const MayBlock call(watch_);
+  return space.has_ended();
+}
+
 std::unique_lock<std::mutex> DmaQueue::lock_word(const Extent& word) {
   // A word has the same offset in its page in every program that maps it.
   constexpr size_t kPageBytes = 4096;
   static std::array<std::mutex, kPageBytes / sizeof(uint64_t)> locks;
   // The wait for a page that is absent should not be made under the lock.
-  if (uint64_t unused = 0; word.space->is_on_demand())
-    copy_word(word, Direction::kFromProgram, unused);
+  if (uint64_t unused = 0; word.direct == nullptr) copy_word(word, Direction::kFromProgram, unused);
   std::unique_lock lock(locks[word.address % kPageBytes / sizeof(uint64_t)], std::try_to_lock);
   if (!lock) {
     const MayBlock call(watch_);
@@ -250,10 +254,7 @@ size_t DmaQueue::flush_run(size_t first) {
   }
   if (index == end) return end;
 
-  const bool has_ended = [&] {
-    const MayBlock call(watch_);
-    return space->has_ended();
-  }();
+  const bool has_ended = program_has_ended(*space);
   const ExtentMap::Piece& failed = copies_[index].piece;
   failures_.push_back(
       {copies_[index].origin, failed.address, failed.length, has_ended, failed.kind});

@@ -97,6 +97,8 @@ class DmaQueue {
   [[nodiscard]] std::unique_lock<std::mutex> lock_word(const Extent& word);
   /// Copies the first eight bytes at once, ahead of the queue. Requires an extent with a `space`.
   bool copy_word(const Extent& extent, Direction direction, uint64_t& word);
+  /// For after a failed copy. Like a copy, the question may wait for the program.
+  bool program_has_ended(const AddressSpace& space);
 
   /// Makes the queued copies. While one is among the failures, later ones for the same half of its
   /// queue pair are skipped. The other half's are made, as they may already be acknowledged.

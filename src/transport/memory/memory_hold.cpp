@@ -124,16 +124,25 @@ void MemoryHold::keep(const QueuePair& qp, const RawFrame& frame) {
 
 /// An XRC receive QP may come upon a frame for another held SRQ, and then waits for that hold.
 void MemoryHold::deliver_kept_frames(Engine& engine) {
+  ++deliverers_;
+  // If a settle() is suspended, more frames are kept meanwhile.
+  do {
+    deliver_burst(engine);
+    engine.settle();
+  } while (!is_held() && frames_delivered_ != frames_used_);
+  if (--deliverers_ != 0 || frames_delivered_ != frames_used_ || frames_used_ == 0) return;
+  engine.tables().kept_bytes -= std::exchange(bytes_used_, 0);
+  frames_delivered_ = frames_used_ = 0;
+  ::madvise(store_.get(), sizeof(Store), MADV_DONTNEED);
+}
+
+void MemoryHold::deliver_burst(Engine& engine) {
   // An engine has room for the copies and completions of a burst.
   constexpr unsigned kBurstFrames = 32;
-  ++deliverers_;
-  while (!is_held() && frames_delivered_ != frames_used_) {
+  for (unsigned i = 0; i < kBurstFrames && !is_held() && frames_delivered_ != frames_used_; ++i) {
     const KeptFrame& frame = store_->frames[frames_delivered_];
     QueuePair* qp = engine.find_qp(frame.qp_number);
-    if (qp != nullptr && !engine.join_burst(*qp)) {
-      engine.settle();
-      continue;
-    }
+    if (qp != nullptr && !engine.join_burst(*qp)) return;
     ++frames_delivered_;
     if (qp == nullptr || qp->incarnation() != frame.incarnation) {
       engine.counters().add(qp == nullptr ? Counter::kDropUnknownQp : Counter::kDropQpNotReady);
@@ -142,13 +151,7 @@ void MemoryHold::deliver_kept_frames(Engine& engine) {
     } else {
       receive_frame(*qp, {frame.packet.datagram, frame.flow_tag, frame.checksums_are_right});
     }
-    if (frames_delivered_ % kBurstFrames == 0) engine.settle();
   }
-  engine.settle();
-  if (--deliverers_ != 0 || frames_delivered_ != frames_used_ || frames_used_ == 0) return;
-  engine.tables().kept_bytes -= std::exchange(bytes_used_, 0);
-  frames_delivered_ = frames_used_ = 0;
-  ::madvise(store_.get(), sizeof(Store), MADV_DONTNEED);
 }
 
 }  // namespace urnic::transport

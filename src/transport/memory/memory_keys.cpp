@@ -354,7 +354,7 @@ KeyFinding KeyTable::examine_invalidation(Claimant claimant, uint32_t key,
   return finding_of(check_invalidation(claimant, key, invalidator), key);
 }
 
-void KeyTable::examine_word(Claimant claimant, uint32_t key, uint64_t iova,
+void KeyTable::examine_word(Claimant claimant, uint32_t key, uint64_t iova, DmaQueue& dma,
                             Evidence& evidence) const {
   constexpr uint32_t kBytes = sizeof(uint64_t);
   const std::optional<Extent> word = resolve_remote(claimant, key, iova, kBytes, 0);
@@ -365,7 +365,7 @@ void KeyTable::examine_word(Claimant claimant, uint32_t key, uint64_t iova,
         word->map->first_piece(*word->space, word->address + done, kBytes - done);
     if (!piece.is_direct()) {
       evidence.extent_kind = piece.kind;
-      evidence.program_has_ended = piece.space->has_ended();
+      evidence.program_has_ended = dma.program_has_ended(*piece.space);
     }
     done += piece.length;
   }

@@ -166,7 +166,8 @@ class KeyTable {
   [[nodiscard]] KeyFinding examine_invalidation(Claimant claimant, uint32_t key,
                                                 Invalidator invalidator) const;
   /// Adds to `evidence` why an atomic could not reach a word that its key grants.
-  void examine_word(Claimant claimant, uint32_t key, uint64_t iova, Evidence& evidence) const;
+  void examine_word(Claimant claimant, uint32_t key, uint64_t iova, DmaQueue& dma,
+                    Evidence& evidence) const;
 
  private:
   friend class MemoryKey;

@@ -26,9 +26,11 @@ abi::Created open_xrcd(Session& session, const abi::OpenXrcd& command) {
   return session.locked([&] {
     context.check_alive();
     context.group()->prepare_for_xrc();
-    return context.add({context.adapter().reserve(Resource::kXrcd),
-                        context.adapter().open_xrc_domain(file, {status.st_dev, status.st_ino},
-                                                          command.open_flags)});
+    auto reservation = context.adapter().reserve(Resource::kXrcd);
+    auto domain =
+        context.adapter().open_xrc_domain(file, {status.st_dev, status.st_ino}, command.open_flags);
+    context.group()->note_xrc_domain(*domain);
+    return context.add({std::move(reservation), std::move(domain)});
   });
 }
 
