@@ -12,7 +12,7 @@ RUN scripts/build-tarball && mkdir /opt/urnic && \
     tar -xzf build-tarball/urnic-*.tar.gz -C /opt/urnic --strip-components=1 --no-same-owner
 
 FROM ${BASE_IMAGE}
-# `urnic run --netns` and the DaemonSet need `ip`. The other packages are stock programs to try.
+# The DaemonSet needs `ip`. The other packages are stock programs to try.
 RUN apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
         iproute2 ibverbs-utils rdmacm-utils && \
