@@ -1,6 +1,6 @@
-// The commands of docs/control-protocol.md. Each runs on its connection's thread, borrows the loop
-// only to read or change a device, and returns the reply's result or throws. To add a command, add
-// its function and its row to the file of its family.
+// The commands of docs/reference/control-protocol.md. Each runs on its connection's thread, takes
+// the control lock only to read or change a device, and returns the reply's result or throws. To
+// add a command, add its function and its row to the file of its family.
 #pragma once
 
 #include <array>

@@ -1,6 +1,6 @@
-// How the commands that list objects make a reply. Each call to the loop copies a slice as plain
-// data, and the connection's thread describes it. A reply is one page, which bounds the daemon's
-// memory.
+// How the commands that list objects make a reply. Each slice is copied as plain data under the
+// control lock, and described once the lock is free again. A reply is one page, which bounds the
+// daemon's memory.
 #pragma once
 
 #include <map>

@@ -1,9 +1,8 @@
 // The daemon's side of the commands in abi/. To add one, add its handler and its row to the file of
 // its family. A handler returns the command's Reply or throws, and has one of two forms:
 //
-//   Reply handler(Context&, const Command&)    runs under the control lock, on a device that is
-//   alive Reply handler(Session&, const Command&)    takes that lock itself, if and when it needs
-//   it
+//   Reply handler(Context&, const Command&)    runs under the control lock, on a live device
+//   Reply handler(Session&, const Command&)    takes that lock itself, if and when it needs it
 #pragma once
 
 #include <array>
