@@ -1,10 +1,11 @@
-// Streams 64 KiB WRITEs from urnic1 to urnic0 until its input ends. Each newline on the input ends
+// Streams WRITEs from urnic1 to urnic0 until its input ends. Each newline on the input ends
 // a period, for which it prints the bandwidth and the longest gap between two completions.
 //
 // The figures are the lcore's even if this program shares a busy core: the send queue is deep
 // enough to last while the program waits for the CPU, and the lcore puts the time on each
 // completion.
 
+#include <string>
 #include <vector>
 
 #include "gap_meter.h"
@@ -13,8 +14,7 @@
 namespace bench {
 namespace {
 
-constexpr uint32_t kMessageBytes = 64 << 10;
-constexpr uint32_t kStreamDepth = 16384;  // 86 ms of work at 100 Gb/s
+constexpr uint32_t kStreamDepth = 16384;  // of 64 KiB, 86 ms of work at 100 Gb/s
 constexpr int kSleepMilliseconds = 1;
 
 ibv_cq_ex* make_timestamping_cq(const Device& device) {
@@ -26,14 +26,19 @@ ibv_cq_ex* make_timestamping_cq(const Device& device) {
 
 class Stream {
  public:
-  explicit Stream(const char* schedstat) : gaps_(schedstat) {
+  Stream(const char* schedstat, uint32_t message_bytes, bool keeps_ends_apart)
+      : message_bytes_(message_bytes), gaps_(schedstat) {
+    // The daemon moves both ends of a connection to one lcore, unless one has a memory window.
+    if (keeps_ends_apart) {
+      check(ibv_alloc_mw(sender_.device.pd, IBV_MW_TYPE_1) != nullptr, "allocate a window");
+    }
     ibv_qp* responder = receiver_.make_qp();
     connect_to(qp_, receiver_.gid, responder->qp_num);
     connect_to(responder, sender_.gid, qp_->qp_num);
   }
 
   void fill_queue() {
-    ibv_sge source{reinterpret_cast<uintptr_t>(source_->addr), kMessageBytes, source_->lkey};
+    ibv_sge source{reinterpret_cast<uintptr_t>(source_->addr), message_bytes_, source_->lkey};
     ibv_send_wr request{.sg_list = &source,
                         .num_sge = 1,
                         .opcode = IBV_WR_RDMA_WRITE,
@@ -61,7 +66,7 @@ class Stream {
   void end_period() {
     using Milliseconds = std::chrono::duration<double, std::milli>;
     const GapMeter::Longest longest = gaps_.take_longest();
-    const double bits = 8.0 * kMessageBytes * static_cast<double>(std::exchange(messages_, 0));
+    const double bits = 8.0 * message_bytes_ * static_cast<double>(std::exchange(messages_, 0));
     const double seconds = std::exchange(period_watch_, {}).seconds();
     std::printf("period %d: gbps %.4f elapsed_ms %.6f own_ms %.6f\n", periods_++,
                 bits / seconds / 1e9, Milliseconds(longest.elapsed).count(),
@@ -83,10 +88,11 @@ class Stream {
     return timestamps;
   }
 
+  uint32_t message_bytes_;
   End sender_{"urnic1"};
   End receiver_{"urnic0"};
-  ibv_mr* source_ = Buffer(kMessageBytes).register_with(sender_.device);
-  ibv_mr* sink_ = Buffer(kMessageBytes).register_with(receiver_.device);
+  ibv_mr* source_ = Buffer(message_bytes_).register_with(sender_.device);
+  ibv_mr* sink_ = Buffer(message_bytes_).register_with(receiver_.device);
   ibv_cq_ex* cq_ = make_timestamping_cq(sender_.device);
   ibv_qp* qp_ = sender_.make_qp(ibv_cq_ex_to_cq(cq_), kStreamDepth);
 
@@ -103,8 +109,9 @@ class Stream {
 
 int main(int argc, char** argv) {
   using namespace bench;
-  if (argc != 2) fail("start", "give /proc/PID/task/TID/schedstat of the lcore as the argument");
-  Stream stream(argv[1]);
+  if (argc != 4)
+    fail("start", "give the lcore's schedstat file, a size, and `apart` or `together`");
+  Stream stream(argv[1], std::stoul(argv[2]), std::string_view(argv[3]) == "apart");
   stream.fill_queue();
   std::puts("ready");
   std::fflush(stdout);

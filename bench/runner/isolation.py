@@ -51,8 +51,10 @@ def lcore_on_its_own_core(lab: Lab, dma: str) -> Iterator[Endpoint]:
 
 
 @contextlib.contextmanager
-def write_stream(lab: Lab, device: Endpoint) -> Iterator[Stream]:
-    command = [lab.program("bench/write_stream"), device.lcore_thread(0) / "schedstat"]
+def write_stream(lab: Lab, device: Endpoint, message_bytes: int = 65536,
+                 ends: str = "together") -> Iterator[Stream]:
+    command = [lab.program("bench/write_stream"), device.lcore_thread(0) / "schedstat",
+               message_bytes, ends]
     with Process(command, device.env) as process:
         process.expect("ready")
         time.sleep(SETTLE_SECONDS)

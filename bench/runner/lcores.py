@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .isolation import write_stream
 from .lab import Endpoint, Lab
 from .process import Failure, Process, is_listening, run, two_cpus
-from .stock import Figures, perftest_between, perftest_commands
+from .stock import Figures, perftest_commands
 
 # perftest cannot both wait for events and run for a set time, so this runs until it is stopped.
 READ_STREAM = "ib_read_bw -e -s 1048576 -n 1000000"
@@ -71,26 +72,27 @@ def packets_sent_by_lcore(lab: Lab, device: Endpoint) -> list[int]:
     return [counters["tx_qp_packets"] for counters in lcores]
 
 
-def work_of_lcores(lab: Lab, dma: str, command: str, cpus: list[int]) -> list[LcoreWork]:
-    """Runs perftest with an lcore on each CPU. They never poll while idle, so all time is work."""
+def work_of_lcores(lab: Lab, dma: str, message_bytes: int, cpus: list[int]) -> list[LcoreWork]:
+    """Runs a stream with an lcore on each CPU. They never poll while idle, so all time is work."""
     options = ["--lcores", len(cpus), "--set", "dataplane.poll=never",
                "--set", f"dataplane.cpu={','.join(map(str, cpus))}"]
     with lab.devices(dma, options) as (server, client):
         before = [cpu_ns(server, lcore) for lcore in range(len(cpus))]
-        perftest_between(server, client, command)
+        with write_stream(lab, server, message_bytes, "apart"):
+            time.sleep(lab.seconds)
         spent = [cpu_ns(server, lcore) - start for lcore, start in enumerate(before)]
         return list(map(LcoreWork, spent, packets_sent_by_lcore(lab, client),
                         packets_sent_by_lcore(lab, server)))
 
 
-def packet_costs(lab: Lab, dma: str, command: str) -> Figures:
+def packet_costs(lab: Lab, dma: str, message_bytes: int) -> Figures:
     """Nanoseconds for each request packet, and the extra for each frame that changes lcore."""
     cpus = list(two_cpus())
-    [both] = work_of_lcores(lab, dma, command, cpus[-1:])
-    receiver, sender = sorted(work_of_lcores(lab, dma, command, cpus),
+    [both] = work_of_lcores(lab, dma, message_bytes, cpus[-1:])
+    receiver, sender = sorted(work_of_lcores(lab, dma, message_bytes, cpus),
                               key=lambda work: work.requests_sent)
     if receiver.requests_sent or sender.acknowledgements_sent:
-        raise Failure("perftest's two ends shared an lcore, so their costs cannot be told apart")
+        raise Failure("the stream's two ends shared an lcore, so their costs cannot be told apart")
     together = both.cpu_ns / both.requests_sent
     extra_ns = sender.cpu_ns + receiver.cpu_ns - together * sender.requests_sent
     return {"together": together,

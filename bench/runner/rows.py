@@ -98,8 +98,8 @@ def two_stream_row() -> Row:
                (two, "gbps"), "one lcore", (one, "gbps"), rounds=5)
 
 
-def lcore_cost_rows(packet_bytes: int, command: str) -> list[Row]:
-    costs = Probe(lambda lab, dma: lcores.packet_costs(lab, dma, command))
+def lcore_cost_rows(packet_bytes: int, message_bytes: int) -> list[Row]:
+    costs = Probe(lambda lab, dma: lcores.packet_costs(lab, dma, message_bytes))
     packet = f"{packet_bytes:,}-byte packet"
     return [Row(f"lcore_{figure}_{packet_bytes}", work, "ns", (costs, figure),
                 "both ends on one lcore", (costs, "together"))
@@ -110,9 +110,7 @@ def lcore_cost_rows(packet_bytes: int, command: str) -> list[Row]:
 
 
 def lcore_groups() -> list[list[Row]]:
-    # The deep queue keeps the lcores from sleeping between the batches of small messages.
-    small_writes = f"ib_write_bw -s 64 -l 16 -Q 16 -t 2048 {ONE_SECOND}"
-    return [[two_stream_row()], lcore_cost_rows(4096, WRITE_64K), lcore_cost_rows(64, small_writes)]
+    return [[two_stream_row()], lcore_cost_rows(4096, 65536), lcore_cost_rows(64, 64)]
 
 
 def port_row(port: ports.Port) -> Row:

@@ -41,7 +41,7 @@ Keys keys_of(Draft& draft) {
 
     {"dataplane", table_type()},
     {"dataplane.poll", choice(plane.poll, {"auto", "always", "never"}),
-     "When the loop runs out of work, `auto` polls briefly if there is a core to spare, `always` "
+     "When an lcore runs out of work, `auto` polls briefly if there is a core to spare, `always` "
      "never sleeps, and `never` sleeps at once"},
     {"dataplane.dma", choice(plane.dma, {"copy", "mapped"}),
      "How [registered memory](memory.md#shared-and-copied-pages) is reached. `mapped` shares pages "

@@ -119,6 +119,7 @@ void Egress::build_for_one_program() {
     if (is_watched || built.length < shortest || built.wants_checksums || destination.is_group()) {
       emit(rules, {.buffer = buffer, .is_local = true});
     } else {
+      // For any other frame, this is all that emit() would do.
       (destination == lane_.wiring.settings.mac ? lane_.looped : outgoing_).push(buffer);
     }
   }
