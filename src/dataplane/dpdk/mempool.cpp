@@ -44,7 +44,7 @@ Mempool::Mempool(Size size)
   rte_mempool_mem_iter(
       get(),
       [](rte_mempool*, void*, rte_mempool_memhdr* chunk, unsigned) {
-        note_ordered_by_dpdk(chunk->addr, chunk->len);
+        note_ordered_elsewhere(chunk->addr, chunk->len);
       },
       nullptr);
 }

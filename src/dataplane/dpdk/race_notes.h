@@ -1,5 +1,5 @@
-// Tells ThreadSanitizer of the order that DPDK keeps where it cannot see. In any other build these
-// do nothing.
+// Tells ThreadSanitizer of the order that DPDK or a program keeps where it cannot see. In any other
+// build these do nothing.
 #pragma once
 
 #include <cstddef>
@@ -26,9 +26,9 @@ inline void note_taken([[maybe_unused]] void* object) {
 #endif
 }
 
-inline void note_ordered_by_dpdk([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
+inline void note_ordered_elsewhere([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
 #ifdef __SANITIZE_THREAD__
-  AnnotateBenignRaceSized(__FILE__, __LINE__, start, bytes, "ordered by DPDK");
+  AnnotateBenignRaceSized(__FILE__, __LINE__, start, bytes, "ordered elsewhere");
 #endif
 }
 

@@ -19,7 +19,7 @@ Rcu::Rcu(unsigned readers) {
   for (unsigned reader = 0; reader < readers; ++reader) {
     rte_rcu_qsbr_thread_register(state_.get(), reader);
   }
-  note_ordered_by_dpdk(state_.get(), bytes);
+  note_ordered_elsewhere(state_.get(), bytes);
 }
 
 void Rcu::go_online(unsigned reader) { rte_rcu_qsbr_thread_online(state_.get(), reader); }

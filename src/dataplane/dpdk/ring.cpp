@@ -24,7 +24,7 @@ Ring::Ring(unsigned size, unsigned element_bytes)
       element_bytes_(element_bytes) {
   if (!ring_) throw dpdk_error("cannot allocate a ring", rte_errno);
   // Its counts are read as volatiles. What its elements point to is still watched.
-  note_ordered_by_dpdk(ring_.get(), unmangled::rte_ring_get_memsize_elem(element_bytes, size));
+  note_ordered_elsewhere(ring_.get(), unmangled::rte_ring_get_memsize_elem(element_bytes, size));
 }
 
 unsigned Ring::push(const void* elements, unsigned count) {

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <utility>
 
+#include "dataplane/dpdk/race_notes.h"
 #include "dataplane/memory/guarded_memory.h"
 
 namespace urnic::dataplane {
@@ -110,6 +111,8 @@ std::shared_ptr<const MappedPages> MappedPages::map(const abi::Fd& file, const M
   }
   if (start == MAP_FAILED) return nullptr;
   ::madvise(start, pages->length_, MADV_DONTDUMP);
+  // As with a NIC, it is for the program to order the accesses of different QPs.
+  note_ordered_elsewhere(start, pages->length_);
   pages->start_ = start;
   pages->memory_ = static_cast<uint8_t*>(start) + lead;
   if (!kind.is_dependable) pages->guard_ = &guarded_memory();
