@@ -15,14 +15,14 @@ using namespace std::chrono_literals;
 using steering::FaultRules;
 
 struct FaultRule : testing::Test {
-  steering::RuleId add(std::string_view text) { return table.add(steering::parse_rule(text)); }
+  steering::RuleId add(std::string_view text) { return table->add(steering::parse_rule(text)); }
 
   FaultRules::Outcome send(uint32_t psn, uint32_t qp = 0x11, uint32_t incarnation = 1) {
-    return table.reader().faults().judge(wire::parse(frame), true,
-                                         FaultRules::Place{wire::Qpn{qp}, incarnation, psn}, now);
+    return table->reader().faults().judge(wire::parse(frame), true,
+                                          FaultRules::Place{wire::Qpn{qp}, incarnation, psn}, now);
   }
 
-  steering::FlowTable table;
+  std::optional<steering::FlowTable> table{std::in_place};
   Frame frame = ethernet(ipv4(ud_send(0x12, 5, 1, 0x11)));
   FaultRules::Time now = 1s;
 };
@@ -58,7 +58,7 @@ TEST_F(FaultRule, IsRefusedWithWhatWasExpected) {
 
 TEST_F(FaultRule, ChancePicksTheSamePacketsInAnyOrder) {
   const auto lost = [&](std::string_view rule, bool backwards) {
-    table = {};
+    table.emplace();
     add(rule);
     std::set<uint32_t> psns;
     for (uint32_t i = 0; i < 20000; ++i) {
@@ -82,7 +82,7 @@ TEST_F(FaultRule, RoundsAreCountedForEachPacketOfEachLifeOfAQp) {
   EXPECT_THAT(dropped, testing::ElementsAre(false, true, false, true, false, false));
   EXPECT_TRUE(send(2, 0x12).drop);
   EXPECT_TRUE(send(2, 0x11, 2).drop);
-  EXPECT_EQ(table.hits(id).packets, 4);
+  EXPECT_EQ(table->hits(id).packets, 4);
 }
 
 TEST_F(FaultRule, PacketsInFlightTogetherKeepTheirOwnRounds) {
@@ -130,10 +130,10 @@ TEST_F(FaultRule, ARefusedLoadKeepsTheOldRulesAndTheirCounts) {
   add("egress nth=2 actions=drop");
   send(0);
   const std::vector too_many(FaultRules::kMaxRules + 1, steering::parse_rule("actions=ecn"));
-  EXPECT_THROW(table.replace(0, too_many), steering::RefusedRule);
+  EXPECT_THROW(table->replace(0, too_many), steering::RefusedRule);
   EXPECT_TRUE(send(1).drop);
-  table.replace(0, {});
-  EXPECT_FALSE(table.reader().faults().watch(true));
+  table->replace(0, {});
+  EXPECT_FALSE(table->reader().faults().watch(true));
 }
 
 }  // namespace
