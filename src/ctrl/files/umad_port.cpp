@@ -8,14 +8,25 @@ namespace {
 
 constexpr uint32_t kMaxAgents = 32;
 constexpr size_t kMaxTransactions = 1024;
+/// The range of the pause between attempts to write to a full socket.
+constexpr mad::Time kShortestFlushPause = std::chrono::milliseconds(1);
+constexpr mad::Time kLongestFlushPause = std::chrono::milliseconds(32);
 
 bool carries_oui(uint8_t management_class) {
   return management_class >= 0x30 && management_class <= 0x4f;
 }
 
+std::vector<uint8_t> umad_datagram(ib_user_mad_hdr header, wire::Bytes message) {
+  header.length = sizeof(header) + message.size();
+  std::vector<uint8_t> datagram(header.length);
+  std::ranges::copy(message, std::ranges::copy(abi::bytes_of(header), datagram.begin()).out);
+  return datagram;
+}
+
 }  // namespace
 
-MadPort::MadPort(Adapter& adapter, abi::Fd socket) : adapter_(adapter), socket_(std::move(socket)) {
+MadPort::MadPort(Adapter& adapter, abi::Fd socket)
+    : adapter_(adapter), socket_(std::move(socket)), flush_timer_(adapter.qp1().clock()) {
   const int room = 4 * mad::Rmpp::kMaxMessageBytes;
   ::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
 }
@@ -47,7 +58,7 @@ uint32_t MadPort::register_agent(const abi::RegisterAgent& command) {
   if (methods.any() && command.qp_number == value_of(mad::kQp1)) {
     const auto service = adapter_.qp1().agent().serve(
         {command.management_class, command.class_version, methods,
-         [this, id](const mad::Received& request) { deliver(id, request); },
+         [this, id](const mad::Received& request) { deliver_request(datagram_for(id, request)); },
          needs_oui ? command.oui : 0});
     if (!service) {
       throw abi::Error(EINVAL,
@@ -100,21 +111,32 @@ void MadPort::send(wire::Bytes bytes) {
   mad::Agent& qp1 = adapter_.qp1().agent();
   if (header.timeout_ms == 0 || message.header().is_response()) return qp1.send(peer, message);
 
-  if (sender.transactions.size() >= kMaxTransactions)
-    throw abi::Error(ENOMEM, "the agent has 1,024 open transactions");
+  flush_outcomes(kShortestFlushPause);
+  if (open_transactions() >= kMaxTransactions) {
+    throw abi::Error(ENOMEM, fmt::format("the umad file has its limit of {} open transactions; "
+                                         "read their responses or timeouts first",
+                                         kMaxTransactions));
+  }
   const auto position = sender.transactions.emplace(sender.transactions.end());
   *position =
       qp1.request(peer, message, {std::chrono::milliseconds(header.timeout_ms), header.retries},
                   [this, &sender, position, header,
                    sent = message.header()](const mad::Received* response) mutable {
                     sender.transactions.erase(position);
-                    if (response != nullptr) return deliver(header.id, *response);
+                    if (response != nullptr)
+                      return deliver_outcome(datagram_for(header.id, *response));
                     header.status = ETIMEDOUT;
-                    pass_on(header, wire::bytes_of(sent));
+                    deliver_outcome(umad_datagram(header, wire::bytes_of(sent)));
                   });
 }
 
-void MadPort::deliver(uint32_t id, const mad::Received& received) {
+size_t MadPort::open_transactions() const {
+  size_t count = outcomes_.size();
+  for (const auto& [id, agent] : agents_) count += agent.transactions.size();
+  return count;
+}
+
+MadPort::Datagram MadPort::datagram_for(uint32_t id, const mad::Received& received) const {
   const std::vector<wire::IpAddress>& gids = adapter_.device().port().gids;
   const auto* area = received.header_area.data();
   const auto& ipv6 = *reinterpret_cast<const wire::Ipv6Header*>(area);
@@ -130,17 +152,37 @@ void MadPort::deliver(uint32_t id, const mad::Received& received) {
                          .traffic_class = received.is_ipv6 ? ipv6.traffic_class() : ipv4.tos,
                          .flow_label = htobe32(ipv6.flow_label())};
   std::ranges::copy(received.peer.remote.bytes, header.gid);
-  pass_on(header, received.message.bytes);
+  return umad_datagram(header, received.message.bytes);
 }
 
-void MadPort::pass_on(ib_user_mad_hdr header, wire::Bytes message) {
-  header.length = sizeof(header) + message.size();
-  std::array<iovec, 2> parts{
-      {{&header, sizeof(header)}, {const_cast<uint8_t*>(message.data()), message.size()}}};
-  const msghdr datagram{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  if (::sendmsg(socket_.get(), &datagram, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+void MadPort::deliver_request(const Datagram& request) {
+  // A flood of requests must not take the room that outcomes are waiting for.
+  if (!outcomes_.empty()) flush_outcomes(kShortestFlushPause);
+  if (!outcomes_.empty() || !try_write(request))
     adapter_.device().count(transport::Counter::kOutOfBuffer);
+}
+
+void MadPort::deliver_outcome(Datagram outcome) {
+  outcomes_.push_back(std::move(outcome));
+  flush_outcomes(kShortestFlushPause);
+}
+
+void MadPort::flush_outcomes(mad::Time pause) {
+  while (!outcomes_.empty() && try_write(outcomes_.front())) {
+    outcomes_.pop_front();
+    pause = kShortestFlushPause;
   }
+  if (outcomes_.empty()) return flush_timer_.stop();
+  flush_timer_.start(pause,
+                     [this, pause] { flush_outcomes(std::min(2 * pause, kLongestFlushPause)); });
+}
+
+bool MadPort::try_write(const Datagram& datagram) {
+  if (::send(socket_.get(), datagram.data(), datagram.size(), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+    return true;
+  if (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM) return false;
+  adapter_.device().count(transport::Counter::kOutOfBuffer);
+  return true;
 }
 
 }  // namespace urnic::ctrl
