@@ -44,18 +44,23 @@ std::string read_rule_file(const std::string& path) {
 
 void OperatorRules::add_rule(std::string_view text, std::string place) {
   try {
+    steering::check_rule_count(rules_.size() + 1);
     rules_.push_back(parse_operator_rule(text));
+  } catch (const steering::RuleError& error) {
+    throw abi::Error(error.code(), fmt::format("{}: {}", place, error.what()));
   } catch (const abi::Error& error) {
     throw abi::Error(error.code(), fmt::format("{}: {}", place, error.what()));
   }
-  places_.push_back(std::move(place));
+  places_.push_back({sources_.size(), 0});
+  sources_.push_back(std::move(place));
 }
 
 void OperatorRules::add_file(std::string_view text, std::string_view file_name) {
   try {
-    const steering::RuleFile file = steering::parse_rule_file(text, file_name);
+    const steering::RuleFile file = steering::parse_rule_file(text, file_name, rules_.size());
     for (const Rule& rule : file.rules) rules_.push_back(adopted(rule));
-    for (const unsigned line : file.lines) places_.push_back(fmt::format("{}:{}", file_name, line));
+    for (const unsigned line : file.lines) places_.push_back({sources_.size(), line});
+    sources_.emplace_back(file_name);
   } catch (const steering::RuleError& error) {
     throw abi::Error(error.code(), error.what());
   }
@@ -72,8 +77,8 @@ void OperatorRules::check() const {
             : fmt::format(
                   "the rule at {} has the same match and priority, but differs in tag, "
                   "drop or roce; remove one or use another priority",
-                  places_.at(first_equal_to(rules_[error.index()])));
-    throw abi::Error(error.code(), fmt::format("{}: {}", places_[error.index()], cause));
+                  place_of(first_equal_to(rules_[error.index()])));
+    throw abi::Error(error.code(), fmt::format("{}: {}", place_of(error.index()), cause));
   }
 }
 
@@ -81,8 +86,13 @@ std::vector<steering::RuleId> OperatorRules::install(steering::FlowTable& table)
   try {
     return table.replace(kOperator, rules_);
   } catch (const steering::RefusedRule& error) {
-    throw abi::Error(error.code(), fmt::format("{}: {}", places_[error.index()], error.what()));
+    throw abi::Error(error.code(), fmt::format("{}: {}", place_of(error.index()), error.what()));
   }
+}
+
+std::string OperatorRules::place_of(size_t index) const {
+  const auto [source, line] = places_.at(index);
+  return line == 0 ? sources_[source] : fmt::format("{}:{}", sources_[source], line);
 }
 
 size_t OperatorRules::first_equal_to(const Rule& rule) const {

@@ -35,10 +35,17 @@ class OperatorRules {
   std::vector<steering::RuleId> install(steering::FlowTable& table) const;
 
  private:
+  struct Place {
+    size_t source;  ///< an index into `sources_`
+    unsigned line;  ///< zero unless the source is a file
+  };
+
+  [[nodiscard]] std::string place_of(size_t index) const;
   [[nodiscard]] size_t first_equal_to(const steering::Rule& rule) const;
 
   std::vector<steering::Rule> rules_;
-  std::vector<std::string> places_;
+  std::vector<Place> places_;
+  std::vector<std::string> sources_;  ///< the names of files, and the places of single rules
 };
 
 }  // namespace urnic::config

@@ -64,5 +64,39 @@ TEST(OperatorRules, AProgramsCountersAreNotAdopted) {
   EXPECT_EQ(rules.rules().at(0).counters, 0);
 }
 
+std::string repeated_line(std::string_view line, size_t times) {
+  std::string text;
+  for (size_t i = 0; i < times; ++i) text.append(line).push_back('\n');
+  return text;
+}
+
+TEST(OperatorRules, TooManyRulesAreRefusedBeforeAnyIsParsed) {
+  constexpr size_t kMost = steering::FlowTable::kMaxRules;
+  const std::string text = " # a comment\n\t\n" + repeated_line("nonsense", kMost);
+  OperatorRules rules;
+  const auto add_file = [&] { rules.add_file(text, "a.rules"); };
+  EXPECT_THAT(add_file, ThrowsMessage<abi::Error>(StartsWith("a.rules:3: unknown field")));
+  rules.add_rule("tcp actions=drop", "first");
+  EXPECT_THAT(add_file,
+              ThrowsMessage<abi::Error>(StartsWith(
+                  "a.rules:131074: the flow table already has its limit of 131072 rules")));
+}
+
+TEST(OperatorRules, ASingleRulePastTheLimitIsRefusedUnparsed) {
+  OperatorRules rules;
+  rules.add_file(repeated_line("actions=drop", steering::FlowTable::kMaxRules), "a.rules");
+  EXPECT_THAT([&] { rules.add_rule("nonsense", "last"); },
+              ThrowsMessage<abi::Error>(StartsWith("last: the flow table already has its limit")));
+}
+
+TEST(OperatorRules, EachRuleKeepsThePlaceOfItsOwnSource) {
+  OperatorRules rules;
+  rules.add_file("udp actions=drop", "a.rules");
+  rules.add_rule("tcp actions=tag:1", "single");
+  rules.add_file("\ntcp actions=tag:2", "b.rules");
+  EXPECT_THAT([&] { rules.check(); },
+              ThrowsMessage<abi::Error>(StartsWith("b.rules:2: the rule at single has")));
+}
+
 }  // namespace
 }  // namespace urnic::config

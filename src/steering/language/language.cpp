@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "steering/flow_table.h"
 #include "steering/language/keywords.h"
 #include "steering/language/value_text.h"
 
@@ -113,6 +114,23 @@ bool is_implied(const Match& match, Field field) {
   });
 }
 
+/// Calls `visit(line, number)` for each line that has a rule, and adds the place to its errors.
+void for_each_rule_line(std::string_view text, std::string_view file_name, const auto& visit) {
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  for (unsigned number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
+    const size_t start = line.find_first_not_of(kBlanks);
+    if (start == line.npos || line[start] == '#') continue;
+    try {
+      visit(line, number);
+    } catch (const RuleError& error) {
+      throw RuleError(error.code(), fmt::format("{}:{}: {}", file_name, number, error.what()));
+    }
+  }
+}
+
 }  // namespace
 
 Rule parse_rule(std::string_view text, ActionsAre actions) {
@@ -137,21 +155,23 @@ Rule parse_rule(std::string_view text, ActionsAre actions) {
   return rule;
 }
 
-RuleFile parse_rule_file(std::string_view text, std::string_view file_name) {
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+void check_rule_count(size_t count) {
+  if (count <= FlowTable::kMaxRules) return;
+  throw RuleError(ENOSPC,
+                  fmt::format("the flow table already has its limit of {} rules; remove some first",
+                              FlowTable::kMaxRules));
+}
+
+RuleFile parse_rule_file(std::string_view text, std::string_view file_name, size_t other_rules) {
+  size_t count = other_rules;
+  for_each_rule_line(text, file_name, [&](std::string_view /*line*/, unsigned /*number*/) {
+    check_rule_count(++count);
+  });
   RuleFile file;
-  for (unsigned number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(line.size());
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
-    if (normalised(line).empty()) continue;
-    try {
-      file.rules.push_back(parse_rule(line));
-    } catch (const RuleError& error) {
-      throw RuleError(error.code(), fmt::format("{}:{}: {}", file_name, number, error.what()));
-    }
+  for_each_rule_line(text, file_name, [&](std::string_view line, unsigned number) {
+    file.rules.push_back(parse_rule(line));
     file.lines.push_back(number);
-  }
+  });
   return file;
 }
 

@@ -23,8 +23,12 @@ struct RuleFile {
   std::vector<unsigned> lines;  ///< where each rule stands, counted from 1
 };
 
-/// Reads one rule from each line that has one. Errors start with "FILE:LINE: ".
-RuleFile parse_rule_file(std::string_view text, std::string_view file_name);
+/// Throws a RuleError if no flow table can hold that many rules.
+void check_rule_count(size_t count);
+
+/// Reads one rule from each line that has one. Errors start with "FILE:LINE: ". A file that cannot
+/// fit in a flow table beside `other_rules` is refused before any of its rules is parsed.
+RuleFile parse_rule_file(std::string_view text, std::string_view file_name, size_t other_rules = 0);
 
 std::string to_string(const Rule& rule);
 
