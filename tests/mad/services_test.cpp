@@ -332,6 +332,50 @@ TEST_F(Sa, AGroupGoesWithItsLastMember) {
   expect_fields(ask(member_mad(2, "239.1.2.3", client)), kSaData, {{32, 4, 0x01234567}});
 }
 
+TEST_F(Sa, ANewGroupTakesTheLowestFreeLid) {
+  add_groups(*this, 4);
+  for (const char* group : {"239.0.0.2", "239.0.0.0"}) ask(member_mad(0x15, group, client));
+  const auto lid_of_new = [&](const char* group) {
+    return get(ask(member_mad(2, group, client)), kSaData + 36, 2);
+  };
+  EXPECT_EQ(status_of(member_mad(2, "239.1.0.9", client, kMembership | 1 << 7)), 0x0200U)
+      << "a refused join takes no LID";
+  EXPECT_EQ(lid_of_new("239.1.0.1"), 0xc000U);
+  EXPECT_EQ(lid_of_new("239.1.0.2"), 0xc002U);
+  EXPECT_EQ(lid_of_new("239.1.0.3"), 0xc004U);
+}
+
+TEST_F(Sa, AQuerySelectsByGroupPortStateAndSettings) {
+  Port third(network, "192.0.2.3");
+  add_groups(*this, 3);
+  ask(third, member_mad(2, "239.0.0.1", third, kMembership, 8));
+  const auto rows = [&](uint64_t mask) {
+    const Octets query =
+        with(member_mad(0x12, "239.0.0.1", third, mask, 8), {kSaData + 36, 2, 0xc002});
+    return (ask(query).size() - kSaData) / 56;
+  };
+  EXPECT_EQ(rows(0), 4U);
+  EXPECT_EQ(rows(1 << 0), 2U) << "group";
+  EXPECT_EQ(rows(1 << 1), 1U) << "port";
+  EXPECT_EQ(rows(1 << 16), 1U) << "join state";
+  EXPECT_EQ(rows(1 << 3), 1U) << "LID";
+  EXPECT_EQ(rows(kMembership), 1U);
+  EXPECT_EQ(rows(kMembership | 1 << 3), 0U);
+  EXPECT_EQ(status_of(member_mad(1, "239.0.0.1", third, 1 << 0)), 0U) << "one answer for a group";
+}
+
+TEST_F(Sa, ATableThatIsOneRecordTooLongIsRefused) {
+  const size_t most = (Rmpp::kMaxMessageBytes - kSaData) / 56;
+  const auto join_group = [&](size_t number) {
+    server.receive(client.address,
+                   with(member_mad(2, "239.1.0.0", client), {kSaData + 14, 2, number}));
+  };
+  for (size_t number = 0; number < most; ++number) join_group(number);
+  EXPECT_EQ(ask(sa_mad(0x12, 0x38, 0)).size(), kSaData + most * 56);
+  join_group(most);
+  EXPECT_EQ(status_of(sa_mad(0x12, 0x38, 0)), 0x0100U);
+}
+
 TEST_F(Sa, PathRecords) {
   const auto path_to = [&](std::string_view destination) {
     Octets mad = sa_mad(1, 0x35, 1 << 2 | 1 << 3);

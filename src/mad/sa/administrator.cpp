@@ -1,7 +1,6 @@
 #include "mad/sa/administrator.h"
 
 #include <algorithm>
-#include <bitset>
 
 namespace urnic::mad {
 namespace {
@@ -39,6 +38,18 @@ static_assert(sizeof(NodeRecord) == 112);
 bool is_query(const Received& request) {
   const uint8_t method = request.message.header().method;
   return method == kMethodGet || method == kMethodGetTable;
+}
+
+/// The most records that the answer to the query can have.
+template <typename Record>
+size_t most_records_for(const Received& query) {
+  return query.message.header().method == kMethodGet ? 1 : kMaxRecords<Record>;
+}
+
+/// The entry for `gid` if the query names one, and otherwise every entry.
+template <typename Map>
+auto entries_for(const Map& map, bool is_named, const wire::IpAddress& gid) {
+  return is_named ? map.equal_range(gid.bytes) : std::pair(map.begin(), map.end());
 }
 
 }  // namespace
@@ -102,21 +113,33 @@ void Administrator::handle(const Received& request) {
   agent_.respond(request, kStatusBadAttribute);
 }
 
+std::vector<McMemberRecord> Administrator::find_members(const Received& query,
+                                                        const McMemberRecord& wanted,
+                                                        uint64_t mask) const {
+  const bool names_port = (mask & McMemberRecord::kHasPort) != 0;
+  const bool names_state = (mask & McMemberRecord::kHasJoinState) != 0;
+  // A question about a group, and not about a member, has one answer however many have joined.
+  const bool is_about_group = query.message.header().method == kMethodGet && !names_port;
+  std::vector<McMemberRecord> found;
+  auto [next, end] = entries_for(groups_, (mask & McMemberRecord::kHasGroup) != 0, wanted.group);
+  for (; next != end; ++next) {
+    const Group& group = next->second;
+    if (!matches(group.record, wanted, mask & ~McMemberRecord::kMembership)) continue;
+    const auto [first, last] = entries_for(group.join_states, names_port, wanted.port);
+    for (auto member = first; member != last; ++member) {
+      const auto& [port, state] = *member;
+      if (names_state && state != wanted.join_state()) continue;
+      found.push_back(group.record.with_member({port}, state));
+      if (found.size() > most_records_for<McMemberRecord>(query)) return found;
+      if (is_about_group) break;
+    }
+  }
+  return found;
+}
+
 void Administrator::handle_members(const Received& request, uint64_t mask) {
   auto record = request.message.read<McMemberRecord>(sizeof(SaHeader));
-  if (is_query(request)) {
-    std::vector<McMemberRecord> found = members();
-    std::erase_if(found,
-                  [&](const McMemberRecord& member) { return !matches(member, record, mask); });
-    // A question about a group, and not about a member, has one answer however many have joined.
-    if (request.message.header().method == kMethodGet && (mask & McMemberRecord::kHasPort) == 0) {
-      const auto same_group = [](const auto& one, const auto& other) {
-        return one.group == other.group;
-      };
-      found.erase(std::unique(found.begin(), found.end(), same_group), found.end());
-    }
-    return answer_query(request, found);
-  }
+  if (is_query(request)) return answer_query(request, find_members(request, record, mask));
 
   uint16_t status = 0;
   if ((mask & McMemberRecord::kMembership) != McMemberRecord::kMembership) {
@@ -137,11 +160,7 @@ McMemberRecord Administrator::new_group(const McMemberRecord& wanted, uint64_t m
   McMemberRecord record = McMemberRecord::for_group(wanted.group, setup_.broadcast);
   copy_components({reinterpret_cast<uint8_t*>(&record), sizeof(record)}, wire::bytes_of(wanted),
                   mask & McMemberRecord::kChoices, McMemberRecord::components());
-  std::bitset<kMaxGroups + 1> taken;
-  for (const auto& [gid, group] : groups_) taken.set(group.record.mlid.get() - kFirstMulticastLid);
-  uint16_t index = 0;
-  while (taken[index]) ++index;
-  record.mlid.set(kFirstMulticastLid + index);
+  record.mlid.set(free_lids_.empty() ? kFirstMulticastLid + groups_.size() : *free_lids_.begin());
   return record;
 }
 
@@ -159,6 +178,7 @@ uint16_t Administrator::join(McMemberRecord& record, uint64_t mask) {
   if (!matches(settings, record, mask & ~McMemberRecord::kMembership)) return kSaInvalidRequest;
 
   Group& group = groups_.try_emplace(record.group.bytes, Group{settings}).first->second;
+  free_lids_.erase(settings.mlid.get());
   uint8_t& state = group.join_states[record.port.bytes];
   state |= record.join_state();
   if (!is_member) ++memberships_;
@@ -180,7 +200,10 @@ uint16_t Administrator::leave(McMemberRecord& record) {
     group.join_states.erase(member);
     --memberships_;
   }
-  if (group.join_states.empty()) groups_.erase(found);
+  if (group.join_states.empty()) {
+    free_lids_.insert(group.record.mlid.get());
+    groups_.erase(found);
+  }
   return 0;
 }
 
@@ -203,6 +226,7 @@ void Administrator::handle_paths(const Received& request, uint64_t mask) {
       path.service_id = wanted.service_id;
       if (source.is_ipv4() == destination.is_ipv4() && matches(path, wanted, mask))
         found.push_back(path);
+      if (found.size() > most_records_for<PathRecord>(request)) return answer_query(request, found);
     }
   }
   answer_query(request, found);

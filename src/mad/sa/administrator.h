@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "mad/agent.h"
 #include "mad/sa/sa_records.h"
@@ -42,6 +43,10 @@ class Administrator {
 
   void handle(const Received& request);
   void handle_members(const Received& request, uint64_t mask);
+  /// The records that a query asks for. It stops at the first that is too many for an answer.
+  [[nodiscard]] std::vector<McMemberRecord> find_members(const Received& query,
+                                                         const McMemberRecord& wanted,
+                                                         uint64_t mask) const;
   void handle_paths(const Received& request, uint64_t mask);
   void handle_nodes(const Received& request);
   /// These return a status, and turn `record` into the answer.
@@ -56,6 +61,8 @@ class Administrator {
   Agent& agent_;
   Setup setup_;
   std::map<Gid, Group> groups_;
+  /// The LIDs of groups that have gone. With those in use, they form one run from the first LID.
+  std::set<uint16_t> free_lids_;
   size_t memberships_ = 0;
   Hold service_;
 };
