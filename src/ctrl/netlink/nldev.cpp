@@ -196,10 +196,11 @@ class Nldev {
   }
 
   void list_resources(Adapter& adapter, const ResourceKind& kind, const Attributes& device) {
-    const std::optional<uint32_t> wanted = exchange_.number(kind.id_attribute);
+    const std::optional<uint32_t> wanted =
+        exchange_.is_dump() ? std::nullopt : exchange_.number(kind.id_attribute);
     if (!exchange_.is_dump() && !wanted) refuse_request(EINVAL);
     const Resources::Entries entries =
-        (Resources(adapter, services_.control, viewer_).*kind.describe)();
+        (Resources(adapter, services_.control, viewer_, wanted).*kind.describe)();
     if (!exchange_.is_dump()) {
       if (!entries.contains(*wanted)) refuse_request(ENOENT);
       return exchange_.reply(Attributes(device).append(entries.at(*wanted)));
@@ -230,8 +231,9 @@ Answer answer_request(const abi::NetlinkRequest& command, const Client& client,
   const Answerer answerer = nldev.answer();
   abi::Fd file(abi::checked(::memfd_create("urnic-netlink", MFD_CLOEXEC), "cannot make a memfd"));
   const wire::Bytes messages = nldev.messages();
-  if (::write(file.get(), messages.data(), messages.size()) != std::ssize(messages))
-    throw abi::Error(ENOBUFS, "there is no room for a netlink answer");
+  if (!abi::write_text(file.get(),
+                       {reinterpret_cast<const char*>(messages.data()), messages.size()}))
+    throw abi::system_error("cannot write a netlink answer");
   return {answerer, std::move(file)};
 }
 

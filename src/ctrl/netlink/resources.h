@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "ctrl/netlink/message.h"
@@ -21,7 +22,9 @@ class Resources {
   /// By the id that netlink gives each object.
   using Entries = std::map<uint32_t, Attributes>;
 
-  Resources(Adapter& adapter, dataplane::ControlThread& control, const Viewer& viewer);
+  /// With `wanted`, a list has at most the object with that id.
+  Resources(Adapter& adapter, dataplane::ControlThread& control, const Viewer& viewer,
+            std::optional<uint32_t> wanted = std::nullopt);
 
   /// How many there are of each kind.
   Attributes summary();
@@ -34,6 +37,12 @@ class Resources {
   Entries qps();
   Entries cm_ids();
 
+  // The lengths of those lists. Counting describes nothing, and calls no lcore.
+  size_t count_contexts() { return contexts_.size(); }
+  template <typename Object>
+  size_t count_objects();
+  size_t count_cm_ids();
+
  private:
   struct Owner {
     uint64_t context;
@@ -42,9 +51,20 @@ class Resources {
   };
   using Handles = std::map<const void*, abi::Handle>;
 
-  /// Calls `visit(object, owner)` under the control lock for each object of that type.
-  template <typename Object, typename Visit>
-  void walk(Visit visit);
+  /// Calls `take_slice(place)` under the control lock until it returns true.
+  void in_slices(const auto& take_slice);
+  /// Calls `visit(object, place)` for each object of that type. It calls no lcore, so `visit` may
+  /// read only what was fixed when the object was made.
+  template <typename Object>
+  void scan(const auto& visit);
+  /// Calls `visit(object, owner)` for each object of that type, where its state may be read.
+  template <typename Object>
+  void walk(const auto& visit);
+  /// The same, but only for those that belong in the list.
+  template <typename Object>
+  void walk_listed(const auto& visit);
+  /// Calls `visit(summary, id)` for each rdma_cm id that belongs in the list.
+  void walk_listed_cm_ids(const auto& visit);
   template <typename Object>
   Handles handles();
   [[nodiscard]] Attributes owned_by(pid_t pid) const;
@@ -52,6 +72,7 @@ class Resources {
   Adapter& adapter_;
   dataplane::ControlThread& control_;
   Viewer viewer_;
+  std::optional<uint32_t> wanted_;
   std::map<uint64_t, pid_t> contexts_;  ///< those that the viewer may see
 };
 
@@ -62,6 +83,7 @@ struct ResourceKind {
   uint16_t entry_attribute;
   uint16_t id_attribute;
   Resources::Entries (Resources::*describe)();
+  size_t (Resources::*count)();
 };
 
 /// Null unless the nldev operation lists one kind of object.
