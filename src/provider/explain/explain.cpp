@@ -4,6 +4,7 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "abi/process_limits.h"
 #include "provider/daemon/connection.h"
 #include "provider/daemon/guards.h"
 #include "provider/explain/process_lines.h"
@@ -44,7 +45,9 @@ void explain_refusal(std::string_view verb, const std::exception& error, int cod
   const bool is_routine_verb = is_among(kRoutineVerbs, verb);
   if (abi::is_routine(code) || (is_routine_verb && verbosity() != abi::Verbosity::kEverything))
     return;
-  const std::string line = abi::line_for(verb, error.what());
+  // A limit that the daemon ran into is the daemon's to name.
+  const std::string line =
+      abi::line_for(verb, refusal != nullptr ? error.what() : abi::text_with_limit(error));
   if (refusal == nullptr && code == kDaemonGone) return explain_stopped_daemon(line);
 
   const bool is_minor = is_routine_verb || is_among(kTableVerbs, verb) ||
