@@ -1,6 +1,7 @@
 """Input and programs that reach a limit: each is served, or refused with the limit's name."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -11,11 +12,65 @@ from pathlib import Path
 import pytest
 
 from harness.applications import compile_program
-from harness.process import TIMEOUT_SECONDS, Process, run, wait_until
+from harness.process import PYTHON, TIMEOUT_SECONDS, Process, run, wait_until
 
 MAX_NESTING = 16
 MAX_VALUES = 262144
 MAX_REQUEST_BYTES = 64 << 20
+MAX_TRANSACTIONS = 1024
+
+# Usage: METHOD RMPP_FLAGS TIMEOUT_MS READS. Two agents of one umad file send MADs to their own
+# port, where nobody serves them, until one is refused. It prints the errno and how many were sent.
+# If READS is 1, it then reads an outcome for each, prints how many differ, and sends once more.
+SEND_MADS = """
+import ctypes, errno, os, struct, sys
+method, rmpp_flags, timeout_ms, reads = map(int, sys.argv[1:])
+DEVICE_MANAGEMENT = 6
+umad = ctypes.CDLL("libibumad.so.3")
+port = umad.umad_open_port(b"urnic0", 1)
+agents = [umad.umad_register(port, DEVICE_MANAGEMENT, 1, 1, None) for _ in range(2)]
+def send(number):
+    header = struct.pack("III52x", agents[number % 2], 0, timeout_ms)
+    mad = struct.pack(">BBBB4xQ10xB229x", 1, DEVICE_MANAGEMENT, 1, method, number, rmpp_flags)
+    os.write(port, header + mad)
+try:
+    for sent in range(20000):
+        send(sent)
+except OSError as error:
+    print(errno.errorcode[error.errno], sent)
+if reads:
+    print(len({os.read(port, 320)[76:80] for _ in range(sent)}))
+    send(sent)
+"""
+MAD_GET, MAD_SEND = 1, 3
+
+# A program that tries chroot() gets a standby connection, and uses it once connect() has failed.
+OPEN_WITH_STANDBY = """
+import ctypes, resource
+ctypes.CDLL("libibverbs.so.1", ctypes.RTLD_GLOBAL)
+shim = ctypes.CDLL(None)
+shim.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
+device = ctypes.c_void_p(shim.ibv_get_device_list(None)[0])
+shim.chroot(b"/nonexistent")
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+assert not shim.ibv_open_device(device)
+"""
+
+HOLD_TWO_OF_EACH = """
+import sys
+from pyverbs import cmid, cq, device, enums, mr, pd, qp, srq
+held = []
+for port in (7001, 7002):
+    context = device.Context(name="urnic0")
+    domain, queue = pd.PD(context), cq.CQ(context, 4)
+    shared = srq.SRQ(domain, srq.SrqInitAttr(srq.SrqAttr()))
+    listener = cmid.CMID(cmid.AddrInfo(src="0.0.0.0", src_service=str(port), port_space=0x106,
+                                       flags=1))
+    held += [listener, mr.MR(domain, 64, 0), mr.MW(domain, enums.IBV_MW_TYPE_1),
+             qp.QP(domain, qp.QPInitAttr(enums.IBV_QPT_RC, scq=queue, rcq=queue, srq=shared))]
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 class Daemon:
@@ -138,6 +193,72 @@ def test_a_program_without_descriptors_names_its_limit(devices, at_limits, step)
     attempt = devices[0].run(at_limits, step, 0, "files", 3)
     assert attempt.stdout == "EMFILE\n"
     assert "at_limits is limited to 3 open files, so raise `ulimit -n`" in attempt.stderr
+
+
+def test_any_error_of_the_shim_names_the_programs_limit(devices):
+    attempt = devices[0].run(PYTHON, "-c", OPEN_WITH_STANDBY)
+    assert attempt.stderr.count("is limited to 3 open files, so raise `ulimit -n`") == 1
+
+
+def test_a_connection_through_a_standby_is_told_of_the_daemons_limit(daemon):
+    standby = daemon.connect()
+    standby.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+
+    def pass_connection():
+        own_end, daemons_end = socket.socketpair()
+        with daemons_end:
+            socket.send_fds(standby, [b"\xfd"], [daemons_end.fileno()])
+        own_end.settimeout(TIMEOUT_SECONDS)
+        return own_end
+
+    with pass_connection() as served:
+        assert daemon.ask(connection=served)["ok"]
+        limit = daemon.fill_descriptors()
+        daemon.limit_descriptors(limit)
+        for _ in range(2):
+            with pass_connection() as refused, refused.makefile("rb") as stream:
+                code, _, reason = *struct.unpack("iI", stream.read(8)), stream.read().decode()
+            assert code == errno.EMFILE and f"urnicd is limited to {limit} open files" in reason
+        daemon.limit_descriptors(limit + 1)
+        with pass_connection() as later:
+            assert daemon.ask(connection=later)["ok"]
+
+
+def test_the_agents_of_a_umad_file_share_its_limit_on_transactions(devices):
+    attempt = devices[0].run(PYTHON, "-c", SEND_MADS, MAD_SEND, 0, 3600_000, 0)
+    assert attempt.stdout == f"ENOMEM {MAX_TRANSACTIONS}\n"
+    assert f"limit of {MAX_TRANSACTIONS} open transactions" in attempt.stderr
+
+
+@pytest.mark.parametrize("method, timeout_ms", [(MAD_GET, 2000), (MAD_SEND, 1)],
+                         ids=["responses", "timeouts"])
+def test_a_umad_reader_that_is_behind_loses_no_outcome(devices, method, timeout_ms):
+    attempt = devices[0].run(PYTHON, "-c", SEND_MADS, method, 0, timeout_ms, 1)
+    code, sent, outcomes = attempt.stdout.split()
+    assert code == "ENOMEM" and int(outcomes) == int(sent) >= MAX_TRANSACTIONS
+
+
+def test_netlink_answers_for_one_object_as_it_does_in_a_list(devices):
+    def show(*words):
+        report = devices[0].run("rdma", "--json", "resource", "show", *words).stdout
+        return json.loads(report, strict=False)
+
+    with Process([*devices[0].launcher, PYTHON, "-c", HOLD_TWO_OF_EACH]) as holder:
+        holder.first_line()
+        [summary] = show("urnic0")
+        for kind, key in {"pd": "pdn", "cq": "cqn", "mr": "mrn", "srq": "srqn", "ctx": "ctxn",
+                          "qp": "lqpn", "cm_id": "cm-idn"}.items():
+            place = ("link", "urnic0/1") if kind in ("qp", "cm_id") else ("dev", "urnic0")
+            rows = show(kind, *place)
+            assert len(rows) == summary[kind] >= 2, kind
+            for row in rows:
+                assert show(kind, *place, key, row[key]) == [row]
+
+
+def test_a_netlink_answer_names_the_daemons_limit_on_file_size(daemon):
+    daemon.device.run("prlimit", f"--pid={daemon.pid}", "--fsize=16:")
+    attempt = daemon.device.run("env", "URNIC_EXPLAIN=all", "rdma", "dev", "show", status=None)
+    assert "urnicd is limited to 16 bytes in a file, so raise `ulimit -f`" in attempt.stderr
 
 
 @pytest.mark.parametrize("limit", ["files", "bytes"])
