@@ -25,9 +25,9 @@ KINDS = ["rc", "rc", "rc", "uc", "ud", "cm", "cm"]
 DONE, UNEXPECTED, WRONG_DATA, NO_ANSWER, PEER_GONE = range(5)
 # A client's QP gives up after a second. It must survive a port that is down for less than this.
 HARMLESS_SECONDS = 0.4
-# What the daemon may keep once every program has gone: 2 MiB for each device that has had a fault
-# rule, and its journal, its tables' spare slots and the allocator's caches.
-KEPT_KIB = (2 * len(DEVICES) + 5) << 10
+# What the daemon may keep once every program has gone: its journal, its tables' spare slots and
+# the allocator's caches.
+KEPT_KIB = 5 << 10
 LOSSES = ["chance={}% actions=drop", "chance={}% actions=corrupt"]
 NUISANCES = ["chance=5% actions=duplicate", "chance=5% actions=reorder:3", "chance=5% actions=ecn",
              "chance=2% actions=delay:2ms,jitter:1ms", "actions=delay:200us", "actions=rate:2gbit"]
