@@ -46,6 +46,10 @@ class Agent {
   /// Registers the service. Nothing if another service already has one of its methods.
   std::optional<Hold> serve(Service service);
 
+  /// False if the message needs an RMPP transfer and all are in use, so that it would be dropped.
+  [[nodiscard]] bool can_send(const Message& message) const {
+    return !Rmpp::is_active(message) || rmpp_.can_send();
+  }
   /// Chooses the upper half of the transaction id. Releasing the result cancels the transaction.
   [[nodiscard]] Hold request(const Peer& peer, Message message, Patience patience, Done done);
   /// Sends once, or reliably if the message's RMPP header is active.

@@ -61,7 +61,7 @@ bool Rmpp::is_active(const Message& message) {
 }
 
 void Rmpp::send(const Peer& peer, Message message) {
-  if (sending_.size() >= kMaxTransfers) return;
+  if (!can_send()) return;
   const Header& header = message.header();
   const Key key{peer.remote.bytes, header.transaction_id.get(), header.is_response()};
   // A repeated request must not restart an answer that is already on its way.

@@ -38,6 +38,8 @@ class Rmpp {
   /// Whether the message's class has this protocol, and its header turns it on.
   static bool is_active(const Message& message);
 
+  [[nodiscard]] bool can_send() const { return sending_.size() < kMaxTransfers; }
+  /// Drops the message unless can_send(). A peer then repeats its request.
   void send(const Peer& peer, Message message);
   /// Takes a segment or an acknowledgement, and returns the message that it completes. A new
   /// transfer is taken on only if it is `wanted`.

@@ -224,7 +224,11 @@ TEST_F(Sa, OnlySoManyTablesAreSentAtOnce) {
       server.receive(client.address, with(sa_mad(0x12, 0x38, 0), {8, 8, id}));
     }
     EXPECT_EQ(network.sent.size(), Rmpp::kMaxTransfers);
+    const Message by_rmpp(with(sa_mad(0x12, 0x38, 0), {26, 1, RmppHeader::kActive}));
+    EXPECT_FALSE(server.agent.can_send(by_rmpp));
+    EXPECT_TRUE(server.agent.can_send(Message(sa_mad(1, 0x38, 0))));
     network.settle();
+    EXPECT_TRUE(server.agent.can_send(by_rmpp));
   }
 }
 

@@ -238,6 +238,13 @@ def test_a_umad_reader_that_is_behind_loses_no_outcome(devices, method, timeout_
     assert code == "ENOMEM" and int(outcomes) == int(sent) >= MAX_TRANSACTIONS
 
 
+@pytest.mark.parametrize("timeout_ms", [0, 3600_000])
+def test_an_rmpp_transfer_past_the_limit_is_refused(devices, timeout_ms):
+    attempt = devices[0].run(PYTHON, "-c", SEND_MADS, MAD_SEND, 1, timeout_ms, 0)
+    code, sent = attempt.stdout.split()
+    assert code == "ENOMEM" and int(sent) >= 64 and "limit of 64 RMPP transfers" in attempt.stderr
+
+
 def test_netlink_answers_for_one_object_as_it_does_in_a_list(devices):
     def show(*words):
         report = devices[0].run("rdma", "--json", "resource", "show", *words).stdout

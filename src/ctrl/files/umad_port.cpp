@@ -109,6 +109,13 @@ void MadPort::send(wire::Bytes bytes) {
   }
   const mad::Peer peer = peer_of(header, message);
   mad::Agent& qp1 = adapter_.qp1().agent();
+  if (!qp1.can_send(message)) {
+    throw abi::Error(
+        ENOMEM,
+        fmt::format(
+            "the device is sending its limit of {} RMPP transfers; send again once one has ended",
+            mad::Rmpp::kMaxTransfers));
+  }
   if (header.timeout_ms == 0 || message.header().is_response()) return qp1.send(peer, message);
 
   flush_outcomes(kShortestFlushPause);
