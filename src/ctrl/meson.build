@@ -32,6 +32,7 @@ ctrl = declare_dependency(
     'rdmacm/cm_id.cpp',
     'rdmacm/cm_id_connection.cpp',
     'rdmacm/cm_id_reports.cpp',
+    'rdmacm/cm_ports.cpp',
     'rdmacm/low_ports.cpp',
     'rdmacm/sysctls.cpp',
     'socket/access.cpp',

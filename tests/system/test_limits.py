@@ -56,6 +56,27 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
 assert not shim.ibv_open_device(device)
 """
 
+# Binds ids to port 0 of an address until none is left, and prints whether they got the whole range.
+# Then it prints whether another address still gets a port, and whether a freed port is found.
+TAKE_EVERY_PORT = """
+import ctypes, os, socket, struct
+cm = ctypes.CDLL("librdmacm.so.1")
+cm.rdma_create_event_channel.restype = ctypes.c_void_p
+channel = ctypes.c_void_p(cm.rdma_create_event_channel())
+def bind(variable):
+    cm_id = ctypes.c_void_p()
+    assert cm.rdma_create_id(channel, ctypes.byref(cm_id), None, 0x106) == 0
+    address = struct.pack("HH4s8x", socket.AF_INET, 0, socket.inet_aton(os.environ[variable]))
+    if cm.rdma_bind_addr(cm_id, address) == 0:
+        return socket.ntohs(cm.rdma_get_src_port(cm_id) & 0xffff), cm_id
+first, last = map(int, open("/proc/sys/net/ipv4/ip_local_port_range").read().split())
+ids = dict(bind("URNIC0_ADDR") for _ in range(first, last + 1))
+print(sorted(ids) == list(range(first, last + 1)), bind("URNIC0_ADDR"), bool(bind("URNIC1_ADDR")))
+for port in (first, last):
+    cm.rdma_destroy_id(ids[port])
+    print(bind("URNIC0_ADDR")[0] == port)
+"""
+
 HOLD_TWO_OF_EACH = """
 import sys
 from pyverbs import cmid, cq, device, enums, mr, pd, qp, srq
@@ -243,6 +264,13 @@ def test_an_rmpp_transfer_past_the_limit_is_refused(devices, timeout_ms):
     attempt = devices[0].run(PYTHON, "-c", SEND_MADS, MAD_SEND, 1, timeout_ms, 0)
     code, sent = attempt.stdout.split()
     assert code == "ENOMEM" and int(sent) >= 64 and "limit of 64 RMPP transfers" in attempt.stderr
+
+
+def test_every_ephemeral_rdma_cm_port_can_be_taken(devices):
+    attempt = devices[0].run("env", f"URNIC0_ADDR={devices[0].address}",
+                             f"URNIC1_ADDR={devices[1].address}", PYTHON, "-c", TAKE_EVERY_PORT)
+    assert attempt.stdout.split() == ["True", "None", "True", "True", "True"]
+    assert "net.ipv4.ip_local_port_range" in attempt.stderr
 
 
 def test_netlink_answers_for_one_object_as_it_does_in_a_list(devices):

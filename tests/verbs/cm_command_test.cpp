@@ -305,6 +305,22 @@ TEST_F(CmCommand, IdsThatReuseAnAddressCannotListenOnIt) {
   EXPECT_EQ(channel.run(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{ids[0]}), 0);
 }
 
+TEST_F(CmCommand, AnOptionThatIsSetAfterABindCountsForLaterBinds) {
+  const uint32_t first = channel.create();
+  must(channel.set_option(first, RDMA_OPTION_ID_AFONLY, 0));
+  must(channel.bind(first, Address("::")));
+  const uint16_t port = channel.port(first);
+  EXPECT_EQ(bind_error(Address("0.0.0.0", port)), EADDRNOTAVAIL);
+  must(channel.set_option(first, RDMA_OPTION_ID_AFONLY, 1));
+  EXPECT_EQ(bind_error(Address("0.0.0.0", port)), 0);
+
+  const uint32_t second = channel.create();
+  must(channel.set_option(second, RDMA_OPTION_ID_REUSEADDR, 1));
+  EXPECT_EQ(channel.bind(second, Address("::", port)), EADDRNOTAVAIL);
+  must(channel.set_option(first, RDMA_OPTION_ID_REUSEADDR, 1));
+  EXPECT_EQ(channel.bind(second, Address("::", port)), 0);
+}
+
 TEST_F(CmCommand, AnOptionNeedsItsSizeAndItsKindOfId) {
   const uint32_t id = channel.create();
   EXPECT_EQ(channel.set_option(id, RDMA_OPTION_ID_TOS, 0), EINVAL);

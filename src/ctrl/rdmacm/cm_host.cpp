@@ -13,21 +13,6 @@ namespace {
 constexpr std::chrono::seconds kEarlyRequestPatience{2};
 constexpr size_t kMaxEarlyRequests = 1024;
 
-/// Whether a request to `address` is for this binding.
-bool covers(const CmHost::Binding& binding, const SocketAddress& address) {
-  if (binding.address.family == AF_IB) return false;  // On RoCE, every request has IP addresses.
-  if (!binding.address.is_wildcard()) return binding.address.ip == address.ip;
-  return binding.address.family == address.family || !binding.is_family_only;
-}
-
-/// Whether the two cannot have one port. The rule is Linux's for rdma_cm, which is stricter than
-/// that for sockets.
-bool clash(const CmHost::Binding& one, const CmHost::Binding& other) {
-  const bool same_family = one.address.family == other.address.family;
-  if (one.is_family_only && other.is_family_only && !same_family) return false;
-  return !one.is_specific || !other.is_specific || one.address.ip == other.address.ip;
-}
-
 abi::Error in_use(const CmHost::Binding& binding, const CmHost::Binding& rival) {
   return {binding.is_specific && rival.is_specific ? EADDRINUSE : EADDRNOTAVAIL,
           fmt::format("{} is in use by another rdma_cm id, which is bound to {}",
@@ -147,41 +132,32 @@ CmHost::Route CmHost::route_to_gid(const SocketAddress& destination) const {
                                        destination.pkey, destination.ip.to_string()));
 }
 
-const CmHost::Binding* CmHost::rival_of(const Binding& binding, bool may_share) const {
-  const auto [first, last] = bindings_.equal_range({binding.port_space, binding.address.port});
-  for (auto item = first; item != last; ++item) {
-    const Binding& other = *item->second;
-    const bool shares = may_share && other.reuses_address && !other.on_request;
-    if (&other != &binding && !shares && clash(binding, other)) return &other;
-  }
-  return nullptr;
-}
-
 void CmHost::choose_port(Binding& binding) {
   const auto [first, last] = sysctl::local_port_range();
-  const unsigned count = last - first + 1;
-  const unsigned start = random() % count;
-  for (unsigned tries = 0; tries < count; ++tries) {
-    binding.address.port = first + (start + tries) % count;
-    if (rival_of(binding, false) == nullptr) return;
+  const unsigned start = first + random() % (last - first + 1);
+  std::optional<uint16_t> port = ports_.free_port(binding, start, last);
+  if (!port) port = ports_.free_port(binding, first, start);
+  if (!port) {
+    throw abi::Error(EADDRNOTAVAIL,
+                     fmt::format("every ephemeral rdma_cm port is in use; the sysctl "
+                                 "net.ipv4.ip_local_port_range allows {} to {}",
+                                 first, last));
   }
-  throw abi::Error(EADDRNOTAVAIL, fmt::format("every ephemeral rdma_cm port is in use; the sysctl "
-                                              "net.ipv4.ip_local_port_range allows {} to {}",
-                                              first, last));
+  binding.address.port = *port;
 }
 
 mad::Hold CmHost::claim(Binding& binding) {
   if (binding.address.port == 0) {
     choose_port(binding);
-  } else if (const Binding* rival = rival_of(binding, binding.reuses_address)) {
+  } else if (const Binding* rival = ports_.rival_of(binding, binding.reuses_address)) {
     throw in_use(binding, *rival);
   }
-  const auto position = bindings_.emplace(Key{binding.port_space, binding.address.port}, &binding);
-  return mad::hold_until([this, position] { bindings_.erase(position); });
+  ports_.add(binding);
+  return mad::hold_until([this, &binding] { ports_.remove(binding); });
 }
 
 void CmHost::check_exclusive(const Binding& binding) const {
-  if (const Binding* rival = rival_of(binding, false)) throw in_use(binding, *rival);
+  if (const Binding* rival = ports_.rival_of(binding, false)) throw in_use(binding, *rival);
 }
 
 void CmHost::remove_device(const Adapter& adapter) {
@@ -212,16 +188,7 @@ CmHost::Admission CmHost::admit(Adapter& adapter, const Connection& connection) 
 
 const CmHost::Binding* CmHost::binding_for(const Connection& connection,
                                            const SocketAddress& destination) const {
-  const Binding* candidate = nullptr;
-  const auto [first, last] =
-      bindings_.equal_range({connection->path().service_id.get() >> 16, destination.port});
-  for (auto item = first; item != last; ++item) {
-    const Binding* binding = item->second;
-    if (!covers(*binding, destination)) continue;
-    if (binding->on_request) return binding;
-    if (binding->may_listen) candidate = binding;
-  }
-  return candidate;
+  return ports_.receiver_for(connection->path().service_id.get() >> 16, destination);
 }
 
 /// Linux finds a listener by its device and service id, and only then compares addresses. So it
@@ -229,12 +196,10 @@ const CmHost::Binding* CmHost::binding_for(const Connection& connection,
 CmHost::Admission CmHost::refusal_of(const Adapter& adapter, const Connection& connection) const {
   const uint64_t service = connection->path().service_id.get();
   if (service > UINT32_MAX) return Admission::kNoListener;
-  const auto [first, last] = bindings_.equal_range({service >> 16, service & UINT16_MAX});
-  const bool has_listener = std::any_of(first, last, [&](const auto& item) {
-    const Binding& binding = *item.second;
-    return binding.on_request && binding.address.family != AF_IB &&
-           (!binding.is_specific || adapter.device().port().has_address(binding.address.ip));
-  });
+  const bool has_listener = std::ranges::any_of(
+      ports_.listeners_on(service >> 16, service & UINT16_MAX), [&](const Binding* listener) {
+        return !listener->is_specific || adapter.device().port().has_address(listener->address.ip);
+      });
   return has_listener ? Admission::kRefused : Admission::kNoListener;
 }
 

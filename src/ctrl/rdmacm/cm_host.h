@@ -8,7 +8,7 @@
 #include <random>
 
 #include "ctrl/adapter.h"
-#include "ctrl/rdmacm/cm_address.h"
+#include "ctrl/rdmacm/cm_ports.h"
 
 namespace urnic::ctrl {
 
@@ -18,18 +18,7 @@ class CmHost {
  public:
   using Admission = mad::ConnectionManager::Admission;
   using Connection = mad::ConnectionManager::Owned;
-
-  /// An id's claim to a port.
-  struct Binding {
-    uint16_t port_space = 0;
-    SocketAddress address;
-    bool is_specific = false;  ///< the address is a device's, though it may be in 127.0.0.0/8
-    bool reuses_address = false;
-    bool is_family_only = false;
-    bool may_listen = false;  ///< it is bound, and has taken no other step
-    /// Set while it listens.
-    std::function<Admission(Adapter&, const Connection&, const Endpoints&)> on_request;
-  };
+  using Binding = CmBinding;
 
   struct Route {
     Adapter* adapter;
@@ -53,6 +42,8 @@ class CmHost {
 
   /// Gives the binding a free port if it has none. It must stay in place. Throws abi::Error.
   [[nodiscard]] mad::Hold claim(Binding& binding);
+  /// Call it after each change to a binding.
+  void update(const Binding& binding) { ports_.update(binding); }
   /// Throws abi::Error if the binding shares its port, as a listener may not.
   void check_exclusive(const Binding& binding) const;
 
@@ -70,8 +61,6 @@ class CmHost {
   uint32_t random() { return random_(); }
 
  private:
-  using Key = std::pair<uint16_t, uint16_t>;
-
   /// A request for a port that is bound but not yet listening. qperf, for one, tells its peer the
   /// port before it listens, and counts on the peer being slower than it is here.
   struct EarlyRequest {
@@ -84,8 +73,6 @@ class CmHost {
   /// Whether the address's scope, if it has one, allows the device.
   [[nodiscard]] bool is_in_scope(const Adapter& adapter, const SocketAddress& address) const;
   [[nodiscard]] Route route_to_gid(const SocketAddress& destination) const;
-  /// Another binding that keeps this one from its port, or null.
-  [[nodiscard]] const Binding* rival_of(const Binding& binding, bool may_share) const;
   /// Gives the binding a free ephemeral port. Throws abi::Error if there is none.
   void choose_port(Binding& binding);
   void remove_device(const Adapter& adapter);
@@ -98,7 +85,7 @@ class CmHost {
   Admission hold(Adapter& adapter, const Connection& connection, const Endpoints& endpoints);
 
   const Adapters& adapters_;
-  std::multimap<Key, const Binding*> bindings_;
+  CmPorts ports_;
   std::map<uint64_t, CmId*> ids_;
   uint64_t last_id_ = 0;
   std::list<EarlyRequest> early_;

@@ -111,9 +111,11 @@ void CmId::set_option(uint32_t name, wire::Bytes value) {
     require(state_ == State::kIdle || (flag && state_ != State::kListening),
             "change address reuse");
     binding_.reuses_address = flag;
+    host_.update(binding_);
   } else {
     require(state_ == State::kIdle || state_ == State::kBound, "change its families");
     family_only_ = binding_.is_family_only = flag;
+    host_.update(binding_);
   }
 }
 
@@ -141,6 +143,7 @@ void CmId::bind(const SocketAddress& address) {
   binding_.address.service_id = uint64_t{port_space} << 16 | binding_.address.port;
   binding_.address.service_mask = UINT64_MAX;
   binding_.may_listen = true;
+  host_.update(binding_);
   route_ = {adapter, address.ip, SocketAddress::wildcard(address.family).ip};
   state_ = State::kBound;
 }
@@ -150,6 +153,7 @@ void CmId::listen(OnRequest on_request) {
   require(state_ == State::kBound, "listen");
   host_.check_exclusive(binding_);
   binding_.on_request = std::move(on_request);
+  host_.update(binding_);
   state_ = State::kListening;
   host_.admit_early_requests();
 }
@@ -178,6 +182,7 @@ void CmId::resolve_address(const SocketAddress& source, const SocketAddress& des
     bind(source.family != AF_UNSPEC ? source : wildcard);
   }
   binding_.may_listen = false;
+  host_.update(binding_);
   if (binding_.address.family != destination.family) {
     throw abi::Error(EINVAL, "the source and the destination are of different address families");
   }
@@ -198,6 +203,7 @@ void CmId::take_route(const CmHost::Route& route) {
   const bool is_loopback = destination_.ip != route.destination && route_.adapter == nullptr;
   binding_.address.ip = is_loopback ? destination_.ip : route.source;
   binding_.is_specific = !is_loopback;
+  host_.update(binding_);
   route_ = route;
   state_ = State::kAddressResolved;
   post_(plain_event(CmEventType::kAddressResolved));
