@@ -1,6 +1,7 @@
 """The daemon that every part of the soak runs against."""
 
 import collections
+import contextlib
 import json
 import os
 import re
@@ -61,10 +62,18 @@ class Daemon:
         return sum((collections.Counter(device["counters"]) for device in self.ask("stats")),
                    collections.Counter())
 
+    def working_threads(self):
+        """DPDK keeps an lcore's first thread after another has replaced it."""
+        names = []
+        for thread in (self.process / "task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+                names.append((thread / "comm").read_text())
+        return len(names) - names.count("retired\n")
+
     def holdings(self):
         return {**self.ask("usage"),
                 "descriptors": len(os.listdir(self.process / "fd")),
-                "threads": len(os.listdir(self.process / "task")),
+                "threads": self.working_threads(),
                 "mappings": (self.process / "maps").read_text().count("/memfd:")}
 
     def anonymous_kib(self):

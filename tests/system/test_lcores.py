@@ -94,7 +94,8 @@ def test_lcores_take_turns_at_a_port_with_one_queue(urnic, hosts, configured):
     assert sum(1 for count in by_lcore(urnic, ours, "tx_qp_packets") if count) > 1
 
 
-@pytest.mark.parametrize("command", ["ibv_rc_pingpong -c -n 50 -g 1", "ib_read_bw -F -x 1 -q 8 -n 20"])
+@pytest.mark.parametrize("command", ["ibv_rc_pingpong -c -n 50 -g 1",
+                                     "ib_read_bw -F -x 1 -q 8 -n 20"])
 def test_an_overlay_is_shared_by_all_lcores(hosts, configured, command):
     ends = []
     for number, host in enumerate(hosts, 1):

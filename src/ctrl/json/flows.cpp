@@ -144,7 +144,6 @@ Json load_flows(const Request& request) {
   }
   config::OperatorRules rules;
   if (request.has("text")) {
-    // The name is kept with each rule, to say where a refused one stands.
     const std::string name = request.has("name") ? request.text("name") : "text";
     abi::check_range("the length of \"name\"", name.size(), 0, PATH_MAX);
     rules.add_file(request.text("text"), name);

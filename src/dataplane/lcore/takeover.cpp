@@ -43,6 +43,8 @@ void Takeover::run_first() {
     ::pthread_setname_np(watchdog_.native_handle(), "watchdog");
   }
   run_();
+  // DPDK keeps this thread, even if another has become the lcore.
+  ::pthread_setname_np(::pthread_self(), "retired");
   end_thread(true);
 }
 

@@ -56,7 +56,7 @@ void OverlayQueue::learn(const wire::MacAddress& mac, const wire::IpAddress& add
   auto station = place_of(mac);
   if (station == stations_.end() || station->mac != mac) {
     if (stations_.size() == OverlayTable::kMaxStations) return;
-    station = stations_.insert(station, OverlayTable::Station{.mac = mac});
+    station = stations_.insert(station, KnownStation{{.mac = mac}});
   }
   if (station->endpoint.address != address) {
     const auto remote = std::ranges::find(remotes_, address, &OverlayTable::Endpoint::address);

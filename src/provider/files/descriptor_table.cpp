@@ -90,7 +90,9 @@ void enter_descriptor(int fd, DescriptorTable::Entry entry) {
 
 int install_file(OpenedFile opened) {
   const int fd = opened.fd.get();
-  if (static_cast<unsigned>(fd) >= kMaxFd) throw abi::system_error("cannot keep the file", EMFILE);
+  if (static_cast<unsigned>(fd) >= kMaxFd) {
+    throw abi::Error(EMFILE, "urnic's files must have descriptors below " + std::to_string(kMaxFd));
+  }
   enter_descriptor(fd, {std::move(opened.file), identity_of(fd)});
   return opened.fd.release();
 }

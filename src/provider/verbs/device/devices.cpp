@@ -10,6 +10,7 @@
 
 #include "abi/device_numbers.h"
 #include "abi/import_commands.h"
+#include "abi/process_limits.h"
 #include "abi/socket.h"
 #include "provider/daemon/guards.h"
 #include "provider/verbs/context.h"
@@ -68,7 +69,7 @@ void add_daemon_devices(std::vector<ibv_device*>& devices, const StockLibrary& l
   } catch (const abi::Error& error) {
     static std::atomic<bool> said = false;
     if (said.exchange(true)) return;
-    std::fprintf(stderr, "urnic: no devices: %s\n", error.what());
+    std::fprintf(stderr, "urnic: no devices: %s\n", abi::text_with_limit(error).c_str());
   }
 }
 
