@@ -162,7 +162,7 @@ QpSketch QueuePair::sketch() const {
           .incarnation = incarnation_,
           .type = type(),
           .state = state(),
-          .audience = audience_,
+          .recipient = recipient_,
           .address = part != nullptr ? part->path().own_address : wire::IpAddress{},
           .peer_address = part != nullptr ? part->path().peer_address : wire::IpAddress{},
           .peer_number = wire::Qpn{attributes_.dest_qp_num},

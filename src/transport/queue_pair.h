@@ -96,7 +96,7 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
 
   /// Asynchronous events go to every listener. Only an XRC_RECV QP has more than one.
   std::vector<Notifier>& listeners() { return listeners_; }
-  void set_audience(const Audience& audience) { audience_ = audience; }
+  void set_recipient(const Recipient& recipient) { recipient_ = recipient; }
   /// Stops the QP for a fault that no work request is to blame for.
   void fail(Fault fault, const Evidence& evidence = {}) { failures_.fail(fault, evidence); }
 
@@ -168,7 +168,7 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   Receiver receiver_{*this};
   MemoryHold::Waiter hold_waiter_{*this};
   std::vector<Notifier> listeners_;
-  Audience audience_;
+  Recipient recipient_;
   Failures failures_{*this};
 };
 

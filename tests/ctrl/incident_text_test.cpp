@@ -21,11 +21,11 @@ struct TwoPrograms : testing::Test {
 
   transport::Incident mine{
       .fault = Fault::kPeerAccessError,
-      .qp = {.number = wire::Qpn{0x11}, .audience = {1, 100}, .peer_number = wire::Qpn{0x12}}};
+      .qp = {.number = wire::Qpn{0x11}, .recipient = {1, 100}, .peer_number = wire::Qpn{0x12}}};
   transport::Incident theirs{.fault = Fault::kRemoteKey,
                              .qp = {.number = wire::Qpn{0x12},
                                     .state = IBV_QPS_RTS,
-                                    .audience = {2, 200},
+                                    .recipient = {2, 200},
                                     .peer_number = wire::Qpn{0x11},
                                     .first_receive_psn = wire::Psn(0x4242)}};
   Surroundings around;
@@ -41,13 +41,13 @@ TEST_F(TwoPrograms, OnlyAnOperatorOfThePeersSocketLearnsItsRegion) {
 }
 
 TEST_F(TwoPrograms, AProcessLearnsOfItsOwnOtherContext) {
-  theirs.qp.audience.pid = mine.qp.audience.pid;
+  theirs.qp.recipient.pid = mine.qp.recipient.pid;
   around.peer_incident = theirs;
   EXPECT_THAT(explain(mine, around, Reader::kOwner), HasSubstr("0x7f1000"));
 }
 
 TEST_F(TwoPrograms, ProcessesWithoutAPidAreNotTakenForOne) {
-  theirs.qp.audience.pid = mine.qp.audience.pid = 0;
+  theirs.qp.recipient.pid = mine.qp.recipient.pid = 0;
   around.peer_incident = theirs;
   EXPECT_THAT(explain(mine, around, Reader::kOwner), Not(HasSubstr("0x7f1000")));
 }

@@ -17,8 +17,8 @@ TEST(Journal, AProgramsWordsCannotDriveTheTerminalOrForgeALine) {
 
 TEST(Journal, RulesOnlyForTheProgramsOfOneRun) {
   using enum abi::Ruling;
-  const transport::Audience once{.verbosity = abi::Verbosity::kEachCauseOnce};
-  const transport::Audience everything{.verbosity = abi::Verbosity::kEverything};
+  const transport::Recipient once{.verbosity = abi::Verbosity::kEachCauseOnce};
+  const transport::Recipient everything{.verbosity = abi::Verbosity::kEverything};
   EXPECT_EQ(Journal(config::LoggedExplanations::kUnseen).rule_on({"a"}, once), kNone);
   EXPECT_EQ(Journal(config::LoggedExplanations::kOnly).rule_on({"a"}, everything), kWithhold);
   Journal journal(config::LoggedExplanations::kOnce);
@@ -35,14 +35,14 @@ TEST(Journal, AFailingLoopDoesNotGrowTheLogFileWithoutEnd) {
   const auto usual_logger = spdlog::default_logger();
   spdlog::set_default_logger(std::make_shared<spdlog::logger>(
       "file", std::make_shared<spdlog::sinks::ostream_sink_st>(file)));
-  const transport::Audience audience{.verbosity = abi::Verbosity::kEachCauseOnce};
+  const transport::Recipient recipient{.verbosity = abi::Verbosity::kEachCauseOnce};
   Journal journal(config::LoggedExplanations::kOnly);
   for (int i = 0; i < 1200; ++i) {
-    journal.rule_on({"refused " + std::to_string(i)}, audience);
+    journal.rule_on({"refused " + std::to_string(i)}, recipient);
     journal.add(
-        {.kind = Journal::Kind::kDrop, .device = "d", .audience = audience, .text = "lost"});
+        {.kind = Journal::Kind::kDrop, .device = "d", .recipient = recipient, .text = "lost"});
   }
-  journal.rule_on({"another cause"}, audience);
+  journal.rule_on({"another cause"}, recipient);
   journal.log_counts();
   spdlog::set_default_logger(usual_logger);
 

@@ -192,10 +192,10 @@ void Explainer::find_peer_incident(Case& item) const {
 
 void Explainer::file(const Case& item) {
   const transport::Incident& incident = item.incident;
-  const bool may_know_all = incident.qp.audience.is_operator;
+  const bool may_know_all = incident.qp.recipient.is_operator;
   journal_.add({.kind = incident.is_drop ? Journal::Kind::kDrop : Journal::Kind::kError,
                 .device = item.device->settings().name,
-                .audience = incident.qp.audience,
+                .recipient = incident.qp.recipient,
                 .qp = incident.qp.number,
                 .text = explain(incident, item.around, Reader::kOperator),
                 .own_text = may_know_all ? "" : explain(incident, item.around, Reader::kOwner),

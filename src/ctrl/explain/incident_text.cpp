@@ -252,8 +252,9 @@ class PeerView {
  private:
   [[nodiscard]] bool may_see(const QpSketch& other) const {
     // A process in another PID namespace has no pid here.
-    const bool is_same_process = other.audience.context == qp_.audience.context ||
-                                 (other.audience.pid > 0 && other.audience.pid == qp_.audience.pid);
+    const bool is_same_process =
+        other.recipient.context == qp_.recipient.context ||
+        (other.recipient.pid > 0 && other.recipient.pid == qp_.recipient.pid);
     return is_same_process || (reader_ == Reader::kOperator && !around_.peer_is_foreign);
   }
 

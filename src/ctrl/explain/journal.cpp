@@ -16,12 +16,12 @@ void make_printable(std::string& text) {
 }
 
 /// Such as "process 12: ", if the process is known.
-std::string process_prefix(const transport::Audience& audience) {
-  return audience.pid != 0 ? fmt::format("process {}: ", audience.pid) : "";
+std::string process_prefix(const transport::Recipient& recipient) {
+  return recipient.pid != 0 ? fmt::format("process {}: ", recipient.pid) : "";
 }
 
-bool withholds(const transport::Audience& audience, bool is_minor) {
-  return is_minor && audience.verbosity != abi::Verbosity::kEverything;
+bool withholds(const transport::Recipient& recipient, bool is_minor) {
+  return is_minor && recipient.verbosity != abi::Verbosity::kEverything;
 }
 
 }  // namespace
@@ -36,7 +36,7 @@ void Journal::add(Entry entry) {
   const bool is_for_log = logged_ == config::LoggedExplanations::kOnly
                               ? entry.kind != Kind::kRefusal
                               : entry.kind == Kind::kDrop;
-  const bool is_unwanted = entry.audience.verbosity == abi::Verbosity::kNothing;
+  const bool is_unwanted = entry.recipient.verbosity == abi::Verbosity::kNothing;
   if (is_shown_twice() || (is_for_log && !is_unwanted)) log(entry);
   entry.is_shown = !is_shown_twice() && (is_for_log || is_unwanted);
   if (entries_.size() == kCapacity) {
@@ -63,7 +63,7 @@ Journal::Line Journal::next_for(Reader& reader) {
        next != entries_.end(); ++next) {
     reader.last_id = next->id;
     const bool is_theirs = next->kind == Kind::kDevice ? next->device == reader.device
-                                                       : next->audience.context == reader.context;
+                                                       : next->recipient.context == reader.context;
     if (!is_theirs || next->is_shown) continue;
     next->is_shown = !is_shown_twice();
     return {next->device + ": " + (next->own_text.empty() ? next->text : next->own_text),
@@ -72,13 +72,13 @@ Journal::Line Journal::next_for(Reader& reader) {
   return {};
 }
 
-abi::Ruling Journal::rule_on(Line line, const transport::Audience& audience) {
+abi::Ruling Journal::rule_on(Line line, const transport::Recipient& recipient) {
   using enum abi::Ruling;
   if (!serves_one_run()) return kNone;
-  if (audience.verbosity == abi::Verbosity::kNothing) return kWithhold;
+  if (recipient.verbosity == abi::Verbosity::kNothing) return kWithhold;
   make_printable(line.text);
   const std::scoped_lock lock(mutex_);
-  if (withholds(audience, line.weight == abi::Weight::kMinor)) {
+  if (withholds(recipient, line.weight == abi::Weight::kMinor)) {
     withheld_.add(line.text);
     return kWithhold;
   }
@@ -87,10 +87,11 @@ abi::Ruling Journal::rule_on(Line line, const transport::Audience& audience) {
     line.text = abi::recalled(line.text);
   }
   const bool program_prints = logged_ == config::LoggedExplanations::kOnce;
-  if (program_prints && audience.verbosity == abi::Verbosity::kUnset) return kWithhold;
-  if (audience.verbosity != abi::Verbosity::kEverything && !tally_.add(line.text)) return kWithhold;
+  if (program_prints && recipient.verbosity == abi::Verbosity::kUnset) return kWithhold;
+  if (recipient.verbosity != abi::Verbosity::kEverything && !tally_.add(line.text))
+    return kWithhold;
   if (program_prints) return kPrint;
-  spdlog::warn("{}{}", process_prefix(audience), line.text);
+  spdlog::warn("{}{}", process_prefix(recipient), line.text);
   return kWithhold;
 }
 
@@ -106,7 +107,7 @@ std::optional<Journal::Clock::time_point> Journal::log_overdue(Clock::time_point
   std::optional<Clock::time_point> next;
   for (Entry& entry : entries_) {
     if (entry.kind != Kind::kError || entry.is_shown) continue;
-    entry.is_shown = entry.due <= now || entry.audience.context == closed;
+    entry.is_shown = entry.due <= now || entry.recipient.context == closed;
     if (entry.is_shown) {
       log(entry);
     } else if (!next) {
@@ -123,18 +124,18 @@ void Journal::log_counts() const {
 
 void Journal::log(const Entry& entry) {
   const std::string device = entry.names_device ? entry.device + ": " : "";
-  if (withholds(entry.audience, entry.is_minor)) {
+  if (withholds(entry.recipient, entry.is_minor)) {
     withheld_.add(device + entry.text);
     return;
   }
   const bool counts_repeats =
-      serves_one_run() && entry.audience.verbosity != abi::Verbosity::kEverything;
+      serves_one_run() && entry.recipient.verbosity != abi::Verbosity::kEverything;
   if (counts_repeats && !tally_.add(device + entry.text)) return;
   if (!serves_one_run() && !limit_.admit()) return;
   if (const uint64_t withheld = limit_.take_withheld()) {
     spdlog::warn("{} explanations came too fast to log; `urnic events` has the newest", withheld);
   }
-  spdlog::warn("{}{}{}", device, process_prefix(entry.audience), entry.text);
+  spdlog::warn("{}{}{}", device, process_prefix(entry.recipient), entry.text);
 }
 
 }  // namespace urnic::ctrl

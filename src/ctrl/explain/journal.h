@@ -36,10 +36,10 @@ class Journal {
     Kind kind;
     std::string device;
     bool names_device = true;  ///< or else `device` only says which operators may read it
-    transport::Audience audience;
+    transport::Recipient recipient;
     std::optional<wire::Qpn> qp;
     std::string text;
-    std::string own_text;   ///< for the audience, if it may not know all of `text`
+    std::string own_text;   ///< for the recipient, if it may not know all of `text`
     bool is_minor = false;  ///< working programs cause it too, so it is withheld unless they fail
     // The journal fills in the rest.
     uint64_t id = 0;
@@ -73,7 +73,7 @@ class Journal {
   /// The next line for that context's standard error, or an empty one.
   Line next_for(Reader& reader);
   /// For a line that a program has to print. It counts the line, or logs it in the program's place.
-  abi::Ruling rule_on(Line line, const transport::Audience& audience);
+  abi::Ruling rule_on(Line line, const transport::Recipient& recipient);
   /// The last minor lines of the run that no program has recalled.
   [[nodiscard]] std::deque<std::string> withheld() const;
 

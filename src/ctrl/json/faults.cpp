@@ -50,7 +50,7 @@ Json describe_event(const Journal::Entry& entry) {
           {"time", time.count()},
           {"kind", kKinds.at(static_cast<size_t>(entry.kind))},
           {"device", or_null(entry.names_device, entry.device)},
-          {"pid", or_null(entry.audience.pid != 0, entry.audience.pid)},
+          {"pid", or_null(entry.recipient.pid != 0, entry.recipient.pid)},
           {"qp", entry.qp ? Json(value_of(*entry.qp)) : Json()},
           {"text", entry.text}};
 }

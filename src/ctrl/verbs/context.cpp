@@ -163,7 +163,7 @@ void Context::serve_new(ObjectEntry& entry, QueueSet& set) {
   if (auto* srq = entry.find<transport::ReceiveQueue>()) return srq->set_memory_hold(set.hold);
   transport::QueuePair& qp = *entry.as<transport::QueuePair>();
   entry.doorbell = set.doorbells.assign(&qp);
-  if (qp.listeners().empty()) qp.set_audience(setup_.audience);
+  if (qp.listeners().empty()) qp.set_recipient(setup_.recipient);
   qp.listeners().push_back(next_notifier());
   qp.set_memory_hold(set.hold);
 }

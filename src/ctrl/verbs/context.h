@@ -26,7 +26,7 @@ class Context {
  public:
   struct Setup {
     Client client;
-    transport::Audience audience;
+    transport::Recipient recipient;
     dataplane::ClientMemory memory;
     std::shared_ptr<abi::Mapping> first_page;  ///< of doorbells
   };

@@ -44,7 +44,7 @@ void Session::note_refusal(const Adapter* named, std::string line, bool is_minor
   any.explainer().journal().add({.kind = Journal::Kind::kRefusal,
                                  .device = any.name(),
                                  .names_device = named != nullptr,
-                                 .audience = {.pid = client.process.pid},
+                                 .recipient = {.pid = client.process.pid},
                                  .text = std::move(line),
                                  .is_minor = is_minor});
 }

@@ -15,7 +15,7 @@
 namespace urnic::transport {
 
 /// Who is to hear of a queue pair's failures. The transport only passes it on.
-struct Audience {
+struct Recipient {
   uint64_t context = 0;
   int32_t pid = 0;
   bool is_operator = false;
@@ -75,7 +75,7 @@ struct QpSketch {
   uint32_t incarnation = 0;
   ibv_qp_type type{};
   ibv_qp_state state{};
-  Audience audience;
+  Recipient recipient;
   wire::IpAddress address{};
   wire::IpAddress peer_address{};
   wire::Qpn peer_number{};

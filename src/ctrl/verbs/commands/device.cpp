@@ -77,8 +77,8 @@ abi::Open::Reply open_device(Session& session, const abi::Open& command) {
   Journal& journal = adapter.explainer().journal();
   session.reader = journal.new_reader(adapter.name());
   Context::Setup setup{.client = client,
-                       .audience = {session.reader.context, client.process.pid, client.is_operator,
-                                    command.verbosity},
+                       .recipient = {session.reader.context, client.process.pid, client.is_operator,
+                                     command.verbosity},
                        .memory = attach_program(session, command.probe),
                        .first_page = map_queue_memory(session.fds.take(0))};
   session.locked([&] {
