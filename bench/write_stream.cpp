@@ -44,11 +44,13 @@ class Stream {
                         .opcode = IBV_WR_RDMA_WRITE,
                         .send_flags = IBV_SEND_SIGNALED,
                         .wr = {.rdma = {reinterpret_cast<uintptr_t>(sink_->addr), sink_->rkey}}};
-    while (posted_at_.size() < kStreamDepth) {
-      ibv_send_wr* bad = nullptr;
-      check_status(ibv_post_send(qp_, &request, &bad), "post a write");
-      posted_at_.push_back(now());
-    }
+    // One list has one doorbell, so the lcore is not woken for each small WRITE.
+    std::vector<ibv_send_wr> requests(kStreamDepth - posted_at_.size(), request);
+    if (requests.empty()) return;
+    for (size_t i = 1; i < requests.size(); ++i) requests[i - 1].next = &requests[i];
+    ibv_send_wr* bad = nullptr;
+    check_status(ibv_post_send(qp_, requests.data(), &bad), "post a write");
+    posted_at_.resize(kStreamDepth, now());
   }
 
   void take_completions() {
@@ -89,10 +91,12 @@ class Stream {
   }
 
   uint32_t message_bytes_;
+  /// Whole pages, so that they can be shared with the daemon.
+  uint32_t buffer_bytes_ = std::max<uint32_t>(message_bytes_, 64 << 10);
   End sender_{"urnic1"};
   End receiver_{"urnic0"};
-  ibv_mr* source_ = Buffer(message_bytes_).register_with(sender_.device);
-  ibv_mr* sink_ = Buffer(message_bytes_).register_with(receiver_.device);
+  ibv_mr* source_ = Buffer(buffer_bytes_).register_with(sender_.device);
+  ibv_mr* sink_ = Buffer(buffer_bytes_).register_with(receiver_.device);
   ibv_cq_ex* cq_ = make_timestamping_cq(sender_.device);
   ibv_qp* qp_ = sender_.make_qp(ibv_cq_ex_to_cq(cq_), kStreamDepth);
 
