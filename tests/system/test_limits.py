@@ -23,7 +23,7 @@ MAX_TRANSACTIONS = 1024
 # port, where nobody serves them, until one is refused. It prints the errno and how many were sent.
 # If READS is 1, it then reads an outcome for each, prints how many differ, and sends once more.
 SEND_MADS = """
-import ctypes, errno, os, struct, sys
+import ctypes, errno, os, select, struct, sys
 method, rmpp_flags, timeout_ms, reads = map(int, sys.argv[1:])
 DEVICE_MANAGEMENT = 6
 umad = ctypes.CDLL("libibumad.so.3")
@@ -33,13 +33,16 @@ def send(number):
     header = struct.pack("III52x", agents[number % 2], 0, timeout_ms)
     mad = struct.pack(">BBBB4xQ10xB229x", 1, DEVICE_MANAGEMENT, 1, method, number, rmpp_flags)
     os.write(port, header + mad)
+def receive():
+    select.select([port], [], [], 10)  # libibumad's file does not block
+    return os.read(port, 320)
 try:
     for sent in range(20000):
         send(sent)
 except OSError as error:
     print(errno.errorcode[error.errno], sent)
 if reads:
-    print(len({os.read(port, 320)[76:80] for _ in range(sent)}))
+    print(len({receive()[76:80] for _ in range(sent)}))
     send(sent)
 """
 MAD_GET, MAD_SEND = 1, 3
