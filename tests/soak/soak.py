@@ -27,7 +27,10 @@ DONE, UNEXPECTED, WRONG_DATA, NO_ANSWER, PEER_GONE = range(5)
 HARMLESS_SECONDS = 0.4
 # What the daemon may keep once every program has gone: its journal, its tables' spare slots and
 # the allocator's caches.
-KEPT_KIB = 5 << 10
+KEPT_KIB = 4 << 10
+# The rings between the lcores and the control thread have a fixed size, but their pages count only
+# once frames have passed through them. Each lcore has an inbox, and each device an outbox.
+INBOX_KIB, OUTBOX_KIB = 1024, 256
 LOSSES = ["chance={}% actions=drop", "chance={}% actions=corrupt"]
 NUISANCES = ["chance=5% actions=duplicate", "chance=5% actions=reorder:3", "chance=5% actions=ecn",
              "chance=2% actions=delay:2ms,jitter:1ms", "actions=delay:200us", "actions=rate:2gbit"]
@@ -231,9 +234,10 @@ def await_holdings(daemon, before):
         time.sleep(0.1)
 
 
-def await_memory(daemon, before_kib):
+def await_memory(daemon, before_kib, lcores):
+    allowed_kib = KEPT_KIB + lcores * INBOX_KIB + len(DEVICES) * OUTBOX_KIB
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while (now_kib := daemon.anonymous_kib()) > before_kib + KEPT_KIB:
+    while (now_kib := daemon.anonymous_kib()) > before_kib + allowed_kib:
         if time.monotonic() > deadline:
             raise Failure(f"leak: anonymous memory went from {before_kib:,} KiB to {now_kib:,}")
         time.sleep(0.1)
@@ -264,7 +268,7 @@ def soak_daemon(options, daemon):
     print("as at the start:", listed(before))
     # A sanitizer keeps freed memory, and its own records of it.
     if not daemon.has_sanitizer():
-        await_memory(daemon, anonymous_kib)
+        await_memory(daemon, anonymous_kib, options.lcores)
     print(f"anonymous KiB: {anonymous_kib:,} at the start, {daemon.anonymous_kib():,} at the end")
 
 
