@@ -230,7 +230,10 @@ def test_a_frame_that_outgrows_a_buffer_is_dropped_whole(urnic, host, configured
     ours, theirs = shared_memory_ends(scratch)[driver]
     server = configured(host, None, device(1, ours))
     with flooded(urnic, host, server, theirs, segments="2000,2000"):
-        counters = urnic.counters(server)
+        pass
+    # The counters agree with each other only once the frames have stopped.
+    wait_until(lambda: not is_active(urnic, server), "the port went down")
+    counters = urnic.counters(server)
     assert counters["drop_too_long"] == counters["rx_packets"] == counters["rx_bytes"] / 4000
 
 
