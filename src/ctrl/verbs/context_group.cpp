@@ -5,6 +5,14 @@
 
 namespace urnic::ctrl {
 
+std::vector<QueueSet*> ContextObjects::sets_on(unsigned lcore) const {
+  std::vector<QueueSet*> found;
+  for (const auto& set : sets) {
+    if (set->lcore == lcore) found.push_back(set.get());
+  }
+  return found;
+}
+
 std::vector<unsigned> ContextGroup::lcores() const {
   std::set<unsigned> used;
   for (const ContextObjects* member : members) {
@@ -138,14 +146,11 @@ void ContextGroup::count_cqs(QueueSet& set, int change) {
 
 /// This is the one time that an lcore waits for another. The control lock keeps it to one pair.
 void ContextGroup::move(ContextObjects& member, unsigned from, unsigned to) {
-  std::vector<QueueSet*> sets;
-  std::vector<dataplane::Doorbells*> doorbells;
-  for (const auto& set : member.sets) {
-    if (set->lcore != from) continue;
-    sets.push_back(set.get());
-    doorbells.push_back(&set->doorbells);
-  }
+  const std::vector<QueueSet*> sets = member.sets_on(from);
   if (sets.empty()) return;
+  std::vector<dataplane::Doorbells*> doorbells;
+  doorbells.reserve(sets.size());
+  for (QueueSet* set : sets) doorbells.push_back(&set->doorbells);
   std::vector<transport::QueuePair*> qps;
   for (const auto& [handle, entry] : member.entries) {
     auto* qp = entry.find<transport::QueuePair>();

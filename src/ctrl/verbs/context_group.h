@@ -15,6 +15,8 @@ namespace urnic::ctrl {
 
 /// What one context has.
 struct ContextObjects {
+  [[nodiscard]] std::vector<QueueSet*> sets_on(unsigned lcore) const;
+
   HandleTable entries;
   std::vector<std::unique_ptr<QueueSet>> sets;  ///< by the index of their doorbell page
 };

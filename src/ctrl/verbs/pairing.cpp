@@ -8,13 +8,7 @@ struct ConnectionEnd {
   Context* context = nullptr;
   unsigned lcore = 0;
 
-  [[nodiscard]] std::vector<QueueSet*> sets() const {
-    std::vector<QueueSet*> found;
-    for (const auto& set : context->objects().sets) {
-      if (set->lcore == lcore) found.push_back(set.get());
-    }
-    return found;
-  }
+  [[nodiscard]] std::vector<QueueSet*> sets() const { return context->objects().sets_on(lcore); }
   [[nodiscard]] bool is_free() const {
     return !context->group()->only_lcore() && std::ranges::none_of(sets(), &QueueSet::has_peer);
   }
