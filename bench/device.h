@@ -32,6 +32,12 @@ struct Device {
     return gid;
   }
 
+  [[nodiscard]] ibv_mr* register_writable(void* start, size_t bytes) const {
+    ibv_mr* region = ibv_reg_mr(pd, start, bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    check(region != nullptr, "register memory");
+    return region;
+  }
+
   ibv_context* context = nullptr;
   ibv_pd* pd = nullptr;
 };
@@ -48,10 +54,7 @@ class Buffer {
 
   /// Makes a region that the peer may write to.
   [[nodiscard]] ibv_mr* register_with(const Device& device) const {
-    ibv_mr* region =
-        ibv_reg_mr(device.pd, start_, bytes_, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    check(region != nullptr, "register a region");
-    return region;
+    return device.register_writable(start_, bytes_);
   }
 
  private:

@@ -34,10 +34,7 @@ class Pages {
   void copy_from(const Pages& source) { std::memcpy(start_, source.start_, size_); }
 
   [[nodiscard]] ibv_mr* register_with(const Device& device) const {
-    ibv_mr* const region =
-        ibv_reg_mr(device.pd, start_, size_, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    check(region != nullptr, "register memory");
-    return region;
+    return device.register_writable(start_, size_);
   }
 
  private:
