@@ -9,6 +9,14 @@ foreach name, needs : {'churn': ibverbs, 'growth': [ibverbs, dependency('librdma
     build_by_default: get_option('tests'),
   )
 endforeach
+open_mpi = dependency('ompi-c', required: false, include_type: 'system')
+if open_mpi.found()
+  bench_programs += executable('allreduce', 'allreduce.cpp',
+    cpp_args: '-DOMPI_SKIP_MPICXX',
+    dependencies: open_mpi,
+    build_by_default: get_option('tests'),
+  )
+endif
 alias_target('bench-programs', bench_programs)
 
 if get_option('tests')

@@ -1,11 +1,12 @@
 """What is measured, and against what. Rows that share a peer stand together."""
 
-from . import footprint, guest, isolation, lcores, memory, ports, programs, stock
+from . import crowded, footprint, guest, isolation, lcores, memory, ports, programs, stock
 from .measure import Probe, Row
 from .stock import ONE_SECOND
 
 WRITE_64K = f"ib_write_bw -s 65536 {ONE_SECOND}"
 LATENCY_ITERATIONS = 20000
+UCX_SHM, LIBFABRIC_SHM = "UCX over shared memory", "libfabric over shared memory"
 
 
 def perftest(command: str, *run_options: str) -> Probe:
@@ -20,8 +21,13 @@ def tcp(size: int) -> Probe:
     return Probe(lambda *_: stock.tcp_bandwidth(size), depends_on_dma=False)
 
 
-def ucx(test: str, size: int, iterations: int) -> Probe:
-    return Probe(lambda lab, _: stock.ucx_over_tcp(lab, test, size, iterations),
+def ucx(test: str, size: int, iterations: int, transports: str = "tcp") -> Probe:
+    return Probe(lambda lab, _: stock.ucx_perftest(lab, transports, test, size, iterations),
+                 depends_on_dma=False)
+
+
+def libfabric(size: int, iterations: int) -> Probe:
+    return Probe(lambda lab, _: stock.libfabric_shared_memory(lab, size, iterations),
                  depends_on_dma=False)
 
 
@@ -36,6 +42,12 @@ def bandwidth_rows() -> list[Row]:
             (perftest(f"ib_read_bw -s 65536 {ONE_SECOND}"), "gbps"),
             "kernel TCP", kernel),
         Row("write_bw", "`ib_write_bw -s 65536`", "Gb/s", write, "kernel TCP", kernel),
+        Row("send_bw", "`ib_send_bw -s 65536`", "Gb/s",
+            (perftest(f"ib_send_bw -s 65536 {ONE_SECOND}"), "gbps"), "kernel TCP", kernel),
+        Row("shm_ucx_bw", "`ib_write_bw -s 65536`", "Gb/s", write,
+            UCX_SHM, (ucx("tag_bw", 65536, 30000, "sm"), "gbps")),
+        Row("shm_libfabric_bw", "`ib_write_bw -s 65536`", "Gb/s", write,
+            LIBFABRIC_SHM, (libfabric(65536, 15000), "gbps")),
         Row("limit", "`ib_write_bw -s 65536`", "Gb/s", write,
             "copies and CRCs alone", (Probe(programs.machine_limit), "gbps")),
         Row("loss", "`ib_write_bw` with 0.1% loss", "Gb/s",
@@ -49,20 +61,44 @@ def bandwidth_rows() -> list[Row]:
 
 
 def small_message_rows() -> list[Row]:
-    rows = [Row("write_rate", "`ib_write_bw -s 64 -l 16 -Q 16`", "M/s",
-                (perftest(f"ib_write_bw -s 64 -l 16 -Q 16 {ONE_SECOND}"), "rate"),
-                "UCX over TCP", (ucx("tag_bw", 64, 300000), "rate"))]
+    command = "ib_write_bw -s 64 -l 16 -Q 16"
+    rate = (perftest(f"{command} {ONE_SECOND}"), "rate")
+    rows = [Row("write_rate", f"`{command}`", "M/s", rate,
+                "UCX over TCP", (ucx("tag_bw", 64, 300000), "rate")),
+            Row("shm_ucx_rate", f"`{command}`", "M/s", rate,
+                UCX_SHM, (ucx("tag_bw", 64, 2000000, "sm"), "rate"))]
     tag_lat = ucx("tag_lat", 64, LATENCY_ITERATIONS)
     read = latency("ib_read_lat")
     rows += [Row(f"read_lat_{figure}", f"`ib_read_lat -s 64`, {figure}", "µs", (read, figure),
                  "UCX over TCP, round trip", (tag_lat, f"{figure}_round_trip"))
              for figure in ("median", "mean")]
+    rows += [Row(f"shm_{name}_lat", "`ib_read_lat -s 64`, mean", "µs", (read, "mean"),
+                 f"{title}, round trip", (peer, "mean_round_trip"))
+             for name, title, peer in (("ucx", UCX_SHM, ucx("tag_lat", 64, 200000, "sm")),
+                                       ("libfabric", LIBFABRIC_SHM, libfabric(64, 100000)))]
     for verb in ("write", "send"):
         probe = latency(f"ib_{verb}_lat")
         rows += [Row(f"{verb}_lat_{figure}", f"`ib_{verb}_lat -s 64`, {figure}", "µs",
                      (probe, figure), "UCX over TCP, one way", (tag_lat, figure))
                  for figure in ("median", "mean")]
     return rows
+
+
+def allreduce_rows(ranks: int) -> list[Row]:
+    ours = Probe(lambda lab, dma: crowded.allreduce_over_roce(lab, dma, ranks))
+    peer = Probe(lambda lab, _: crowded.allreduce_over_tcp(lab, ranks), depends_on_dma=False)
+    return [Row(f"allreduce_{ranks}_ranks_{size}", f"All-reduce of {label}, {ranks} ranks", "µs",
+                (ours, f"us_{size}"), "Open MPI over TCP", (peer, f"us_{size}"))
+            for label, size in crowded.ALLREDUCE_BYTES.items()]
+
+
+def busy_machine_rows() -> list[Row]:
+    work = "`ibv_rc_pingpong -s 64` beside a busy loop on each core"
+    polling = (Probe(crowded.busy_pingpong), "us")
+    events = Probe(lambda lab, dma: crowded.busy_pingpong(lab, dma, ["-e"]))
+    kernel = Probe(lambda *_: crowded.busy_tcp_round_trip(), depends_on_dma=False)
+    return [Row("busy_pingpong", work, "µs", polling, "kernel TCP there", (kernel, "us")),
+            Row("busy_pingpong_events", work, "µs", polling, "the same with `-e`", (events, "us"))]
 
 
 def steering_rows() -> list[Row]:
@@ -184,7 +220,8 @@ def sweep_rows(size: int) -> list[Row]:
 
 def row_groups() -> list[list[Row]]:
     """Each group finishes its rounds before the next begins."""
-    return [bandwidth_rows(), small_message_rows(), steering_rows(),
+    return [bandwidth_rows(), small_message_rows(), allreduce_rows(4), allreduce_rows(8),
+            busy_machine_rows(), steering_rows(),
             *isolation_groups(), *lcore_groups(),
             [port_row(port) for port in ports.PORTS], footprint_rows(), *memory_groups(),
             emulated_rows(), *(sweep_rows(4 ** power) for power in range(3, 11))]
