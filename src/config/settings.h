@@ -77,7 +77,8 @@ struct DeviceSettings {
   /// A kernel interface to make, which gets the traffic that is not RoCE.
   std::string tap;
   transport::CongestionSettings congestion;
-  /// perftest picks its features by part id. It uses inline data and ibv_wr_* with this one.
+  /// Whether its frames may go without their ICRC and payload while they stay in the daemon.
+  bool offloads = true;
   /// A ConnectX-2's. perftest goes by this alone: it sends nothing inline to an unknown part,
   /// halves a ConnectX-3's MTU, and from release 25 needs mlx5's own interface of any later part.
   uint32_t part_id = 26448;

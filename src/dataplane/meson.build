@@ -34,6 +34,7 @@ dataplane = declare_dependency(
     'links/port_monitor.cpp',
     'links/qp_steering.cpp',
     'links/switch.cpp',
+    'links/unfinished_frame.cpp',
     'memory/client_memory.cpp',
     'memory/confinement.cpp',
     'memory/guarded_memory.cpp',

@@ -51,6 +51,10 @@ class FaultRules {
     uint8_t reorder = 0;
     Time delay{};
     uint64_t noise = 0;  ///< for choosing what to corrupt
+
+    [[nodiscard]] bool is_plain_pass() const {
+      return !drop && !duplicate && !corrupt && !mark && reorder == 0 && delay == Time{};
+    }
   };
 
   /// `salt` keeps devices with the same rules from losing the same packets.

@@ -30,7 +30,7 @@ StagedCompletion* deliver(QueuePair& qp, const MessageParts& parts, uint32_t nee
     }
     return nullptr;
   }
-  if (const Fault fault = qp.receiver().append(parts, true, {}); fault != Fault::kNone) {
+  if (const Fault fault = qp.receiver().fill(parts); fault != Fault::kNone) {
     const size_t length = parts[0].size() + parts[1].size() + parts[2].size();
     qp.failures().fail_request(fault, {}, qp.receiver().evidence(fault, length));
     return nullptr;
@@ -57,7 +57,7 @@ uint8_t* DatagramPart::open_packet(const SendRequest& request, const wire::RoceR
   return packet.payload();
 }
 
-Fault DatagramPart::send_head(TxBatch& batch) {
+Fault DatagramPart::send_head(TxBatch& batch, LastRoute& last) {
   const SendQueue::Position head = qp_.send_queue().head();
   SendRequest request;
   if (const Fault fault = qp_.send_queue().fetch(head, request); fault != Fault::kNone)
@@ -79,20 +79,24 @@ Fault DatagramPart::send_head(TxBatch& batch) {
     frame.wants_checksums = request.has(IBV_SEND_IP_CSUM);
     payload = frame.data;
   } else {
-    const std::optional<wire::RoceRoute> route = port.route_for(request.header.datagram.vector);
-    if (!route) return Fault::kBadEntry;
-    payload = open_packet(request, *route, batch);
+    const abi::AddressVector& vector = request.header.datagram.vector;
+    if (!last.route || std::memcmp(&vector, &last.vector, sizeof(vector)) != 0) {
+      last = {vector, port.route_for(vector)};
+    }
+    if (!last.route) return Fault::kBadEntry;
+    payload = open_packet(request, *last.route, batch);
   }
-  qp_.sender().gather_payload(request, head.entry, {0, length}, extents, payload, batch);
+  qp_.sender().gather_payload(request, {head.entry, 0, length}, extents, payload, batch);
   qp_.sender().complete(request.control());
   return Fault::kNone;
 }
 
 bool DatagramPart::transmit(TxBatch& batch, uint32_t budget) {
   SendQueue& queue = qp_.send_queue();
+  LastRoute last{};
   for (; qp_.state() == IBV_QPS_RTS && queue.has(queue.head().entry); --budget) {
     if (budget == 0) return true;
-    if (const Fault fault = send_head(batch); fault != Fault::kNone)
+    if (const Fault fault = send_head(batch, last); fault != Fault::kNone)
       qp_.failures().fail_send(fault);
   }
   return false;

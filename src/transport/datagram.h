@@ -1,6 +1,9 @@
 // The unconnected queue pairs, UD and raw packet, where each message is one frame.
 #pragma once
 
+#include <optional>
+
+#include "abi/work_queue.h"
 #include "transport/diagnostics/fault.h"
 #include "transport/tx_batch.h"
 #include "wire/packet.h"
@@ -25,7 +28,13 @@ class DatagramPart {
   void handle_packet(const wire::RocePacket& packet, uint32_t flow_tag);
 
  private:
-  Fault send_head(TxBatch& batch);
+  /// The route of a turn's last packet, which the next is likely to take too.
+  struct LastRoute {
+    abi::AddressVector vector;
+    std::optional<wire::RoceRoute> route;
+  };
+
+  Fault send_head(TxBatch& batch, LastRoute& last);
   uint8_t* open_packet(const SendRequest& request, const wire::RoceRoute& route, TxBatch& batch);
 
   QueuePair& qp_;

@@ -4,6 +4,24 @@
 #include "wire/icrc.h"
 
 namespace urnic::transport {
+namespace {
+
+/// Copies in a payload that is still missing, and writes the ICRC unless the frame is to lack it.
+void finish_frame(TxBatch::Frame& frame, const uint8_t* next_source) {
+  const wire::MutableBytes datagram{frame.data + frame.ip_offset, frame.data + frame.length};
+  const uint8_t* source = std::exchange(frame.payload_source, nullptr);
+  uint8_t* payload = frame.data + frame.payload_offset;
+  if (frame.lacks_icrc) {
+    if (source != nullptr) std::memcpy(payload, source, frame.payload_bytes);
+  } else if (source != nullptr) {
+    wire::copy_payload_and_write_icrc(datagram, payload, {source, frame.payload_bytes},
+                                      next_source);
+  } else {
+    wire::write_icrc(datagram);
+  }
+}
+
+}  // namespace
 
 Engine::Engine(Setup setup, DeviceTables& tables)
     : setup_(std::move(setup)), tables_(tables), burst_(counters_, setup_.blocking_watch) {}
@@ -68,21 +86,34 @@ std::shared_ptr<SendWindow> Engine::window_for(const wire::IpAddress& peer) {
   return window;
 }
 
-void Engine::handle_packet(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag) {
-  if (!wire::icrc_is_valid(packet.datagram, dma().next_landing())) {
-    return counters_.add(Counter::kDropBadIcrc);
+void Engine::handle_run(QueuePair& qp, PacketRun& run, uint32_t flow_tag) {
+  while (!run.empty()) {
+    const wire::RocePacket packet = run.front();
+    const bool is_sound = run.front_is_sound(dma().next_landing());
+    run.pop();
+    if (!is_sound) {
+      counters_.add(Counter::kDropBadIcrc);
+      continue;
+    }
+    counters_.add(Counter::kRxRocePackets);
+    if (!is_taken_by(qp, packet, flow_tag)) continue;
+    const uint32_t followers = run.empty() ? 0 : qp.continue_run(packet, run);
+    counters_.add(Counter::kRxRocePackets, followers);
+    counters_.add(Counter::kRxQpPackets, 1 + followers);
   }
-  counters_.add(Counter::kRxRocePackets);
+}
+
+/// False if the QP drops the packet.
+bool Engine::is_taken_by(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag) {
   // Another QP may have dropped the same frame.
   const std::optional<Counter> earlier_drop = std::exchange(counters_.last_drop, std::nullopt);
   qp.handle_packet(packet, flow_tag);
-  if (counters_.last_drop) return;
+  if (counters_.last_drop) return false;
   counters_.last_drop = earlier_drop;
-  counters_.add(Counter::kRxQpPackets);
+  return true;
 }
 
-void Engine::handle_timeouts() {
-  if (next_deadline() > now_) return;
+void Engine::expire_timers() {
   do {
     timers_.pop().handle_timeout();
   } while (next_deadline() <= now_);
@@ -92,42 +123,51 @@ void Engine::handle_timeouts() {
 void Engine::poll_transmit(TxBatch& batch) {
   scheduler_.fill(batch, *this);
   finish_copies(batch.frames());
-  finish_frames(batch.frames());
+  finish_frames(batch);
   publish();
 }
 
-/// Counts the frames, and gives the RoCE packets their ICRCs and any payload that is still missing.
-void Engine::finish_frames(std::span<const TxBatch::Frame> frames) {
-  for (const TxBatch::Frame& frame : frames) {
+/// Counts the frames, and gives the RoCE packets the ICRCs and payloads that the batch asks for.
+void Engine::finish_frames(TxBatch& batch) {
+  using Unfinished = TxBatch::Unfinished;
+  const std::span<TxBatch::Frame> frames = batch.frames();
+  const Unfinished unfinished = batch.unfinished();
+  // A completion of this burst may give a buffer back, as when a QP has just failed.
+  const bool may_lend = completions().size() == 0;
+  uint32_t roce_frames = 0;
+  for (TxBatch::Frame& frame : frames) {
     if (frame.length == 0) continue;
     if (frame.sender != nullptr) frame.sender->activity().sent.add(frame.length - frame.ip_offset);
-    counters_.add(frame.ip_offset != 0 ? Counter::kTxQpPackets : Counter::kTxRawPackets);
-    if (frame.ip_offset == 0) continue;
-    const wire::MutableBytes datagram{frame.data + frame.ip_offset, frame.data + frame.length};
-    if (frame.payload_source == nullptr) {
-      wire::write_icrc(datagram);
-    } else {
-      const bool is_last = &frame == &frames.back();
-      wire::copy_payload_and_write_icrc(datagram, frame.data + frame.payload_offset,
-                                        {frame.payload_source, frame.payload_bytes},
-                                        is_last ? nullptr : (&frame + 1)->payload_source);
+    if (frame.ip_offset == 0) {
+      counters_.add(Counter::kTxRawPackets);
+      continue;
     }
+    ++roce_frames;
+    frame.lacks_icrc = unfinished == Unfinished::kAll ||
+                       (unfinished == Unfinished::kToOwnMac &&
+                        *reinterpret_cast<const wire::MacAddress*>(frame.data) == port().mac);
+    if (frame.lacks_icrc && frame.may_lend && may_lend) continue;
+    finish_frame(frame, &frame == &frames.back() ? nullptr : (&frame + 1)->payload_source);
   }
+  counters_.add(Counter::kTxQpPackets, roce_frames);
 }
 
-void Engine::read_payload(TxBatch& batch, const Extent& source, uint8_t* payload,
-                          const Origin& origin, bool is_whole) {
+bool Engine::defer_payload(TxBatch& batch, const Extent& source, const uint8_t* payload,
+                           bool may_lend) {
   // Below this, a second CRC costs more than a second pass over the bytes.
   constexpr uint32_t kWorthFusingBytes = 512;
   TxBatch::Frame& frame = batch.frames().back();
-  if (!is_whole || source.length < kWorthFusingBytes || frame.ip_offset == 0 ||
+  const bool will_be_lent = may_lend && batch.unfinished() == TxBatch::Unfinished::kAll;
+  if ((!will_be_lent && source.length < kWorthFusingBytes) || frame.ip_offset == 0 ||
       !dma().can_read_now(source)) {
-    return dma().read(source, payload, origin);
+    return false;
   }
+  frame.may_lend = may_lend;
   frame.payload_offset = payload - frame.data;
   frame.payload_bytes = source.length;
   frame.payload_source = source.direct;
   counters_.add(Counter::kDmaReadShared, source.length);
+  return true;
 }
 
 void Engine::settle() {
@@ -136,13 +176,14 @@ void Engine::settle() {
 }
 
 void Engine::finish_copies(std::span<TxBatch::Frame> frames) {
+  if (dma().is_empty()) return;
   dma().flush();
   for (const FailedCopy& copy : dma().failures()) completions().handle_failed_copy(copy, frames);
   dma().failures().clear();
 }
 
 void Engine::publish() {
-  completions().publish(counters_, tables_);
+  if (!completions().empty()) completions().publish(counters_, tables_, setup_.copy_lent_payloads);
   burst_.qp = nullptr;
 }
 

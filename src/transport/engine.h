@@ -1,7 +1,7 @@
 // One thread's share of a device's transport, with no socket, clock or DPDK in it. It is driven so:
 //
 //   set_time(), deliver_kept_frames();
-//   join_burst() and handle_packet() for each packet of a burst, then settle();
+//   join_burst() and handle_run() for each run of packets in a burst, then settle();
 //   handle_timeouts(); poll_transmit() while has_work().
 //
 // Copies and completions are held back until settle(), which makes the copies and then publishes
@@ -26,6 +26,7 @@
 #include "transport/engine/timers.h"
 #include "transport/memory/memory_hold.h"
 #include "transport/memory/memory_keys.h"
+#include "transport/packet_run.h"
 #include "transport/port.h"
 #include "transport/queues/completion_queue.h"
 #include "transport/requester/send_window.h"
@@ -51,6 +52,9 @@ class Engine {
     CongestionSettings congestion{};
     uint8_t index = 0;  ///< among the device's engines
     BlockingWatch* blocking_watch = nullptr;
+    /// Must copy every payload that the engine has lent, and that is yet to be received, into its
+    /// frame. It is called before a request fails, since the program may then reuse the buffer.
+    std::function<void()> copy_lent_payloads{};
   };
 
   /// The work that has been done and not yet settled.
@@ -74,17 +78,21 @@ class Engine {
   /// False if the burst has another program's work. The caller must then settle(), and find the QP
   /// again, since it may have gone if the burst was suspended meanwhile.
   bool join_burst(const QueuePair& qp) { return burst_.qp == &qp || join_burst_of_another(qp); }
-  /// Checks the ICRC of a packet that was steered to the QP, and hands it over. Its bytes must stay
-  /// in place until settle().
-  void handle_packet(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag = 0);
+  /// Checks the ICRCs of packets that were steered to the QP, and hands them over, until the run is
+  /// empty. Their frames must stay in place until settle(). A lent payload is read before the
+  /// burst settles or is suspended, and may be copied into its frame.
+  void handle_run(QueuePair& qp, PacketRun& run, uint32_t flow_tag = 0);
   /// Catches up on the frames that were kept for holds which have ended. It comes before any newer
   /// frame.
   void deliver_kept_frames();
   [[nodiscard]] bool has_kept_frames() const { return !holds_.released.empty(); }
   void settle();
-  void handle_timeouts();
+  void handle_timeouts() {
+    if (next_deadline() <= now_) expire_timers();
+  }
 
-  /// Puts one program's next frames in `batch`, finishes them, and settles.
+  /// Puts one program's next frames in `batch`, finishes them as far as it asks, and settles. A
+  /// payload that is lent must be received or copied before a command next runs on this thread.
   void poll_transmit(TxBatch& batch);
   [[nodiscard]] bool has_work() const { return scheduler_.has_work(); }
   /// May be earlier than the first timer that is really running.
@@ -139,10 +147,9 @@ class Engine {
   void withdraw(QueuePair& qp);
   /// The window that all reliable QPs with this peer share. It allocates.
   std::shared_ptr<SendWindow> window_for(const wire::IpAddress& peer);
-  /// Has `source` copied to `payload`, in the newest frame of `batch`. `is_whole` says that the
-  /// frame takes nothing else from the program.
-  void read_payload(TxBatch& batch, const Extent& source, uint8_t* payload, const Origin& origin,
-                    bool is_whole);
+  /// Leaves `source`, the whole payload of the newest frame, to be copied to `payload` when the
+  /// frame is finished. False if the caller must read it instead. `may_lend` is as in the frame.
+  bool defer_payload(TxBatch& batch, const Extent& source, const uint8_t* payload, bool may_lend);
   [[nodiscard]] Origin origin(QueuePair& qp, Origin::Role role, uint32_t marker,
                               uint32_t frame = 0) const {
     return {&qp, role, marker, burst_.completions.size(), frame};
@@ -150,8 +157,10 @@ class Engine {
 
  private:
   bool join_burst_of_another(const QueuePair& qp);
+  void expire_timers();
+  bool is_taken_by(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag);
   void finish_copies(std::span<TxBatch::Frame> frames);
-  void finish_frames(std::span<const TxBatch::Frame> frames);
+  void finish_frames(TxBatch& batch);
   void publish();
 
   Setup setup_;

@@ -32,6 +32,7 @@ transport = declare_dependency(
     'requester/completer.cpp',
     'requester/loss_recovery.cpp',
     'requester/requester.cpp',
+    'requester/send_runs.cpp',
     'requester/send_window.cpp',
     'responder/reply_queue.cpp',
     'responder/responder.cpp',

@@ -204,6 +204,18 @@ void QueuePair::handle_packet(const wire::RocePacket& packet, uint32_t flow_tag)
   std::get<DatagramPart>(part_).handle_packet(packet, flow_tag);
 }
 
+uint32_t QueuePair::continue_run(const wire::RocePacket& accepted, PacketRun& run) {
+  ConnectedPart* part = connected();
+  // The accepted packet may have been kept for a hold, or have stopped the QP.
+  if (part == nullptr || hold_waiter_.awaited() != nullptr || !can_receive() ||
+      accepted.met_congestion()) {
+    return 0;
+  }
+  const uint32_t taken = part->responder().continue_run(accepted, run);
+  activity_.received.add(accepted.datagram.size(), taken);
+  return taken;
+}
+
 void QueuePair::handle_timeout() {
   if (engine_->has_holds() && hold_waiter_.wait_if_held()) return;
   if (ConnectedPart* part = connected()) part->handle_timeout();

@@ -26,8 +26,13 @@ struct RocePacket {
   Bytes datagram;  ///< from the IP header through the ICRC
   const Bth* bth = nullptr;
   const OpcodeInfo* info = nullptr;
-  Bytes payload;  ///< without the pad
+  /// Without the pad. The parser finds it in the datagram, but a packet that has not left the
+  /// process may have it elsewhere, and then the datagram has only room for it.
+  Bytes payload;
 
+  [[nodiscard]] const uint8_t* payload_room() const {
+    return reinterpret_cast<const uint8_t*>(bth) + info->header_bytes;
+  }
   [[nodiscard]] bool is_ipv6() const { return datagram[0] >> 4 == 6; }
   [[nodiscard]] const Ipv4Header& ipv4() const { return at<Ipv4Header>(datagram.data()); }
   [[nodiscard]] const Ipv6Header& ipv6() const { return at<Ipv6Header>(datagram.data()); }

@@ -53,6 +53,7 @@ class RoceRoute {
   /// room for at least kMaxBytes.
   uint8_t* stamp(uint8_t* frame, size_t body_bytes) const;
   [[nodiscard]] uint8_t ip_offset() const { return ip_offset_; }
+  [[nodiscard]] uint8_t size() const { return udp_offset_ + sizeof(UdpHeader); }
 
  private:
   std::array<uint8_t, kMaxBytes> bytes_{};  // as for an empty IP payload

@@ -3,6 +3,7 @@
 #include "ctrl/explain/incident_text.h"
 #include "transport/datagram.h"
 #include "wire/icrc.h"
+#include "wire/run_headers.h"
 
 namespace urnic::fuzz {
 namespace {
@@ -184,13 +185,24 @@ std::vector<Data> LivePair::transmit(bool from_second, size_t limit) {
 void LivePair::receive(bool at_second, const std::vector<Data>& frames) {
   test::Endpoint& receiver = end(at_second);
   transport::Engine& engine = receiver.host.engine;
-  for (const Data& frame : frames) {
-    const wire::Headers headers = wire::parse(frame).outer;
+  for (auto next = frames.begin(); next != frames.end();) {
+    const Data& frame = *next++;
+    const wire::Packet packet = wire::parse(frame);
+    const wire::Headers& headers = packet.outer;
     const bool is_ours = headers.is_roce() && engine.port().has_address(headers.destination());
     transport::QueuePair* qp = is_ours ? engine.find_qp(headers.roce.destination_qp()) : nullptr;
     if (qp != nullptr) {
       while (!engine.join_burst(*qp)) engine.settle();
-      engine.handle_packet(*qp, headers.roce);
+      transport::PacketRun run;
+      run.start(headers.roce, frame.data());
+      run.add({frame.data()});
+      for (const wire::RunHeaders same(packet);
+           next != frames.end() && run.size() < transport::PacketRun::kMaxPackets &&
+           same.match(*next);
+           ++next) {
+        run.add({next->data()});
+      }
+      engine.handle_run(*qp, run);
     } else if (receiver.options.type == IBV_QPT_RAW_PACKET) {
       transport::receive_frame(*receiver.qp, {frame});
     }

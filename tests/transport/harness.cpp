@@ -6,6 +6,7 @@
 
 #include "wire/checksum.h"
 #include "wire/icrc.h"
+#include "wire/run_headers.h"
 
 namespace urnic::test {
 namespace {
@@ -128,15 +129,21 @@ uint32_t Host::add_key(transport::Grant grant, MemoryKey::Kind kind) {
 
 void Host::receive(const Frames& frames) {
   engine.deliver_kept_frames();
-  for (const Frame& frame : frames) {
-    const wire::RocePacket packet = frame.packet();
-    transport::QueuePair* qp = engine.find_qp(packet.destination_qp());
+  for (auto next = frames.begin(); next != frames.end();) {
+    const wire::RocePacket first = next->packet();
+    transport::PacketRun run;
+    run.start(first, next->bytes.data());
+    for (const wire::RunHeaders headers(wire::parse(next->bytes));
+         next != frames.end() && run.size() < longest_run && headers.match(next->bytes); ++next) {
+      run.add({next->bytes.data()});
+    }
+    transport::QueuePair* qp = engine.find_qp(first.destination_qp());
     if (qp == nullptr) {
-      engine.counters().add(Counter::kDropUnknownQp);
+      engine.counters().add(Counter::kDropUnknownQp, run.size());
       continue;
     }
     while (!engine.join_burst(*qp)) engine.settle();
-    engine.handle_packet(*qp, packet);
+    engine.handle_run(*qp, run);
   }
   engine.settle();
 }

@@ -118,6 +118,8 @@ struct Host {
   uint32_t key;  ///< grants everything
   Frames sent;
   size_t incidents = 0;
+  /// How many frames with the same headers receive() gives the engine at once.
+  uint32_t longest_run = transport::PacketRun::kMaxPackets;
 };
 
 /// A program asks for the reason as soon as it reads an event that reports a failure. So any test

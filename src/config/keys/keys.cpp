@@ -119,6 +119,8 @@ Keys keys_of(Draft& draft) {
     {"device.priority",
      integer(device.priority, 0, 7).shown_if([&] { return device.vlan.has_value(); }),
      "For packets whose program sets no service level. It needs `vlan`", "`0`"},
+    {"device.offloads", boolean(device.offloads),
+     "Whether packets that stay in the daemon [skip the ICRC and one copy](networks.md#offloads)"},
     {"device.part_id", integer(device.part_id, 0, UINT32_MAX),
      "The reported `vendor_part_id`, from which [perftest](applications.md#perftest) chooses its "
      "features"},

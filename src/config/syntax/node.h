@@ -33,6 +33,7 @@ struct Node {
   std::optional<std::string> text;
   std::optional<int64_t> integer;
   std::optional<double> number;
+  std::optional<bool> boolean;
 
   std::vector<Node> children;
   /// An option such as --lcores gave this value, so --set must not replace it.

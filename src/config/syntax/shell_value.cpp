@@ -56,6 +56,7 @@ Node literal_scalar(std::string_view text, const Origin& origin) {
   Node node = parse_toml_scalar(text).value_or(Node{});
   node.origin = origin;
   node.text = text;
+  if (text == "true" || text == "false") node.boolean = text == "true";
   // These are numbers too, though not TOML's: .5, 007, and integers of more than 64 bits.
   double number = 0;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);

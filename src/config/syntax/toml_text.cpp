@@ -58,6 +58,7 @@ Node node_from(const toml::node& parsed, const Origin& origin, unsigned depth) {
     node.number = number->get();
   } else {
     node.kind = parsed.is_boolean() ? Node::Kind::kBoolean : Node::Kind::kDateOrTime;
+    node.boolean = parsed.value_exact<bool>();
   }
   return node;
 }

@@ -79,6 +79,12 @@ Type table_type(Shape shape) {
   return {.shape = shape, .read = [](const Value&) {}, .show = [] { return std::nullopt; }};
 }
 
+Type boolean(bool& variable) {
+  return {.values = std::string(kTrueOrFalse),
+          .read = [&variable](const Value& value) { variable = value.boolean(); },
+          .show = [&variable] { return fmt::format("{}", variable); }};
+}
+
 Type number(double& variable, double min, double max) {
   return {.values = describe_numbers(min, max),
           .read = [&variable, min, max](const Value& value) { variable = value.number(min, max); },

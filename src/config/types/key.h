@@ -73,6 +73,7 @@ void read_members(const Keys& keys, const Value& table);
 // The common types. Each takes the variable, and must not outlive it.
 
 Type table_type(Shape shape = Shape::kTable);
+Type boolean(bool& variable);
 Type number(double& variable, double min, double max);
 Type coded(uint8_t& variable, std::span<const Coded> choices, std::string_view unit);
 /// The variable is empty while the key is not set. A text is refused unless it `suits`.

@@ -67,6 +67,12 @@ double Value::number(double min, double max) const {
   expected(describe_numbers(min, max), number_advice(min, max, false));
 }
 
+bool Value::boolean() const {
+  if (node_->boolean) return *node_->boolean;
+  const bool is_quoted = node_->text == "true" || node_->text == "false";
+  expected(kTrueOrFalse, is_quoted ? "remove the quotes" : "");
+}
+
 size_t Value::choice(std::span<const std::string> choices) const {
   if (!node_->text) expected(describe_choices(choices));
   const auto found = std::ranges::find(choices, *node_->text);

@@ -13,6 +13,7 @@ namespace urnic::config {
 using Coded = std::pair<double, uint8_t>;
 
 // Describe a set of values, for errors and for the reference.
+inline constexpr std::string_view kTrueOrFalse = "true or false";
 std::string describe_integers(int64_t min, int64_t max);
 std::string describe_numbers(double min, double max);
 std::string describe_choices(std::span<const std::string> choices);
@@ -47,6 +48,7 @@ class Value {
   [[nodiscard]] std::string path() const;
   [[nodiscard]] int64_t integer(int64_t min, int64_t max) const;
   [[nodiscard]] double number(double min, double max) const;
+  [[nodiscard]] bool boolean() const;
   /// The position of this string in `choices`.
   [[nodiscard]] size_t choice(std::span<const std::string> choices) const;
   /// The code of this number, which is a quantity of `unit`.

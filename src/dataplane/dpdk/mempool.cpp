@@ -80,7 +80,17 @@ const wire::MacAddress& destination_of(const rte_mbuf* frame) {
 }
 
 void free_frames(std::span<rte_mbuf*> frames) {
-  rte_pktmbuf_free_bulk(frames.data(), frames.size());
+  if (frames.empty()) return;
+  // Nearly always, they can all go straight back to one pool.
+  rte_mempool* pool = frames.front()->pool;
+  const auto is_plain = [pool](const rte_mbuf* frame) {
+    return frame->pool == pool && rte_mbuf_refcnt_read(frame) == 1 && frame->nb_segs == 1 &&
+           RTE_MBUF_DIRECT(frame);
+  };
+  if (!std::ranges::all_of(frames, is_plain)) {
+    return rte_pktmbuf_free_bulk(frames.data(), frames.size());
+  }
+  rte_mempool_put_bulk(pool, reinterpret_cast<void* const*>(frames.data()), frames.size());
 }
 
 FrameSource& source_of(rte_mbuf* frame) {

@@ -66,15 +66,18 @@ wire::MutableBytes bytes_in(const rte_mbuf* frame);
 const wire::MacAddress& destination_of(const rte_mbuf* frame);
 void free_frames(std::span<rte_mbuf*> frames);
 
-/// Where a frame that is being sent comes from. It is a dynamic field of the buffer.
+/// Where a frame comes from. It is a dynamic field of the buffer.
 struct FrameSource {
   /// Tells the raw packet QPs of one device context from those of another. Null for other frames.
   const void* raw_context = nullptr;
-  uint32_t qp_number = 0;        ///< zero if no queue pair built it
+  // What an unfinished frame lacks. links/unfinished_frame.h has the rules.
+  const uint8_t* lent_payload = nullptr;
+  bool lacks_icrc = false;
   bool wants_checksums = false;  ///< its checksums are still to be worked out
+  uint32_t qp_number = 0;        ///< zero if no queue pair built it
 };
 
-/// Only a frame that this daemon made has one.
+/// A frame from a real port has an empty one.
 FrameSource& source_of(rte_mbuf* frame);
 
 }  // namespace urnic::dataplane

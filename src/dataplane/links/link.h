@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "dataplane/dpdk/mempool.h"
+#include "dataplane/links/frame_queue.h"
 #include "transport/device_tables.h"
+#include "transport/timeouts.h"
 
 namespace urnic::dataplane {
 
@@ -18,12 +19,21 @@ struct LinkUsers {
   unsigned first = 0;  ///< the one to receive, if the link has only one queue
 };
 
+/// A device's receiving side on one lcore.
+class LinkReader {
+ public:
+  virtual ~LinkReader() = default;
+  /// Takes and delivers the frames that wait on its link, as far as it has room for them.
+  virtual void read_link(transport::Time now) = 0;
+};
+
 class Link {
  public:
   struct ReceiveQueue {
     unsigned lcore = 0;
-    std::vector<int> wake_fds;    ///< these become readable when frames arrive
-    bool must_be_polled = false;  ///< frames arrive with nothing to announce them
+    std::vector<int> wake_fds;           ///< these become readable when frames arrive
+    bool must_be_polled = false;         ///< frames arrive with nothing to announce them
+    const FrameQueue* frames = nullptr;  ///< where they wait, if that is in this lcore's memory
   };
 
   /// Fixed once the link is open.
@@ -34,8 +44,9 @@ class Link {
     bool is_in_memory =
         false;  ///< only this lcore's own work adds to a receive queue during a pass
     bool fills_checksums = false;
-    uint16_t min_frame_bytes = 0;  ///< shorter frames must be padded for it
-    unsigned interface_index = 0;  ///< the kernel's
+    bool takes_unfinished_frames = false;  ///< as links/unfinished_frame.h describes them
+    uint16_t min_frame_bytes = 0;          ///< shorter frames must be padded for it
+    unsigned interface_index = 0;          ///< the kernel's
 
     /// Null if that lcore has none.
     [[nodiscard]] const ReceiveQueue* queue_of(unsigned lcore) const {
@@ -53,12 +64,19 @@ class Link {
 
   /// Before the lcores start. A link that can will give each RoCE packet to the lcore of its QP.
   virtual void steer_by(const transport::DeviceTables& /*tables*/) {}
+  /// Before the lcores start. It is for deliver().
+  virtual void set_reader(unsigned /*lcore*/, LinkReader& /*reader*/) {}
 
-  // For the lcore that is named. Neither waits.
+  // For the lcore that is named. None of them waits for the link.
   /// Returns how many of `frames` it filled in. Requires that the lcore has a receive queue.
   virtual unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) = 0;
   /// Returns how many of `frames` it took over.
   virtual unsigned send(unsigned lcore, std::span<rte_mbuf*> frames) = 0;
+  /// Follows send(). A link that joins devices has those on this lcore read what was sent to them.
+  /// Afterwards, no frame in the link has a lent payload.
+  virtual void deliver(unsigned /*lcore*/, transport::Time /*now*/) {}
+  /// Of the frames that are in the link.
+  virtual void copy_lent_payloads(unsigned /*lcore*/) {}
 
   // These are called under the control lock, so they must not wait for hardware.
   [[nodiscard]] virtual bool is_up() = 0;

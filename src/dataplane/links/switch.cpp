@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "dataplane/links/unfinished_frame.h"
 #include "wire/packet.h"
 
 namespace urnic::dataplane {
@@ -11,12 +12,20 @@ namespace urnic::dataplane {
 class Switch::Port final : public Link {
  public:
   Port(Switch& whole, size_t index) : whole_(whole), shares_(whole.shares_), index_(index) {
-    traits_ = {.driver = "switch", .is_lossless = true, .is_in_memory = true};
-    give_each_lcore_a_queue(whole.lcores_);
+    traits_ = {.driver = "switch",
+               .is_lossless = true,
+               .is_in_memory = true,
+               .takes_unfinished_frames = true};
+    for (unsigned lcore = 0; lcore < whole.lcores_; ++lcore) {
+      traits_.queues.push_back({.lcore = lcore, .frames = &shares_[lcore]->add_port()});
+    }
   }
 
   void steer_by(const transport::DeviceTables& tables) override {
     whole_.tables_[index_] = &tables;
+  }
+  void set_reader(unsigned lcore, LinkReader& reader) override {
+    shares_[lcore]->set_reader(index_, reader);
   }
   unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) override {
     return shares_[lcore]->receive(index_, frames);
@@ -24,6 +33,8 @@ class Switch::Port final : public Link {
   unsigned send(unsigned lcore, std::span<rte_mbuf*> frames) override {
     return shares_[lcore]->send(index_, frames);
   }
+  void deliver(unsigned lcore, Time now) override { shares_[lcore]->deliver(now); }
+  void copy_lent_payloads(unsigned lcore) override { shares_[lcore]->copy_lent_payloads(); }
   bool is_up() override { return true; }
 
  private:
@@ -41,7 +52,6 @@ Switch::Switch(Lcores& lcores) : lcores_(lcores.size()), mesh_(lcores, kRingSize
 std::unique_ptr<Link> Switch::add_port(const wire::MacAddress& mac) {
   macs_.push_back(mac);
   tables_.emplace_back();
-  for (const auto& share : shares_) share->add_port();
   return std::make_unique<Port>(*this, macs_.size() - 1);
 }
 
@@ -52,9 +62,15 @@ Switch::Share::Share(Switch& whole, unsigned lcore)
       lcores_(whole.lcores_),
       others_(whole.mesh_.end(lcore)) {}
 
+const FrameQueue& Switch::Share::add_port() {
+  readers_.emplace_back();
+  ports_to_read_.reserve(readers_.size());
+  return queues_.emplace_back();
+}
+
 /// A device empties its queue in each pass, and there is room for a burst from every sender. So a
 /// queue fills only behind a device that has paused, and no sender can crowd out another.
-size_t Switch::Share::longest_queue() const { return (queues_.size() + lcores_) * kBurst; }
+size_t Switch::Share::longest_queue() const { return (readers_.size() + lcores_) * kBurst; }
 
 bool Switch::Share::has_full_queue() const {
   return std::ranges::any_of(
@@ -84,15 +100,24 @@ unsigned Switch::Share::forward(size_t port, std::span<rte_mbuf*> frames) {
   const wire::MacAddress mac = macs_[port];
   FrameQueue& queue = queues_[port];
   const size_t longest = longest_queue();
+  if (std::ranges::find(ports_to_read_, port) == ports_to_read_.end())
+    ports_to_read_.push_back(port);
   unsigned sent = 0;
+  if (lcores_ == 1) {
+    const size_t most = std::min(frames.size(), longest - std::min(longest, queue.size()));
+    while (sent != most && destination_of(frames[sent]) == mac) ++sent;
+    queue.push(frames.first(sent));
+    return sent;
+  }
   for (; sent != frames.size() && destination_of(frames[sent]) == mac; ++sent) {
     rte_mbuf* frame = frames[sent];
-    const unsigned lcore = lcores_ == 1 ? lcore_ : lcore_for(port, frame);
+    const unsigned lcore = lcore_for(port, frame);
     if (lcore == lcore_) {
       if (queue.size() >= longest) break;
       queue.push(frame);
     } else {
-      if (others_.queued(lcore) >= queues_.size() * kBurst) break;
+      if (others_.queued(lcore) >= readers_.size() * kBurst) break;
+      copy_lent_payload(frame);
       others_.send(lcore, {frame, static_cast<uint32_t>(port)});
     }
   }
@@ -102,6 +127,7 @@ unsigned Switch::Share::forward(size_t port, std::span<rte_mbuf*> frames) {
 /// Receivers never write to a frame, so they can share it.
 bool Switch::Share::flood(size_t sender, rte_mbuf* frame) {
   if (has_full_queue()) return false;
+  finish_frame(frame);
   for (size_t port = 0; port < queues_.size(); ++port) {
     if (port == sender) continue;
     rte_mbuf_refcnt_update(frame, 1);
@@ -109,6 +135,20 @@ bool Switch::Share::flood(size_t sender, rte_mbuf* frame) {
   }
   rte_pktmbuf_free(frame);
   return true;
+}
+
+/// A port stays listed while it is read, since a thread that takes over must find its frames.
+void Switch::Share::deliver(Time now) {
+  while (!ports_to_read_.empty()) {
+    const size_t port = ports_to_read_.front();
+    readers_[port]->read_link(now);
+    dataplane::copy_lent_payloads(queues_[port].all());
+    std::erase(ports_to_read_, port);
+  }
+}
+
+void Switch::Share::copy_lent_payloads() {
+  for (const size_t port : ports_to_read_) dataplane::copy_lent_payloads(queues_[port].all());
 }
 
 bool Switch::Share::poll(Time /*now*/) {

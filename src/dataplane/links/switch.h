@@ -3,9 +3,11 @@
 //
 // Each port has a queue on each lcore. The sender's lcore does the switching. Like a NIC that
 // steers on the QP number, it gives a RoCE packet to the lcore that has that QP. Any other
-// frame stays on the sender's lcore.
+// frame stays on the sender's lcore. There, the receiver reads it as soon as the sender has sent a
+// burst, so that a payload can go straight from one program's memory to the other's.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -46,9 +48,13 @@ class Switch {
    public:
     Share(Switch& whole, unsigned lcore);
 
-    void add_port() { queues_.emplace_back(); }
+    /// Returns the port's queue.
+    const FrameQueue& add_port();
+    void set_reader(size_t port, LinkReader& reader) { readers_[port] = &reader; }
     unsigned receive(size_t port, std::span<rte_mbuf*> frames) { return queues_[port].pop(frames); }
     unsigned send(size_t port, std::span<rte_mbuf*> frames);
+    void deliver(Time now);
+    void copy_lent_payloads();
 
     bool poll(Time now) override;
     [[nodiscard]] Time next_deadline(Time now) const override;
@@ -67,7 +73,11 @@ class Switch {
     unsigned lcore_;
     unsigned lcores_;
     Mesh<Crossing>::End& others_;
-    std::vector<FrameQueue> queues_;  ///< by port
+    // Both by port.
+    std::deque<FrameQueue> queues_;
+    std::vector<LinkReader*> readers_;
+    /// The ports to which frames were forwarded since deliver(). Only these can have lent payloads.
+    std::vector<size_t> ports_to_read_;
   };
 
   unsigned lcores_;

@@ -12,15 +12,28 @@ namespace {
 using transport::Counter;
 using transport::QueuePair;
 
+/// Adds a frame that is to go the same way as `first`, and to be parsed and looked up anew.
+void add_alone(Dispatcher::Burst& to, const Dispatcher::Pending& first, rte_mbuf* buffer) {
+  copy_lent_payload(buffer);
+  rte_mbuf_refcnt_update(buffer, 1);
+  to.buffers.push(buffer);
+  Dispatcher::Pending& alone = to.pending.emplace_back(Dispatcher::Pending{
+      first.frame, nullptr, nullptr, first.delivery, first.steered_by, /*is_recorded=*/true});
+  alone.frame.buffer = buffer;
+}
+
 /// Moves the frames that `from` has yet to deliver to the end of `to`.
 void move_undelivered(Dispatcher::Burst& from, Dispatcher::Burst& to) {
-  for (Dispatcher::Pending pending : std::span(from.pending).subspan(from.next)) {
-    pending.packet = nullptr;
-    pending.qp = nullptr;
-    pending.is_recorded = true;
-    rte_mbuf_refcnt_update(pending.frame.buffer, 1);
-    to.buffers.push(pending.frame.buffer);
-    to.pending.push_back(pending);
+  if (!from.run->empty()) {
+    const Dispatcher::Pending& first = from.pending[from.next - 1];
+    for (rte_mbuf* buffer : from.followers_of(first).last(from.run->size())) {
+      add_alone(to, first, buffer);
+    }
+    from.run->clear();
+  }
+  for (const Dispatcher::Pending& first : std::span(from.pending).subspan(from.next)) {
+    add_alone(to, first, first.frame.buffer);
+    for (rte_mbuf* buffer : from.followers_of(first)) add_alone(to, first, buffer);
   }
   from.pending.resize(from.next);
 }
@@ -120,7 +133,7 @@ void Dispatcher::deliver_unparsed(QueuePair& qp, const Pending& pending) {
 void Dispatcher::deliver_to(QueuePair& qp, const Pending& pending, const wire::Packet& packet) {
   const steering::Delivery& delivery = pending.delivery;
   if (pending.steered_by == SteeredBy::kQpNumber) [[likely]] {
-    return lane_.engine.handle_packet(qp, packet.outer.roce, delivery.tag);
+    return deliver_run(qp, pending, packet.outer.roce);
   }
   if (is_own_frame(pending, qp, packet)) return;
   if (pending.steered_by == SteeredBy::kRule) lane_.count(Counter::kRxSteeredPackets);
@@ -136,8 +149,26 @@ void Dispatcher::deliver_to(QueuePair& qp, const Pending& pending, const wire::P
   } else if (!headers.is_roce()) {
     lane_.count(Counter::kDropWrongService);
   } else {
-    lane_.engine.handle_packet(qp, headers.roce, delivery.tag);
+    deliver_run(qp, pending, headers.roce);
   }
+}
+
+void Dispatcher::deliver_run(QueuePair& qp, const Pending& pending, const wire::RocePacket& first) {
+  transport::PacketRun& run = *burst_.run;
+  uint32_t without_icrc = 0;
+  uint32_t lent = 0;
+  const auto add_member = [&](rte_mbuf* buffer) {
+    const FrameSource& source = source_of(buffer);
+    without_icrc += source.lacks_icrc ? 1 : 0;
+    lent += source.lent_payload != nullptr ? 1 : 0;
+    run.add({bytes_in(buffer).data(), source.lent_payload, source.lacks_icrc});
+  };
+  run.start(first, bytes_in(pending.frame.buffer).data());
+  add_member(pending.frame.buffer);
+  for (rte_mbuf* buffer : burst_.followers_of(pending)) add_member(buffer);
+  lane_.count(Counter::kRxOffloadedPackets, without_icrc);
+  lane_.count(Counter::kRxLentBytes, lent * first.payload.size());
+  lane_.engine.handle_run(qp, run, pending.delivery.tag);
 }
 
 /// Whether the frame is one that the queue pair is not to hear, because of who sent it.
@@ -163,6 +194,13 @@ void Dispatcher::finish_burst() {
   } while (!burst_.pending.empty() || lane_.engine.has_kept_frames());
   free_frames(burst_.buffers.all());
   burst_.buffers.forget(burst_.buffers.size());
+}
+
+void Dispatcher::copy_lent_payloads() {
+  for (const Pending& first : std::span(burst_.pending).subspan(burst_.next)) {
+    copy_lent_payload(first.frame.buffer);
+    dataplane::copy_lent_payloads(burst_.followers_of(first));
+  }
 }
 
 Dispatcher::Burst Dispatcher::suspend() {

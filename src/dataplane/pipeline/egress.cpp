@@ -3,6 +3,7 @@
 #include <rte_mbuf.h>
 
 #include "dataplane/links/offloads.h"
+#include "dataplane/links/unfinished_frame.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::dataplane {
@@ -20,6 +21,7 @@ constexpr uint16_t kFrameOffset = RTE_PKTMBUF_HEADROOM - sizeof(wire::EthernetHe
                                   sizeof(wire::Bth);
 
 void pad_with_zeros(rte_mbuf* frame, uint16_t length) {
+  finish_frame(frame);
   std::memset(rte_pktmbuf_mtod_offset(frame, void*, frame->data_len), 0, length - frame->data_len);
   frame->pkt_len = frame->data_len = length;
 }
@@ -28,6 +30,8 @@ void pad_with_zeros(rte_mbuf* frame, uint16_t length) {
 void describe_source(const transport::TxBatch::Frame& frame, FrameSource& source) {
   const bool is_raw = frame.ip_offset == 0;
   source.raw_context = is_raw ? frame.sender->pd()->space.get() : nullptr;
+  source.lent_payload = frame.payload_source;
+  source.lacks_icrc = frame.lacks_icrc;
   source.qp_number = frame.sender != nullptr ? value_of(frame.sender->number()) : 0;
   source.wants_checksums = frame.wants_checksums;
 }
@@ -35,23 +39,30 @@ void describe_source(const transport::TxBatch::Frame& frame, FrameSource& source
 }  // namespace
 
 bool Egress::Spares::refill(const Mempool& pool) {
-  if (spent != 0 && rte_pktmbuf_alloc_bulk(pool.get(), buffers.data(), spent) != 0) return false;
-  for (uint32_t i = 0; i < spent; ++i) {
-    buffers[i]->data_off = kFrameOffset;
-    starts[i] = rte_pktmbuf_mtod(buffers[i], uint8_t*);
+  const uint32_t count = spent;
+  if (count == 0) return true;
+  if (rte_mempool_get_bulk(pool.get(), reinterpret_cast<void**>(buffers.data()), count) != 0) {
+    return false;
+  }
+  // A buffer in a pool has one segment and one reference. Its other fields count only with a flag.
+  for (uint32_t i = 0; i < count; ++i) {
+    rte_mbuf* buffer = buffers[i];
+    buffer->data_off = kFrameOffset;
+    buffer->ol_flags = 0;
+    starts[i] = rte_pktmbuf_mtod(buffer, uint8_t*);
   }
   spent = 0;
   return true;
 }
 
-bool Egress::poll() {
+bool Egress::send() {
   if (faults_.holds_frames() && has_room()) {
     faults_.release_due(passed_);
     steering::RuleReader rules = lane_.rules();
     depart_passed(rules);
   }
-  bool busy = lane_.wiring.from_control != nullptr && send_host_frames();
-  busy |= flush();
+  bool busy = has_host_frames() && send_host_frames();
+  busy |= !outgoing_.empty() && flush();
   if (lane_.engine.has_work() && can_build() && build_burst()) {
     flush();
     busy = true;
@@ -61,8 +72,7 @@ bool Egress::poll() {
 
 Time Egress::next_deadline(Time now) const {
   if (!outgoing_.empty() || !has_room()) return now + kFullQueueRetry;
-  const HostOutbox::Ring* host_frames = lane_.wiring.from_control;
-  if (host_frames != nullptr && host_frames->front() != nullptr) return now;
+  if (has_host_frames()) return now;
   // The engine has work only if the pool is out of buffers.
   return std::min(faults_.next_deadline(),
                   lane_.engine.has_work() ? now + kFullQueueRetry : transport::kNever);
@@ -97,9 +107,18 @@ bool Egress::build_burst() {
   return true;
 }
 
+void Egress::copy_lent_payloads() { dataplane::copy_lent_payloads(outgoing_.all()); }
+
+transport::TxBatch::Unfinished Egress::frames_to_leave_unfinished() const {
+  using enum transport::TxBatch::Unfinished;
+  if (!lane_.wiring.settings.offloads) return kNone;
+  return lane_.wiring.link.traits().takes_unfinished_frames ? kAll : kToOwnMac;
+}
+
 void Egress::build_for_one_program() {
   Spares& spares = *spares_;
-  transport::TxBatch batch(std::span(spares.starts).subspan(spares.spent));
+  transport::TxBatch batch(std::span(spares.starts).subspan(spares.spent),
+                           frames_to_leave_unfinished());
   spares.is_in_use = true;
   lane_.engine.poll_transmit(batch);
   spares.is_in_use = false;
@@ -107,6 +126,7 @@ void Egress::build_for_one_program() {
   const bool is_watched = rules.faults().watch(true) || rules.watches_egress() ||
                           !lane_.captures.empty() || !lane_.is_switched_on;
   const uint32_t shortest = lane_.wiring.link.traits().min_frame_bytes;
+  const wire::MacAddress own_mac = lane_.wiring.settings.mac;
   for (const transport::TxBatch::Frame& built : batch.frames()) {
     rte_mbuf* buffer = spares.buffers[spares.spent++];
     if (built.length == 0) {
@@ -115,12 +135,12 @@ void Egress::build_for_one_program() {
     }
     buffer->pkt_len = buffer->data_len = built.length;
     describe_source(built, source_of(buffer));
-    const wire::MacAddress& destination = destination_of(buffer);
+    const auto& destination = *reinterpret_cast<const wire::MacAddress*>(built.data);
     if (is_watched || built.length < shortest || built.wants_checksums || destination.is_group()) {
       emit(rules, {.buffer = buffer, .is_local = true});
     } else {
       // For any other frame, this is all that emit() would do.
-      (destination == lane_.wiring.settings.mac ? lane_.looped : outgoing_).push(buffer);
+      (destination == own_mac ? lane_.looped : outgoing_).push(buffer);
     }
   }
 }
@@ -157,6 +177,7 @@ void Egress::depart(steering::RuleReader& rules, const Frame& frame) {
   const bool is_for_self = destination == lane_.wiring.settings.mac;
   const bool is_for_both = frame.is_local && destination.is_group();
   if (!lane_.is_switched_on && !is_for_self) return lane_.drop(frame, true, Counter::kDropPortDown);
+  if (is_for_both || !lane_.captures.empty()) finish_frame(buffer);
   const bool passes = !rules.watches_egress() || passes_egress_rules(rules, buffer);
   if (!lane_.captures.empty()) {
     lane_.captures.record(wire::parse(bytes_in(buffer)),
@@ -173,6 +194,7 @@ void Egress::depart(steering::RuleReader& rules, const Frame& frame) {
 bool Egress::passes_egress_rules(steering::RuleReader& rules, rte_mbuf* buffer) {
   const steering::Verdict& verdict = rules.steer_egress(wire::parse(bytes_in(buffer)));
   if (!verdict.deliveries.empty()) {
+    finish_frame(buffer);
     rte_mbuf_refcnt_update(buffer, 1);
     dispatcher_.keep(buffer);
   }
@@ -197,6 +219,7 @@ bool Egress::flush() {
   const unsigned sent = link.send(lane_.lcore, outgoing_.all());
   outgoing_.forget(sent);
   measure(-1);
+  copy_lent_payloads();
   lane_.count(Counter::kTxMulticast, multicast);
   lane_.count(Counter::kTxPackets, sent);
   lane_.count(Counter::kTxBytes, bytes);

@@ -34,7 +34,7 @@ class Egress {
   Egress(LaneState& lane, Dispatcher& dispatcher) : lane_(lane), dispatcher_(dispatcher) {}
 
   /// Sends up to a burst. False if there was nothing to do, or no room for it.
-  bool poll();
+  bool poll() { return !is_idle() && send(); }
   [[nodiscard]] Time next_deadline(Time now) const;
 
   /// Whether the link, and the device itself, are keeping up.
@@ -43,6 +43,8 @@ class Egress {
   }
   /// Sends a frame that no queue pair made.
   void send_frame(std::initializer_list<wire::Bytes> parts);
+  /// Of the frames that the link has yet to take.
+  void copy_lent_payloads();
 
   [[nodiscard]] unsigned spare_buffers() const { return kBurst - spares_->spent; }
   /// Takes away the buffers in which the engine is building frames. Null if it is not.
@@ -55,8 +57,17 @@ class Egress {
 
  private:
   [[nodiscard]] bool can_build() const { return outgoing_.empty() && lane_.looped.size() < kBurst; }
+  [[nodiscard]] bool has_host_frames() const {
+    return lane_.wiring.from_control != nullptr && lane_.wiring.from_control->front() != nullptr;
+  }
+  [[nodiscard]] bool is_idle() const {
+    return !lane_.engine.has_work() && outgoing_.empty() && !faults_.holds_frames() &&
+           !has_host_frames();
+  }
+  bool send();
   bool send_host_frames();
   bool build_burst();
+  [[nodiscard]] transport::TxBatch::Unfinished frames_to_leave_unfinished() const;
   void build_for_one_program();
   void emit(steering::RuleReader& rules, const Frame& frame);
   void depart_passed(steering::RuleReader& rules);

@@ -3,6 +3,7 @@
 #include <rte_mbuf.h>
 
 #include "dataplane/links/offloads.h"
+#include "dataplane/links/unfinished_frame.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::dataplane {
@@ -47,6 +48,7 @@ void FaultStage::apply(const steering::FaultRules& rules, Frame frame, std::vect
   const Outcome outcome =
       rules.judge(packet, is_sent_, place_of(frame, packet.outer), lane_.engine.now());
   if (outcome.drop) return lane_.drop(frame, is_sent_, Counter::kDropByFault);
+  if (!outcome.is_plain_pass()) finish_frame(frame.buffer);
   if (outcome.mark || outcome.corrupt) damage(frame, outcome);
 
   Frame duplicate = frame;

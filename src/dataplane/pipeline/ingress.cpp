@@ -2,8 +2,10 @@
 
 #include <rte_mbuf.h>
 
+#include "dataplane/links/unfinished_frame.h"
 #include "mad/message.h"
 #include "wire/icrc.h"
+#include "wire/run_headers.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -53,12 +55,12 @@ bool Ingress::overlays_have_room() const {
 
 /// A sender in this daemon is paused while another lcore is too far behind. A real port is read
 /// regardless, so that the frames for that lcore do not hold up those for the others.
-bool Ingress::poll() {
+bool Ingress::receive() {
   const Link::Traits& link = lane_.wiring.link.traits();
   const bool is_backed_up = lane_.wiring.handovers.is_backed_up();
   is_paused_ = is_backed_up || !overlays_have_room();
   bool busy = !is_paused_ && take_local_frames();
-  busy |= steer_arrivals();
+  if (!arrivals_.empty() || !dispatcher_.is_idle()) busy |= steer_arrivals();
   if (queue_ == nullptr || (is_backed_up && link.is_lossless)) return busy;
   while (overlays_have_room()) {
     const unsigned received = take_from_link();
@@ -80,6 +82,12 @@ Time Ingress::next_deadline(Time now) const {
                   now + std::min((now - lane_.last_traffic) / 8, kLongestPollInterval));
 }
 
+void Ingress::copy_lent_payloads() {
+  for (const Frame& frame : std::span(arrivals_).subspan(next_arrival_)) {
+    copy_lent_payload(frame.buffer);
+  }
+}
+
 /// Those that fault rules have held back, and those that the device has sent to itself.
 bool Ingress::take_local_frames() {
   if (faults_.holds_frames()) faults_.release_due(arrivals_);
@@ -98,13 +106,18 @@ unsigned Ingress::take_from_link() {
   const std::span received(buffers.data(), link.receive(lane_.lcore, buffers));
   if (received.empty()) return 0;
   lane_.last_traffic = lane_.engine.now();
+  const bool is_local = link.traits().is_lossless;
+  if (!is_local) {
+    for (rte_mbuf* buffer : received) source_of(buffer) = {};
+  } else if (!lane_.wiring.settings.offloads) {
+    for (rte_mbuf* buffer : received) finish_frame(buffer);
+  }
   if (!lane_.is_switched_on) {
     for (rte_mbuf* buffer : received) lane_.drop({buffer}, false, Counter::kDropPortDown);
     return received.size();
   }
   const steering::FaultRules& faults = lane_.rules().faults();
   const bool has_faults = faults.watch(false);
-  const bool is_local = link.traits().is_lossless;
   uint64_t bytes = 0;
   for (rte_mbuf* buffer : received) {
     bytes += buffer->pkt_len;
@@ -148,47 +161,77 @@ void Ingress::admit_with_faults(const steering::FaultRules& rules, const Frame& 
 /// False if there were none, and no frame from another lcore either.
 bool Ingress::steer_arrivals() {
   while (next_arrival_ != arrivals_.size()) {
-    // A capture notes what became of each frame, so it takes them one at a time.
-    steer_and_deliver(lane_.captures.empty() ? Dispatcher::kMaxParsed : 1);
+    if (!lane_.captures.empty()) {
+      steer_and_capture();
+      continue;
+    }
+    if (lane_.rules().has_rules()) {
+      steer_by_rules(Dispatcher::kMaxParsed);
+    } else {
+      steer_runs();
+    }
+    dispatcher_.deliver();
   }
   arrivals_.clear();
   next_arrival_ = 0;
   return dispatcher_.finish();
 }
 
-void Ingress::steer_and_deliver(size_t most) {
+/// With no rule to look at other fields, a frame that has the same headers as the one before it
+/// goes the same way.
+void Ingress::steer_runs() {
+  const Frame* next = &arrivals_[next_arrival_];
+  const Frame* const end = arrivals_.data() + arrivals_.size();
+  wire::Packet* packet = dispatcher_.room_for_packets();
+  for (size_t runs = 0; runs != Dispatcher::kMaxParsed && next != end; ++runs, ++packet) {
+    const Frame& first = *next++;
+    // In place, since a copy would have to wait for the parser's small stores.
+    new (packet) wire::Packet(wire::parse(bytes_in(first.buffer)));
+    dispatcher_.keep(first.buffer);
+    if (const auto drop = offer_to_device({first, *packet}, 0)) lane_.count(*drop);
+    if (next == end || !dispatcher_.can_extend_run(*packet)) continue;
+
+    const Frame* const last =
+        &first + std::min<size_t>(end - &first, transport::PacketRun::kMaxPackets);
+    const wire::RunHeaders headers(*packet);
+    for (; next != last && headers.match(bytes_in(next->buffer)); ++next) {
+      dispatcher_.keep(next->buffer);
+    }
+    dispatcher_.extend_run(next - &first - 1);
+  }
+  next_arrival_ = next - arrivals_.data();
+}
+
+void Ingress::steer_by_rules(size_t most) {
   const std::span<const Frame> frames(&arrivals_[next_arrival_],
                                       std::min(most, arrivals_.size() - next_arrival_));
   next_arrival_ += frames.size();
   wire::Packet* const packets = dispatcher_.room_for_packets();
   for (size_t i = 0; i < frames.size(); ++i) {
-    // In place, since a copy would have to wait for the parser's small stores.
     new (&packets[i]) wire::Packet(wire::parse(bytes_in(frames[i].buffer)));
     dispatcher_.keep(frames[i].buffer);
   }
-  const bool is_captured = !lane_.captures.empty();
-  const Frame first = frames.front();
-  const Time arrived_at = is_captured ? read_clock() : Time{};
+  steering::RuleReader rules = lane_.rules();
+  rules.steer_burst({packets, frames.size()},
+                    [&](const wire::Packet& packet, const steering::Verdict& verdict) {
+                      follow_verdict(rules, {frames[&packet - packets], packet}, verdict);
+                    });
+}
+
+/// A capture notes what became of each frame, so it takes them one at a time.
+void Ingress::steer_and_capture() {
+  const Frame frame = arrivals_[next_arrival_];
+  const wire::Packet& packet = *dispatcher_.room_for_packets();
+  const Time arrived_at = read_clock();
+  finish_frame(frame.buffer);
   lane_.engine.counters().last_drop.reset();
-
-  if (steering::RuleReader rules = lane_.rules(); rules.has_rules()) {
-    rules.steer_burst({packets, frames.size()},
-                      [&](const wire::Packet& packet, const steering::Verdict& verdict) {
-                        follow_verdict(rules, {frames[&packet - packets], packet}, verdict);
-                      });
-  } else {
-    for (size_t i = 0; i < frames.size(); ++i) {
-      if (const auto drop = offer_to_device({frames[i], packets[i]}, 0)) lane_.count(*drop);
-    }
-  }
+  steer_by_rules(1);
   dispatcher_.deliver();
-
-  if (!is_captured) return;
-  lane_.captures.record(packets[0],
+  lane_.captures.record(packet,
                         {.time = arrived_at,
-                         .impairments = first.impairments,
+                         .impairments = frame.impairments,
                          .drop = lane_.engine.counters().last_drop},
-                        first.is_local);
+                        frame.is_local);
 }
 
 void Ingress::follow_verdict(steering::RuleReader& rules, Arrival arrival,
@@ -229,6 +272,7 @@ std::optional<Counter> Ingress::offer_to_transport(Arrival arrival, uint32_t flo
   if (!lane_.engine.port().has_address(headers.destination())) return Counter::kDropOtherAddress;
   if (add_for(number, SteeredBy::kQpNumber)) [[likely]]
     return std::nullopt;
+  finish_frame(arrival.frame.buffer);
   if (!wire::icrc_is_valid(headers.roce.datagram)) return Counter::kDropBadIcrc;
   take_without_qp(arrival.packet);
   return std::nullopt;

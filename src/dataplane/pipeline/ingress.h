@@ -20,8 +20,10 @@ class Ingress {
   /// Takes a frame that is yet to meet the fault rules. The next poll() steers it.
   void admit(const Frame& frame);
   /// False if there was nothing to receive.
-  bool poll();
+  bool poll() { return !is_idle() && receive(); }
   [[nodiscard]] Time next_deadline(Time now) const;
+  /// Of the frames that are yet to be steered.
+  void copy_lent_payloads();
 
  private:
   /// A frame that is being steered.
@@ -30,12 +32,21 @@ class Ingress {
     const wire::Packet& packet;
   };
 
+  /// A real port never counts as idle, since only its driver knows.
+  [[nodiscard]] bool is_idle() const {
+    return (queue_ == nullptr || (queue_->frames != nullptr && queue_->frames->empty())) &&
+           lane_.looped.empty() && arrivals_.empty() && !faults_.holds_frames() && !is_paused_ &&
+           dispatcher_.is_idle();
+  }
+  bool receive();
   [[nodiscard]] bool overlays_have_room() const;
   bool take_local_frames();
   unsigned take_from_link();
   void admit_with_faults(const steering::FaultRules& rules, const Frame& frame);
   bool steer_arrivals();
-  void steer_and_deliver(size_t most);
+  void steer_runs();
+  void steer_by_rules(size_t most);
+  void steer_and_capture();
   void follow_verdict(steering::RuleReader& rules, Arrival arrival,
                       const steering::Verdict& verdict);
   // Each takes a frame that no rule has claimed, or says why it is not for this device.

@@ -1,6 +1,13 @@
 #include "dataplane/pipeline/lane.h"
 
+#include "dataplane/links/unfinished_frame.h"
+
 namespace urnic::dataplane {
+
+Lane::Lane(const LaneState::Wiring& wiring, const transport::Port& port)
+    : state_(wiring, port, *this, [this] { copy_lent_payloads(); }) {
+  wiring.link.set_reader(state_.lcore, *this);
+}
 
 OverlayQueue& Lane::add_overlay(uint32_t vni, const Mempool& pool) {
   Underlay& underlay = *this;
@@ -20,9 +27,33 @@ bool Lane::poll(Time now) {
   // Receiving comes first, so that an ACK which has been waiting beats its timer.
   bool busy = ingress_.poll();
   engine.handle_timeouts();
-  busy |= egress_.poll();
+  const bool has_sent = egress_.poll();
   // For the copies that egress rules have made.
-  return dispatcher_.finish() || busy;
+  busy |= dispatcher_.finish();
+  if (has_sent) deliver_sent_frames(now);
+  return busy || has_sent;
+}
+
+void Lane::read_link(Time now) {
+  state_.engine.set_time(std::max(now, state_.engine.now()));
+  ingress_.poll();
+}
+
+void Lane::deliver_sent_frames(Time now) {
+  if (!state_.looped.empty()) {
+    ingress_.poll();
+    dataplane::copy_lent_payloads(state_.looped.all());
+  }
+  state_.wiring.link.deliver(state_.lcore, now);
+}
+
+/// Another lane has no lent payloads while this one runs, since each delivers what it has sent.
+void Lane::copy_lent_payloads() {
+  egress_.copy_lent_payloads();
+  dataplane::copy_lent_payloads(state_.looped.all());
+  state_.wiring.link.copy_lent_payloads(state_.lcore);
+  ingress_.copy_lent_payloads();
+  dispatcher_.copy_lent_payloads();
 }
 
 Time Lane::next_deadline(Time now) const {
@@ -36,6 +67,7 @@ std::function<void()> Lane::suspend() {
     Dispatcher::Burst dispatcher;
     std::unique_ptr<Egress::Spares> spares;
   };
+  copy_lent_payloads();
   const auto work = std::make_shared<Suspended>(
       Suspended{state_.engine.suspend_burst(), dispatcher_.suspend(), egress_.suspend()});
   return [this, work] {

@@ -11,10 +11,9 @@
 
 namespace urnic::dataplane {
 
-class Lane final : public Task, transport::BlockingWatch, Suspendable, Underlay {
+class Lane final : public Task, transport::BlockingWatch, Suspendable, LinkReader, Underlay {
  public:
-  Lane(const LaneState::Wiring& wiring, const transport::Port& port)
-      : state_(wiring, port, *this) {}
+  Lane(const LaneState::Wiring& wiring, const transport::Port& port);
 
   /// Before the lcore starts. `pool` is the overlay device's.
   OverlayQueue& add_overlay(uint32_t vni, const Mempool& pool);
@@ -28,7 +27,8 @@ class Lane final : public Task, transport::BlockingWatch, Suspendable, Underlay 
   /// The next poll() carries on with the frame.
   void take_handover(const Handover& handover);
 
-  /// Receives, runs the timers, and sends a burst.
+  /// Receives, runs the timers, and sends a burst. What it sends to this lcore's lanes, they
+  /// receive at once.
   bool poll(Time now) override;
   [[nodiscard]] Time next_deadline(Time now) const override;
 
@@ -36,6 +36,9 @@ class Lane final : public Task, transport::BlockingWatch, Suspendable, Underlay 
   void enter() override { state_.wiring.lcore.takeover().enter(*this); }
   void leave() override { state_.wiring.lcore.takeover().leave(); }
   std::function<void()> suspend() override;
+  void read_link(Time now) override;
+  void deliver_sent_frames(Time now);
+  void copy_lent_payloads();
 
   [[nodiscard]] const transport::Port& port() const override { return state_.engine.port(); }
   [[nodiscard]] Time now() const override { return state_.engine.now(); }

@@ -2,21 +2,25 @@
 
 #include <rte_mbuf.h>
 
+#include "dataplane/links/unfinished_frame.h"
+
 namespace urnic::dataplane {
 
 using transport::Counter;
 
 LaneState::LaneState(const Wiring& wiring, const transport::Port& port,
-                     transport::BlockingWatch& watch)
+                     transport::BlockingWatch& watch, std::function<void()> copy_lent_payloads)
     : wiring(wiring),
       lcore(wiring.lcore.index()),
-      engine({port, wiring.settings.congestion, static_cast<uint8_t>(lcore), &watch},
+      engine({port, wiring.settings.congestion, static_cast<uint8_t>(lcore), &watch,
+              std::move(copy_lent_payloads)},
              wiring.tables),
       captures(engine.counters(), lcore) {}
 
 void LaneState::drop(const Frame& frame, bool is_sent, Counter reason) {
   count(reason);
   if (!captures.empty()) {
+    finish_frame(frame.buffer);
     captures.record(wire::parse(bytes_in(frame.buffer)),
                     {.is_sent = is_sent, .impairments = frame.impairments, .drop = reason});
   }
@@ -31,6 +35,7 @@ void LaneState::hand_over(unsigned to, const Frame& frame, const steering::Deliv
     return count(Counter::kDropRxOverflow);
   }
   count(Counter::kRxHandedOver);
+  finish_frame(frame.buffer);
   rte_mbuf_refcnt_update(frame.buffer, 1);
   others.send(to,
               {frame.buffer, delivery, wiring.device, steered_by, frame.is_local, frame.is_looped});

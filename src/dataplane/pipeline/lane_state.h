@@ -2,6 +2,7 @@
 // copies of the device's settings by calls to that lcore.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -60,7 +61,8 @@ struct LaneState {
     HostOutbox::Ring* from_control;  ///< null for all but one of a device's lanes
   };
 
-  LaneState(const Wiring& wiring, const transport::Port& port, transport::BlockingWatch& watch);
+  LaneState(const Wiring& wiring, const transport::Port& port, transport::BlockingWatch& watch,
+            std::function<void()> copy_lent_payloads);
 
   /// It may not be kept across a delivery or a transmission, since those can be suspended.
   [[nodiscard]] steering::RuleReader rules() const { return wiring.flows.reader(lcore); }

@@ -10,10 +10,12 @@ namespace {
 /// Makes `count` entries visible, and says whether the daemon asks to be told.
 bool announce(abi::QueueRecord& record, uint32_t count) {
   // The store releases the entries and their data to the daemon's load of the count. The daemon
-  // sets the flag and then reads the count, with a fence between. Being sequentially consistent
-  // here means that at least one side sees the other's write.
-  record.posted.store(count);
-  return record.wants_doorbell.load() != 0;
+  // sets the flag and then reads the count, with a fence between. The fence here means that at
+  // least one side sees the other's write. An exchange would do too, but it would start to wait for
+  // the count's cache line only after the entry's had come.
+  record.posted.store(count, std::memory_order_release);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return record.wants_doorbell.load(std::memory_order_relaxed) != 0;
 }
 
 }  // namespace

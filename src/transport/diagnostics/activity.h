@@ -12,9 +12,9 @@ struct Traffic {
   uint64_t packets = 0;
   uint64_t bytes = 0;
 
-  void add(uint64_t length) {
-    ++packets;
-    bytes += length;
+  void add(uint64_t length, uint64_t count = 1) {
+    packets += count;
+    bytes += count * length;
   }
 };
 

@@ -34,6 +34,8 @@ struct CounterInfo {
   X(kRxSteeredPackets, "rx_steered_packets") \
   X(kRxHandedOver, "rx_handed_over_packets") \
   X(kRxQpPackets, "rx_qp_packets") \
+  X(kRxOffloadedPackets, "rx_offloaded_packets") \
+  X(kRxLentBytes, "rx_lent_bytes") \
   X(kTxQpPackets, "tx_qp_packets") \
   X(kTxRawPackets, "tx_raw_packets") \
   X(kRxWriteRequests, "rx_write_requests") \

@@ -87,16 +87,19 @@ void CompletionStage::apply_forced_status(DeviceTables& tables) {
   qp.fail(Fault::kForcedStatus, {.wr_id = victim->completion.wr_id, .actual = wanted.status});
 }
 
-void CompletionStage::publish(Counters& counters, DeviceTables& tables) {
+void CompletionStage::publish(Counters& counters, DeviceTables& tables,
+                              const std::function<void()>& before_errors) {
   if (tables.forced_status.load(std::memory_order_relaxed).status != IBV_WC_SUCCESS) [[unlikely]] {
     apply_forced_status(tables);
   }
   CompletionQueue* current = nullptr;
+  bool has_errors = false;
   // By index, because an overrun stages the flush of its queue pair.
   for (size_t i = 0; i < staged_.size(); ++i) {  // NOLINT(modernize-loop-convert)
     const StagedCompletion& staged = staged_[i];
     if (staged.silent) continue;
     if (staged.completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      if (!std::exchange(has_errors, true) && before_errors) before_errors();
       counters.add(staged.is_receive ? Counter::kResponderError : Counter::kRequesterError);
     }
     if (current != nullptr && current != staged.cq) current->announce();

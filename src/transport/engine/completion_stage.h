@@ -2,6 +2,7 @@
 // have been made, and a copy that fails turns the completions staged after it into errors.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -31,12 +32,15 @@ class CompletionStage {
   StagedCompletion& add(QueuePair& qp, CompletionQueue& cq, Time now);
   /// Raises the event after the completions are published.
   void add_event(QueuePair& qp, ibv_event_type type) { events_.emplace_back(&qp, type); }
+  [[nodiscard]] bool empty() const { return staged_.empty() && events_.empty(); }
   [[nodiscard]] uint32_t size() const { return staged_.size(); }
 
   /// Withdraws the frames and completions that depended on the copy, and fails its queue pair.
   void handle_failed_copy(const FailedCopy& copy, std::span<TxBatch::Frame> frames);
-  /// Shows the programs all that is staged, and leaves the stage empty.
-  void publish(Counters& counters, DeviceTables& tables);
+  /// Shows the programs all that is staged, and leaves the stage empty. It calls `before_errors`,
+  /// if that is set, before it shows the first error.
+  void publish(Counters& counters, DeviceTables& tables,
+               const std::function<void()>& before_errors);
 
  private:
   bool revoke_completions(const Origin& origin);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <climits>
 #include <cstring>
+#include <utility>
 
 namespace urnic::transport {
 namespace {
@@ -18,6 +19,19 @@ constexpr size_t kMaxHeldWords = 64;
 void copy_directly(Direction direction, uint8_t* memory, uint8_t* local, size_t length) {
   if (direction == Direction::kToProgram) return store_in_order(memory, local, length);
   std::memcpy(local, memory, length);
+}
+
+/// The bytes before a message's tail. The stores of one string copy may land in any order, but
+/// those of two copies do not mix.
+uint32_t body_bytes(uint32_t length, bool ends_message) {
+  return ends_message ? length - std::min(kTailBytes, length) : length;
+}
+
+inline void store_body_and_tail(uint8_t* destination, const uint8_t* source, uint32_t length,
+                                bool ends_message) {
+  const uint32_t body = body_bytes(length, ends_message);
+  if (body != 0) store_in_order(destination, source, body);
+  if (body != length) store_in_order(destination + body, source + body, length - body);
 }
 
 /// The size of the largest aligned word at the start of a range that is not empty.
@@ -54,9 +68,10 @@ void store_in_order(uint8_t* destination, const uint8_t* source, size_t length) 
   // acquiring load, or the barrier, of a program that polls on them.
   std::atomic_thread_fence(std::memory_order_release);
   if (kCopiesLandInOrder && length == kTailBytes) {
-    std::memcpy(destination, source, kTailBytes);
+    std::memmove(destination, source, kTailBytes);
   } else if (length > kTailBytes) {
-    std::memcpy(destination, source, length);
+    // A lent payload may overlap its destination.
+    std::memmove(destination, source, length);
   } else {
     store_words(destination, source, length);
   }
@@ -133,20 +148,48 @@ void DmaQueue::read(const Extent& source, uint8_t* destination, const Origin& or
   }
 }
 
+const uint8_t* DmaQueue::source_for(const wire::RocePacket& packet,
+                                    std::span<const Extent> destinations) const {
+  const uint8_t* room = packet.payload_room();
+  if (packet.payload.data() == room) return room;
+  const auto is_direct = [](const Extent& extent) { return extent.direct != nullptr; };
+  if (is_settled() && std::ranges::all_of(destinations, is_direct)) return packet.payload.data();
+  std::memcpy(const_cast<uint8_t*>(room), packet.payload.data(), packet.payload.size());
+  return room;
+}
+
+bool DmaQueue::try_write(const Extent& destination, const uint8_t* source, bool ends_message) {
+  uint8_t* const memory = destination.direct;
+  const uint32_t length = destination.length;
+  next_landing_ = memory != nullptr && !ends_message ? memory + length : nullptr;
+  if (small_count_ != 0) store_small_writes();
+  if (memory == nullptr || !is_settled()) return false;
+  counters_->add(Counter::kDmaWriteShared, length);
+  store_body_and_tail(memory, source, length, ends_message);
+  return true;
+}
+
+bool DmaQueue::try_write_small(const Extent& destination, const uint8_t* source) {
+  constexpr uint32_t kSmallBytes = 256;
+  if (destination.direct == nullptr || destination.length > kSmallBytes || !is_settled()) {
+    return false;
+  }
+  if (small_count_ == small_writes_.size()) store_small_writes();
+  small_writes_[small_count_++] = {destination.direct, source, destination.length};
+  counters_->add(Counter::kDmaWriteShared, destination.length);
+  return true;
+}
+
+void DmaQueue::store_small_writes() {
+  for (const SmallWrite& write : std::span(small_writes_).first(std::exchange(small_count_, 0))) {
+    store_body_and_tail(write.destination, write.source, write.length, /*ends_message=*/true);
+  }
+}
+
 void DmaQueue::write(const Extent& destination, const uint8_t* source, const Origin& origin,
                      bool ends_message) {
-  if (destination.space == nullptr) return;
-  const bool goes_on = destination.direct != nullptr && !ends_message;
-  next_landing_ = goes_on ? destination.direct + destination.length : nullptr;
-  // The stores of one string copy may land in any order, but those of two copies do not mix.
-  const uint32_t tail = ends_message ? std::min(kTailBytes, destination.length) : 0;
-  const uint32_t body = destination.length - tail;
-  if (destination.direct != nullptr && is_settled()) {
-    if (body != 0) store_in_order(destination.direct, source, body);
-    if (tail != 0) store_in_order(destination.direct + body, source + body, tail);
-    counters_->add(Counter::kDmaWriteShared, destination.length);
-    return;
-  }
+  if (destination.space == nullptr || try_write(destination, source, ends_message)) return;
+  const uint32_t body = body_bytes(destination.length, ends_message);
   for (uint32_t done = 0; done < destination.length;) {
     const uint64_t address = destination.address + done;
     // Within a range the kernel has no barrier, so each word of the tail is a range of its own.
@@ -203,6 +246,7 @@ void DmaQueue::flush() {
 }
 
 void DmaQueue::make_copies() {
+  store_small_writes();
   if (!failures_.empty()) drop_skipped(0);
   for (size_t next = 0; next < copies_.size();) next = flush_run(next);
   copies_.clear();

@@ -5,6 +5,7 @@
 
 #include <sys/uio.h>
 
+#include <array>
 #include <cstdint>
 #include <mutex>
 #include <span>
@@ -14,7 +15,7 @@
 #include "transport/memory/address_space.h"
 #include "transport/memory/blocking.h"
 #include "transport/memory/extent_map.h"
-#include "wire/bytes.h"
+#include "wire/packet.h"
 
 namespace urnic::transport {
 
@@ -75,7 +76,7 @@ class DmaQueue {
   /// Whether the caller may load from `source.direct` now, in place of read(). A queued write might
   /// be to the same bytes. A queued read that fails takes the later frames with it anyway.
   [[nodiscard]] bool can_read_now(const Extent& source) const {
-    return source.direct != nullptr && !has_writes_;
+    return source.direct != nullptr && !has_writes_ && small_count_ == 0;
   }
 
   // The local bytes must stay in place until flush().
@@ -83,6 +84,17 @@ class DmaQueue {
   /// If this `ends_message`, its last bytes land after all the others, as programs poll on them.
   void write(const Extent& destination, const uint8_t* source, const Origin& origin,
              bool ends_message = false);
+
+  /// The same, if it can be done at once. Otherwise it does nothing, and returns false.
+  bool try_write(const Extent& destination, const uint8_t* source, bool ends_message);
+  /// Like try_write(), for the last few cache lines of a message that the program is to read.
+  /// The program's core has those lines from its last use of the buffer. So such messages are
+  /// stored together, ahead of the next other access, and the waits for their lines overlap.
+  bool try_write_small(const Extent& destination, const uint8_t* source);
+  /// Where to write the packet's payload from. A lent payload does not last as long as a queued
+  /// copy may, so it is first copied into its frame unless all of it can be written at once.
+  [[nodiscard]] const uint8_t* source_for(const wire::RocePacket& packet,
+                                          std::span<const Extent> destinations) const;
 
   /// Where the next packet will probably be written, if that is mapped. It is only for prefetching.
   [[nodiscard]] const uint8_t* next_landing() const { return next_landing_; }
@@ -107,6 +119,8 @@ class DmaQueue {
   [[nodiscard]] bool skips(const Origin& origin) const;
   /// Whether no failure can still come to light.
   [[nodiscard]] bool is_settled() const { return copies_.empty() && failures_.empty(); }
+  /// Whether flush() would have nothing to do, and there is no failure to deal with.
+  [[nodiscard]] bool is_empty() const { return is_settled() && small_count_ == 0 && held_.empty(); }
 
   /// The copies that failed. The caller deals with them and clears the list.
   std::vector<FailedCopy>& failures() { return failures_; }
@@ -120,6 +134,13 @@ class DmaQueue {
     bool starts_range = false;  ///< it must not be merged with the copy before it
   };
 
+  struct SmallWrite {
+    uint8_t* destination;
+    const uint8_t* source;
+    uint32_t length;
+  };
+
+  void store_small_writes();
   void write_piece(const ExtentMap::Piece& piece, const uint8_t* source, const Origin& origin,
                    bool starts_range);
   void enqueue(const Copy& copy);
@@ -135,6 +156,9 @@ class DmaQueue {
   BlockingWatch* watch_;
   std::vector<Copy> copies_;
   bool has_writes_ = false;
+  /// These come before all of `copies_`, and none is left while a copy can wait.
+  std::array<SmallWrite, 64> small_writes_{};
+  uint32_t small_count_ = 0;
   const uint8_t* next_landing_ = nullptr;
   std::vector<iovec> local_;
   std::vector<iovec> program_;

@@ -54,7 +54,8 @@ class ExtentMap {
   /// Null unless all of the bytes lie in one extent that loads and stores reach.
   [[nodiscard]] uint8_t* find_direct(uint64_t address, uint32_t length) const {
     const uint64_t offset = address - likely_.address;
-    if (offset >= likely_.length) return search_direct(address, length);
+    if (offset >= likely_.length)
+      return bytes_.shared != 0 ? search_direct(address, length) : nullptr;
     return length <= likely_.length - offset ? likely_.memory + offset : nullptr;
   }
   /// As many of the bytes as lie in the first one's extent. `program` is the region's address

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "transport/datagram.h"
@@ -81,7 +82,7 @@ bool MemoryHold::map_store() {
   return true;
 }
 
-const uint8_t* MemoryHold::copy_in(const QueuePair& qp, wire::Bytes bytes) {
+uint8_t* MemoryHold::copy_in(const QueuePair& qp, wire::Bytes bytes) {
   std::atomic<size_t>& on_device = qp.engine().tables().kept_bytes;
   if (frames_used_ == kMaxFrames || bytes_used_ + bytes.size() > kMaxBytes ||
       on_device.load(std::memory_order_relaxed) + bytes.size() > kMaxBytesOnDevice ||
@@ -97,11 +98,15 @@ const uint8_t* MemoryHold::copy_in(const QueuePair& qp, wire::Bytes bytes) {
 }
 
 void MemoryHold::keep(const QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag) {
-  const uint8_t* copy = copy_in(qp, packet.datagram);
+  uint8_t* copy = copy_in(qp, packet.datagram);
   if (copy == nullptr) return;
   const auto in_copy = [&](const void* part) {
     return copy + (static_cast<const uint8_t*>(part) - packet.datagram.data());
   };
+  uint8_t* payload = in_copy(packet.payload_room());
+  if (packet.payload.data() != packet.payload_room()) {
+    std::memcpy(payload, packet.payload.data(), packet.payload.size());
+  }
   store_->frames[frames_used_++] = {
       .qp_number = qp.number(),
       .incarnation = qp.incarnation(),
@@ -109,7 +114,7 @@ void MemoryHold::keep(const QueuePair& qp, const wire::RocePacket& packet, uint3
       .packet = {.datagram = {copy, packet.datagram.size()},
                  .bth = reinterpret_cast<const wire::Bth*>(in_copy(packet.bth)),
                  .info = packet.info,
-                 .payload = {in_copy(packet.payload.data()), packet.payload.size()}}};
+                 .payload = {payload, packet.payload.size()}}};
 }
 
 void MemoryHold::keep(const QueuePair& qp, const RawFrame& frame) {

@@ -89,7 +89,7 @@ class MemoryHold : public std::enable_shared_from_this<MemoryHold> {
   bool map_store();
   void deliver_burst(Engine& engine);
   /// Null if there is no room, in which case the drop is counted.
-  const uint8_t* copy_in(const QueuePair& qp, wire::Bytes bytes);
+  uint8_t* copy_in(const QueuePair& qp, wire::Bytes bytes);
 
   unsigned holders_ = 0;
   bool is_stalled_ = false;

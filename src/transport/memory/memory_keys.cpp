@@ -131,11 +131,18 @@ bool MemoryKey::covers(uint64_t iova, uint64_t length) const {
          iova - grant_.iova <= grant_.length - length;
 }
 
-Extent MemoryKey::extent(uint64_t iova, uint32_t length) const {
-  const uint64_t address = grant_.address + (iova - grant_.iova);
+CheckedKey MemoryKey::as_checked() const {
   const MemoryKey& region = bound_region_ ? *bound_region_ : *this;
-  return {region.kind_ == Kind::kNullRegion ? nullptr : region.grant_.space.get(), address, length,
-          region.extents_.find_direct(address, length), &region.extents_};
+  return {.key = key_,
+          .iova = grant_.iova,
+          .length = grant_.length,
+          .space = region.kind_ == Kind::kNullRegion ? nullptr : region.grant_.space.get(),
+          .address = grant_.address,
+          .map = &region.extents_};
+}
+
+Extent MemoryKey::extent(uint64_t iova, uint32_t length) const {
+  return as_checked().extent(iova, length);
 }
 
 void MemoryKey::unbind() {
@@ -193,8 +200,8 @@ inline KeyTable::Check KeyTable::check_grant(MemoryKey& entry, std::optional<Ran
   return {&entry, missing != 0 ? Problem::kMissingRight : Problem::kOutOfRange, missing};
 }
 
-inline KeyTable::Check KeyTable::check_local(const ProtectionDomain& pd, uint32_t key, Range range,
-                                             uint32_t access) const {
+inline KeyTable::Check KeyTable::check_local(const ProtectionDomain& pd, uint32_t key,
+                                             std::optional<Range> range, uint32_t access) const {
   const Check check = check_key(&pd, key);
   if (!check.passed()) return check;
   if (check.entry->is_window()) return {check.entry, Problem::kIsWindow};
@@ -261,7 +268,7 @@ bool KeyTable::resolve_local(const ProtectionDomain& pd, std::span<const ibv_sge
       continue;
     }
     const auto part = static_cast<uint32_t>(std::min<uint64_t>(length, sge.length - offset));
-    const Check region = check_local(pd, sge.lkey, {sge.addr, offset + part}, access);
+    const Check region = check_local(pd, sge.lkey, Range{sge.addr, offset + part}, access);
     if (!region.passed()) return false;
     extents.add(region.entry->extent(sge.addr + offset, part));
     length -= part;
@@ -277,6 +284,16 @@ std::optional<Extent> KeyTable::resolve_remote(Claimant claimant, uint32_t key, 
   if (check.passed()) return check.entry->extent(iova, length);
   if (is_ucx_fence(key, iova, length, access)) return Extent{.length = length};
   return std::nullopt;
+}
+
+CheckedKey KeyTable::check_for_sending(const ProtectionDomain& pd, uint32_t key) const {
+  const Check check = check_local(pd, key, std::nullopt, 0);
+  return check.passed() ? check.entry->as_checked() : CheckedKey{};
+}
+
+CheckedKey KeyTable::check_for_peer(Claimant claimant, uint32_t key, uint32_t access) const {
+  const Check check = check_remote(claimant, key, std::nullopt, access);
+  return check.passed() ? check.entry->as_checked() : CheckedKey{};
 }
 
 bool KeyTable::grants(Claimant claimant, uint32_t key, uint32_t access) const {

@@ -1,5 +1,5 @@
 // Protection domains, regions and windows, and the checks that turn a key and a range into memory.
-// Keys are checked for every packet, so nothing refers to a region once it is gone.
+// Keys are checked again in every burst, so nothing refers to a region once it is gone.
 //
 // Any engine may look up any key, but reads no more of it than its domain unless that is the
 // domain of its own queue pair. So a key may change while the engines of its own program are held
@@ -34,6 +34,7 @@ struct ProtectionDomain {
 };
 
 class KeyTable;
+struct CheckedKey;
 
 /// What a key grants.
 struct Grant {
@@ -89,6 +90,7 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   }
   [[nodiscard]] bool is_unbound_window() const { return is_window() && !bound_region_; }
   [[nodiscard]] bool covers(uint64_t iova, uint64_t length) const;
+  [[nodiscard]] CheckedKey as_checked() const;
   [[nodiscard]] Extent extent(uint64_t iova, uint32_t length) const;
   void unbind();
   void set_grant(Grant grant);
@@ -115,6 +117,29 @@ class Extents {
  private:
   std::array<Extent, abi::kMaxSge> extents_;
   size_t count_ = 0;
+};
+
+/// A key that has passed every check but that of the range, for the rest of a run of packets. One
+/// that was refused covers nothing.
+struct CheckedKey {
+  /// False also for an empty range at the very end.
+  [[nodiscard]] bool covers(uint32_t wanted_key, uint64_t wanted_iova, uint64_t bytes) const {
+    const uint64_t offset = wanted_iova - iova;
+    return wanted_key == key && offset < length && bytes <= length - offset;
+  }
+  /// Requires that it covers the range.
+  [[nodiscard]] Extent extent(uint64_t wanted_iova, uint32_t bytes) const {
+    const uint64_t start = address + (wanted_iova - iova);
+    return {space, start, bytes, map->find_direct(start, bytes), map};
+  }
+
+  uint32_t key = 0;
+  uint64_t iova = 0;
+  uint64_t length = 0;
+  // As in the Extent of its first byte.
+  AddressSpace* space = nullptr;
+  uint64_t address = 0;
+  const ExtentMap* map = nullptr;
 };
 
 class KeyTable {
@@ -148,6 +173,8 @@ class KeyTable {
   /// An empty range passes whatever its key is. UCX's fence passes too, and reads zeros.
   [[nodiscard]] std::optional<Extent> resolve_remote(Claimant claimant, uint32_t key, uint64_t iova,
                                                      uint32_t length, uint32_t access) const;
+  [[nodiscard]] CheckedKey check_for_sending(const ProtectionDomain& pd, uint32_t key) const;
+  [[nodiscard]] CheckedKey check_for_peer(Claimant claimant, uint32_t key, uint32_t access) const;
   /// Whether the key grants `access` to anything at all.
   [[nodiscard]] bool grants(Claimant claimant, uint32_t key, uint32_t access) const;
 
@@ -197,8 +224,8 @@ class KeyTable {
   [[nodiscard]] Check check_key(const ProtectionDomain* pd, uint32_t key) const;
   [[nodiscard]] static Check check_grant(MemoryKey& entry, std::optional<Range> range,
                                          uint32_t access);
-  [[nodiscard]] Check check_local(const ProtectionDomain& pd, uint32_t key, Range range,
-                                  uint32_t access) const;
+  [[nodiscard]] Check check_local(const ProtectionDomain& pd, uint32_t key,
+                                  std::optional<Range> range, uint32_t access) const;
   [[nodiscard]] Check check_remote(Claimant claimant, uint32_t key, std::optional<Range> range,
                                    uint32_t access) const;
   [[nodiscard]] Check check_window_to_bind(Claimant claimant,

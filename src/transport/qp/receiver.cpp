@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "abi/cache_line.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::transport {
@@ -43,40 +42,48 @@ Receiver::Outcome Receiver::begin(ReceiveQueue& queue, uint64_t needed) {
   return Outcome::kTaken;
 }
 
-/// The program's core has the lines of its buffers, and a small message cannot hide the wait for
-/// them. Buffers are mostly posted at even steps, so this asks for one that is a few steps on.
-void Receiver::prefetch_later_buffer(const Extent& target) {
-  constexpr uintptr_t kStepsAhead = 4;
-  constexpr uint32_t kSmallBytes = 256;
-  const auto start = reinterpret_cast<uintptr_t>(target.direct);
-  const uintptr_t step = start - std::exchange(last_start_, start);
-  if (std::exchange(last_step_, step) != step || step == 0 || target.length > kSmallBytes) return;
-  for (uint32_t offset = 0; offset < target.length; offset += abi::kBlockBytes) {
-    abi::claim_cache_line(reinterpret_cast<const void*>(start + kStepsAhead * step + offset));
-  }
+bool Receiver::has_room_for(uint32_t length) const {
+  return filled_ + length <= std::min<uint64_t>(request_.capacity, abi::kMaxMessageBytes);
 }
 
-Fault Receiver::append(const MessageParts& parts, bool ends_message, wire::Psn psn) {
+/// Checks the keys for the next bytes of the receive.
+bool Receiver::resolve_next(uint32_t length, Extents& extents) const {
+  return qp_.engine().keys().resolve_local(*queue()->setup().pd, request_.list(), filled_, length,
+                                           IBV_ACCESS_LOCAL_WRITE, extents);
+}
+
+void Receiver::place(const Extents& extents, wire::Bytes bytes, bool ends_message, wire::Psn psn) {
+  Engine& engine = qp_.engine();
+  filled_ += bytes.size();
+  if (ends_message && extents.all().size() == 1 &&
+      engine.dma().try_write_small(extents.all().front(), bytes.data())) {
+    return;
+  }
+  engine.dma().scatter(extents.all(), bytes.data(),
+                       engine.origin(qp_, Origin::Role::kReceiveData, psn.value()), ends_message);
+}
+
+Fault Receiver::append(const wire::RocePacket& packet) {
+  const size_t length = packet.payload.size();
+  if (!has_room_for(length)) return Fault::kReceiveTooSmall;
+  if (length == 0) return Fault::kNone;
+  Extents extents;
+  if (!resolve_next(length, extents)) return Fault::kReceiveKey;
+  place(extents, {qp_.engine().dma().source_for(packet, extents.all()), length}, packet.info->last,
+        packet.psn());
+  return Fault::kNone;
+}
+
+Fault Receiver::fill(const MessageParts& parts) {
   uint32_t length = 0;
   for (const wire::Bytes part : parts) length += part.size();
-  if (filled_ + length > std::min<uint64_t>(request_.capacity, abi::kMaxMessageBytes)) {
-    return Fault::kReceiveTooSmall;
-  }
-
-  Engine& engine = qp_.engine();
-  const ProtectionDomain& pd = *queue()->setup().pd;
-  const Origin origin = engine.origin(qp_, Origin::Role::kReceiveData, psn.value());
+  if (!has_room_for(length)) return Fault::kReceiveTooSmall;
   for (const wire::Bytes part : parts) {
     if (part.empty()) continue;
     Extents extents;
-    if (!engine.keys().resolve_local(pd, request_.list(), filled_, part.size(),
-                                     IBV_ACCESS_LOCAL_WRITE, extents)) {
-      return Fault::kReceiveKey;
-    }
+    if (!resolve_next(part.size(), extents)) return Fault::kReceiveKey;
     length -= part.size();
-    if (filled_ == 0 && ends_message) prefetch_later_buffer(extents.all().front());
-    engine.dma().scatter(extents.all(), part.data(), origin, ends_message && length == 0);
-    filled_ += part.size();
+    place(extents, part, length == 0, {});
   }
   return Fault::kNone;
 }

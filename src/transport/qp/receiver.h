@@ -34,14 +34,16 @@ class Receiver {
     return queue.number() == queue_number_;
   }
 
-  /// Places the next bytes of the message.
-  Fault append(const MessageParts& parts, bool ends_message, wire::Psn psn);
+  /// Places the next packet of a connected QP's message.
+  Fault append(const wire::RocePacket& packet);
+  /// Places the whole message of an unconnected QP.
+  Fault fill(const MessageParts& parts);
 
   /// Completes the receive. The caller adds what only it knows.
   StagedCompletion& finish(ibv_wc_opcode opcode, uint32_t flow_tag);
   /// Completes the receive with the fault's status, if there is a receive.
   void abort(Fault fault);
-  /// For a fault of begin() or append(), when that many more bytes had come.
+  /// For a fault of begin(), append() or fill(), when that many more bytes had come.
   [[nodiscard]] Evidence evidence(Fault fault, uint64_t arriving) const;
   /// Flushes no more than a queue's worth of the QP's own receives. Later posts ring the doorbell.
   void flush();
@@ -52,13 +54,13 @@ class Receiver {
 
  private:
   [[nodiscard]] ReceiveQueue* queue() const;
-  void prefetch_later_buffer(const Extent& target);
+  [[nodiscard]] bool has_room_for(uint32_t length) const;
+  bool resolve_next(uint32_t length, Extents& extents) const;
+  void place(const Extents& extents, wire::Bytes bytes, bool ends_message, wire::Psn psn);
 
   QueuePair& qp_;
   ReceiveRequest request_{};
   uint64_t filled_ = 0;
-  uintptr_t last_start_ = 0;
-  uintptr_t last_step_ = 0;
   uint32_t queue_number_ = 0;  ///< not a pointer, since an XRC SRQ can go at any time
   bool held_ = false;
   bool flags_next_error_ = false;

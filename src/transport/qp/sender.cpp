@@ -12,18 +12,28 @@ bool Sender::resolve_payload(const SendRequest& request, uint32_t offset, uint32
          qp_.engine().keys().resolve_local(*qp_.pd(), request.list, offset, length, 0, extents);
 }
 
-void Sender::gather_payload(const SendRequest& request, uint32_t entry, Range range,
-                            const Extents& extents, uint8_t* payload, TxBatch& batch) {
+void Sender::gather_payload(const SendRequest& request, const Part& part, const Extents& extents,
+                            uint8_t* payload, TxBatch& batch) {
   if (request.inline_data != nullptr) {
-    std::memcpy(payload, request.inline_data + range.offset, range.length);
+    std::memcpy(payload, request.inline_data + part.offset, part.length);
     return;
   }
+  if (extents.all().size() == 1) return read_payload(part, extents.all().front(), payload, batch);
+  Engine& engine = qp_.engine();
   const Origin origin =
-      qp_.engine().origin(qp_, Origin::Role::kRequestData, entry, batch.size() - 1);
+      engine.origin(qp_, Origin::Role::kRequestData, part.entry, batch.size() - 1);
   for (const Extent& extent : extents.all()) {
-    qp_.engine().read_payload(batch, extent, payload, origin, extents.all().size() == 1);
+    engine.dma().read(extent, payload, origin);
     payload += extent.length;
   }
+}
+
+void Sender::read_payload(const Part& part, const Extent& source, uint8_t* payload,
+                          TxBatch& batch) {
+  Engine& engine = qp_.engine();
+  if (engine.defer_payload(batch, source, payload, part.may_lend)) return;
+  engine.dma().read(source, payload,
+                    engine.origin(qp_, Origin::Role::kRequestData, part.entry, batch.size() - 1));
 }
 
 StagedCompletion& Sender::stage(const abi::ControlSegment& control) {

@@ -16,16 +16,21 @@ class Sender {
   SendQueue& queue() { return queue_; }
   [[nodiscard]] const SendQueue& queue() const { return queue_; }
 
-  struct Range {
+  /// The part of a request's data that one frame carries.
+  struct Part {
+    uint32_t entry;
     uint32_t offset;
     uint32_t length;
+    bool may_lend = false;  ///< as in TxBatch::Frame
   };
   /// Checks part of a request's data before a frame is spent on it.
   bool resolve_payload(const SendRequest& request, uint32_t offset, uint32_t length,
                        Extents& extents) const;
   /// Has that part copied to `payload`, which is in the newest frame of `batch`.
-  void gather_payload(const SendRequest& request, uint32_t entry, Range range,
-                      const Extents& extents, uint8_t* payload, TxBatch& batch);
+  void gather_payload(const SendRequest& request, const Part& part, const Extents& extents,
+                      uint8_t* payload, TxBatch& batch);
+  /// The same for a part that lies in one extent.
+  void read_payload(const Part& part, const Extent& source, uint8_t* payload, TxBatch& batch);
 
   /// Completes the head of the queue, whose control segment this is.
   void complete(const abi::ControlSegment& control);

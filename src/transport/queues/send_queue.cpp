@@ -71,39 +71,46 @@ abi::ControlSegment SendQueue::control_at(Position position) const {
   return control;
 }
 
-Fault SendQueue::fetch(Position position, SendRequest& request) const {
+const uint8_t* SendQueue::fetch_header(Position position, abi::SendHeader& header) const {
   const uint8_t* entry = memory_.ring.block(position.block);
-  std::memcpy(request.bytes.data(), entry, abi::kBlockBytes);
-  const abi::ControlSegment& control = request.control();
+  std::memcpy(&header, entry, sizeof(header));
+  const uint32_t blocks = header.control.blocks;
   // Entries are in the program's cache. One that is not yet posted is left there, to be written.
   constexpr uint32_t kEntriesAhead = 6;
   if (posted_ - position.entry > kEntriesAhead) {
-    const uint32_t ahead = position.block + kEntriesAhead * control.blocks;
+    const uint32_t ahead = position.block + kEntriesAhead * blocks;
     __builtin_prefetch(memory_.ring.block(ahead));
-    __builtin_prefetch(memory_.ring.block(ahead + control.blocks / 2));
-    __builtin_prefetch(memory_.ring.block(ahead + control.blocks - 1));
+    if (blocks > 1) {
+      __builtin_prefetch(memory_.ring.block(ahead + blocks / 2));
+      __builtin_prefetch(memory_.ring.block(ahead + blocks - 1));
+    }
   }
+  return entry;
+}
+
+Fault SendQueue::fetch(Position position, SendRequest& request) const {
+  const uint8_t* entry = fetch_header(position, request.header);
+  const abi::ControlSegment& control = request.control();
   const WorkKind& kind = request.kind();
   if ((kind.qp_types & 1U << type_) == 0) return Fault::kBadEntry;
   if (control.length > abi::kMaxMessageBytes) return Fault::kMessageTooLong;
 
   const bool is_inline = request.has(IBV_SEND_INLINE);
   const size_t offset = abi::data_offset(type_, control.opcode);
-  const size_t size = size_t{control.blocks} * abi::kBlockBytes;
+  const size_t end = offset + (is_inline ? control.length : control.sge_count * sizeof(ibv_sge));
   if (control.blocks > memory_.ring.entry_blocks() || control.sge_count > abi::kMaxSge ||
-      offset + (is_inline ? control.length : control.sge_count * sizeof(ibv_sge)) > size) {
+      end > size_t{control.blocks} * abi::kBlockBytes) {
     return Fault::kBadEntry;
   }
   if (kind.moves_one_word() && control.length != sizeof(uint64_t)) {
     return Fault::kMessageTooLong;
   }
-  if (control.blocks > 1) {
-    std::memcpy(&request.bytes[abi::kBlockBytes], entry + abi::kBlockBytes,
-                size - abi::kBlockBytes);
+  if (!is_inline && end > abi::kBlockBytes) {
+    std::memcpy(&request.bytes[abi::kBlockBytes], entry + abi::kBlockBytes, end - abi::kBlockBytes);
   }
-  const uint8_t* data = request.bytes.data() + offset;
-  request.inline_data = is_inline ? data : nullptr;
-  request.list = {reinterpret_cast<const ibv_sge*>(data), is_inline ? 0U : control.sge_count};
+  request.inline_data = is_inline ? entry + offset : nullptr;
+  request.list = {reinterpret_cast<const ibv_sge*>(request.bytes.data() + offset),
+                  is_inline ? 0U : control.sge_count};
   return Fault::kNone;
 }
 

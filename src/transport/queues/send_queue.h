@@ -37,11 +37,11 @@ struct WorkKind {
 /// An unknown opcode gives a kind that no type of QP may post.
 const WorkKind& kind_of(uint8_t opcode);
 
-/// A private copy of a send entry.
+/// A private copy of a send entry. Inline data stays in the queue, since nothing depends on it.
 struct SendRequest {
   union {
     abi::SendHeader header;
-    std::array<uint8_t, size_t{abi::kMaxSendBlocks} * abi::kBlockBytes> bytes;
+    std::array<uint8_t, sizeof(abi::SendHeader) + abi::kMaxSge * sizeof(ibv_sge)> bytes;
   };
   std::span<const ibv_sge> list;
   const uint8_t* inline_data;  ///< null unless the data is inline
@@ -76,6 +76,8 @@ class SendQueue {
   [[nodiscard]] abi::ControlSegment control_at(Position position) const;
   /// The control segment is copied even if the entry is at fault.
   Fault fetch(Position position, SendRequest& request) const;
+  /// Copies the entry's first block, unchecked, and returns where the entry is.
+  const uint8_t* fetch_header(Position position, abi::SendHeader& header) const;
 
   /// Asks for a doorbell at the next post. False if one has slipped in, which needs attention now.
   bool await_doorbell();

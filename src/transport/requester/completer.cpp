@@ -127,7 +127,7 @@ Fault Requester::place_result(const SendRequest& request, const wire::RocePacket
   }
 
   const uint8_t* source = is_atomic_ack ? engine.dma().hold(packet.atomic_ack_eth().original.get())
-                                        : packet.payload.data();
+                                        : engine.dma().source_for(packet, extents.all());
   engine.dma().scatter(extents.all(), source, engine.origin(qp_, Origin::Role::kResponseData, 0),
                        offset + length == request.control().length);
   return Fault::kNone;

@@ -122,11 +122,17 @@ Requester::Step Requester::send_message(const SendRequest& request, TxBatch& bat
         .psn = progress_.next_psn(),
         .solicited = last && request.kind().takes_receive && request.has(IBV_SEND_SOLICITED),
         .ack_request = qp_.is_reliable() && pauses};
+    // The answer to an earlier copy of a packet could complete its request at any time.
+    const bool is_new_and_reliable = qp_.is_reliable() && head.psn == progress_.horizon;
     const OpenPacket packet = open_packet(request, batch, head, length);
-    qp_.sender().gather_payload(request, progress_.next.entry, {offset, length}, extents,
-                                packet.payload(), batch);
+    qp_.sender().gather_payload(request,
+                                {progress_.next.entry, offset, length, is_new_and_reliable},
+                                extents, packet.payload(), batch);
     note_sent(request, 1);
     if (!qp_.is_reliable()) acknowledge(progress_.horizon);
+    if (!is_new_and_reliable) continue;
+    if (packets == 1) repeat_short_message(request, batch, budget);
+    if (offset != 0 && !pauses) repeat_middle_packet(request, batch, budget);
   }
   return Step::kSent;
 }
@@ -146,7 +152,7 @@ Requester::Step Requester::send_read_or_atomic(const SendRequest& request, TxBat
                         .psn = progress_.next_psn(),
                         .ack_request = true};
   const OpenPacket packet = open_packet(request, batch, head, length);
-  qp_.sender().gather_payload(request, progress_.next.entry, {0, length}, extents, packet.payload(),
+  qp_.sender().gather_payload(request, {progress_.next.entry, 0, length}, extents, packet.payload(),
                               batch);
   ++progress_.reads_and_atomics;
   const uint32_t packets = packets_to_ask(request.control());
@@ -157,28 +163,41 @@ Requester::Step Requester::send_read_or_atomic(const SendRequest& request, TxBat
 
 OpenPacket Requester::open_packet(const SendRequest& request, TxBatch& batch,
                                   const PacketHead& head, uint32_t payload_bytes) {
-  using wire::Be24, wire::Be32, wire::Be64;
   const OpenPacket packet = batch.add_roce(qp_, path_.route, head, payload_bytes);
   if (head.psn != progress_.horizon) ++qp_.activity().resent_packets;
-  const wire::OpcodeInfo& info = packet.info;
-  if (info.header_bytes == sizeof(wire::Bth)) return packet;
+  if (packet.info.header_bytes == sizeof(wire::Bth)) return packet;
 
-  const abi::ControlSegment& control = request.control();
-  const abi::AtomicSegment& atomic = request.header.atomic;
-  const abi::RdmaSegment& target = atomic.target;
   // A READ that is resumed asks only for the rest of its part.
+  const abi::ControlSegment& control = request.control();
   const uint32_t done = progress_.next_packet * path_.mtu_bytes;
   const uint32_t length =
-      info.answer == wire::Answer::kData
+      packet.info.answer == wire::Answer::kData
           ? std::min(control.length - done, packets_to_ask(control) * path_.mtu_bytes)
           : control.length - done;
-  packet.set(info.xrceth, wire::XrcEth{0, Be24(control.srq_number)});
-  packet.set(info.reth, wire::Reth{Be64(target.address + done), Be32(target.rkey), Be32(length)});
-  packet.set(info.atomic_eth, wire::AtomicEth{Be64(target.address), Be32(target.rkey),
-                                              Be64(atomic.swap_or_add), Be64(atomic.compare)});
+  set_extensions(packet, request.header, done, length);
+  return packet;
+}
+
+/// Sets the headers that follow the BTH. A RETH names `length` bytes from `offset` in the message.
+void Requester::set_extensions(const OpenPacket& packet, const abi::SendHeader& header,
+                               uint32_t offset, uint32_t length) {
+  using wire::Be24, wire::Be32, wire::Be64;
+  const wire::OpcodeInfo info = packet.info;
+  const abi::ControlSegment& control = header.control;
+  const abi::AtomicSegment& atomic = header.atomic;
+  const abi::RdmaSegment& target = atomic.target;
+  if (info.xrceth != 0)
+    packet.emplace<wire::XrcEth>(info.xrceth, uint8_t{0}, Be24(control.srq_number));
+  if (info.reth != 0) {
+    packet.emplace<wire::Reth>(info.reth, Be64(target.address + offset), Be32(target.rkey),
+                               Be32(length));
+  }
+  if (info.atomic_eth != 0) {
+    packet.emplace<wire::AtomicEth>(info.atomic_eth, Be64(target.address), Be32(target.rkey),
+                                    Be64(atomic.swap_or_add), Be64(atomic.compare));
+  }
   packet.set(info.immediate, control.operand);
   packet.set(info.ieth, wire::Ieth{Be32(control.operand)});
-  return packet;
 }
 
 /// Moves on by that many PSNs within the entry, and past it if they were its last.

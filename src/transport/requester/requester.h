@@ -1,6 +1,7 @@
 // The sending half of a connected queue pair. Its send loop (requester.cpp) turns send entries into
-// packets, and its completer (completer.cpp) retires them as answers arrive. Both move its
-// SendProgress forward. Its LossRecovery moves that back, and holds the mode that limits the loop.
+// packets, and makes runs of like packets from the first of each (send_runs.cpp). Its completer
+// (completer.cpp) retires the entries as answers arrive. Both move its SendProgress forward. Its
+// LossRecovery moves that back, and holds the mode that limits the loop.
 #pragma once
 
 #include <memory>
@@ -58,8 +59,15 @@ class Requester {
   Step send_read_or_atomic(const SendRequest& request, TxBatch& batch, uint32_t& budget);
   OpenPacket open_packet(const SendRequest& request, TxBatch& batch, const PacketHead& head,
                          uint32_t payload_bytes);
+  static void set_extensions(const OpenPacket& packet, const abi::SendHeader& header,
+                             uint32_t offset, uint32_t length);
   void note_sent(const SendRequest& request, uint32_t packets);
   Step fail_in_order(Fault fault);
+
+  // Each follows the packet that has just been sent for `request` with others of the same headers.
+  [[nodiscard]] uint32_t room_for_run(uint32_t budget) const;
+  void repeat_middle_packet(const SendRequest& request, TxBatch& batch, uint32_t& budget);
+  void repeat_short_message(const SendRequest& request, TxBatch& batch, uint32_t& budget);
 
   // The completer.
   bool acknowledge(wire::Psn until);

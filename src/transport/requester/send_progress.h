@@ -29,6 +29,12 @@ struct SendProgress {
     next_packet = 0;
     next.step_over(control);
   }
+  /// Moves over entries of one packet each, which were all new, to the entry at `end`.
+  void pass_new_entries(SendQueue::Position end) {
+    horizon = next_first_psn += end.entry - next.entry;
+    next = end;
+    begun = end.entry;
+  }
   /// Makes the oldest unacknowledged packet the next one.
   void rewind(const SendQueue& queue) {
     next = queue.head();

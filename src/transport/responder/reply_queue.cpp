@@ -164,7 +164,9 @@ void ReplyQueue::send_next_of(Reply& reply, TxBatch& batch) {
   const Origin origin =
       engine.origin(qp_, Origin::Role::kTargetData, reply.psn.value(), batch.size());
   const OpenPacket packet = send(batch, response_code(!reply.begun, last), reply.psn, aeth, length);
-  engine.read_payload(batch, *source, packet.payload(), origin, true);
+  if (!engine.defer_payload(batch, *source, packet.payload(), /*may_lend=*/true)) {
+    engine.dma().read(*source, packet.payload(), origin);
+  }
   reply.begun = true;
   reply.psn += 1;
   reply.address_or_original += length;

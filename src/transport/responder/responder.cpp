@@ -175,7 +175,7 @@ Responder::Verdict Responder::execute_send(const RocePacket& packet) {
   const wire::OpcodeInfo& info = *packet.info;
   if (info.first && !take_receive()) return Verdict::not_ready();
   if (!qp_.receiver().draws_from(*qp_.receiver().queue_for(srq_number_))) return Fault::kUnknownSrq;
-  const Fault fault = qp_.receiver().append({packet.payload}, info.last, packet.psn());
+  const Fault fault = qp_.receiver().append(packet);
   if (fault != Fault::kNone) return fault;
   if (info.ieth != 0 && !qp_.engine().keys().invalidate(claimant(), packet.ieth().rkey.get(),
                                                         KeyTable::Invalidator::kPeer)) {
@@ -188,14 +188,9 @@ Responder::Verdict Responder::execute_send(const RocePacket& packet) {
 Responder::Verdict Responder::execute_write(const RocePacket& packet) {
   const wire::OpcodeInfo& info = *packet.info;
   if (!allows(IBV_ACCESS_REMOTE_WRITE)) return Fault::kOperationDisabled;
-  if (info.first) {
-    const wire::Reth& reth = packet.reth();
-    target_ = {reth.address.get(), reth.rkey.get(), reth.length.get(), reth.length.get()};
-  }
+  if (info.first) target_ = Target::of(packet.reth());
   const auto length = static_cast<uint32_t>(packet.payload.size());
-  if (info.last ? length != target_.remaining : length >= target_.remaining) {
-    return Fault::kBadPacketLength;
-  }
+  if (!target_.fits(length, info.last)) return Fault::kBadPacketLength;
   const bool has_immediate = info.immediate != 0;
   if (has_immediate && !take_receive()) return Verdict::not_ready();
 
@@ -206,17 +201,58 @@ Responder::Verdict Responder::execute_write(const RocePacket& packet) {
     return has_immediate && qp_.is_reliable() ? Fault::kRemoteKeyWithImmediate : Fault::kRemoteKey;
   }
   extent->shorten(length);
-  Engine& engine = qp_.engine();
-  engine.dma().write(*extent, packet.payload.data(),
-                     engine.origin(qp_, Origin::Role::kTargetData, packet.psn().value()),
-                     info.last);
-  target_.address += length;
-  target_.remaining -= length;
+  place_write(packet, *extent);
   if (info.last) qp_.count(Counter::kRxWriteRequests);
   if (has_immediate) {
     complete_receive(packet, IBV_WC_RECV_RDMA_WITH_IMM).byte_length = target_.length;
   }
   return {};
+}
+
+inline void Responder::place_write(const RocePacket& packet, const Extent& destination) {
+  Engine& engine = qp_.engine();
+  DmaQueue& dma = engine.dma();
+  target_.address += destination.length;
+  target_.remaining -= destination.length;
+  if (dma.try_write(destination, packet.payload.data(), packet.info->last)) return;
+  dma.write(destination, dma.source_for(packet, {&destination, 1}),
+            engine.origin(qp_, Origin::Role::kTargetData, packet.psn().value()), packet.info->last);
+}
+
+/// Only plain WRITEs make runs here: whole messages of one packet, or the middle of a long one. The
+/// accepted packet has passed the checks of the opcode, the size and the QP's rights for them all.
+uint32_t Responder::continue_run(const RocePacket& accepted, PacketRun& run) {
+  const wire::OpcodeInfo& info = *accepted.info;
+  if (info.operation != Operation::kWrite || info.first != info.last || info.immediate != 0 ||
+      info.xrceth != 0) {
+    return 0;
+  }
+  const bool is_whole = info.last;
+  const auto length = static_cast<uint32_t>(accepted.payload.size());
+  Engine& engine = qp_.engine();
+  const CheckedKey key =
+      engine.keys().check_for_peer(claimant(), target_.rkey, IBV_ACCESS_REMOTE_WRITE);
+  uint32_t taken = 0;
+  bool wants_ack = false;
+  for (; !run.empty(); ++taken) {
+    const RocePacket packet = run.front();
+    const Target target = is_whole ? Target::of(packet.reth()) : target_;
+    if (packet.psn() != expected_ || !target.fits(length, is_whole) ||
+        !key.covers(target.rkey, target.address, target.remaining) ||
+        !run.front_is_sound(engine.dma().next_landing())) {
+      break;
+    }
+    run.pop();
+    expected_ += 1;
+    wants_ack |= packet.bth->ack_requested();
+    place_write(packet, key.extent(target.address, length));
+  }
+  if (is_whole) {
+    msn_ += taken;
+    engine.counters().add(Counter::kRxWriteRequests, taken);
+  }
+  if (wants_ack && qp_.is_reliable()) replies_.owe_ack();
+  return taken;
 }
 
 /// The checks for every request that takes one of the responder's resources.

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "transport/packet_run.h"
 #include "transport/qp/receiver.h"
 #include "transport/responder/reply_queue.h"
 
@@ -16,6 +17,9 @@ class Responder {
 
   void start(wire::Psn first);
   void handle_request(const wire::RocePacket& packet, uint32_t flow_tag);
+  /// Takes packets from the front of a run whose last packet, `accepted`, was carried out. It stops
+  /// before any that needs more than placing, and returns how many it took.
+  uint32_t continue_run(const wire::RocePacket& accepted, PacketRun& run);
 
   [[nodiscard]] wire::Psn expected() const { return expected_; }
   [[nodiscard]] uint32_t msn() const { return msn_; }
@@ -36,6 +40,14 @@ class Responder {
 
   /// The WRITE in progress.
   struct Target {
+    static Target of(const wire::Reth& reth) {
+      return {reth.address.get(), reth.rkey.get(), reth.length.get(), reth.length.get()};
+    }
+    /// Whether a packet of that many bytes leaves as many as its opcode says.
+    [[nodiscard]] bool fits(uint32_t bytes, bool is_last) const {
+      return is_last ? bytes == remaining : bytes < remaining;
+    }
+
     uint64_t address;
     uint32_t rkey;
     uint32_t remaining;
@@ -60,6 +72,7 @@ class Responder {
   [[nodiscard]] Fault admit_read_or_atomic(uint32_t access) const;
   Verdict execute_send(const wire::RocePacket& packet);
   Verdict execute_write(const wire::RocePacket& packet);
+  void place_write(const wire::RocePacket& packet, const Extent& destination);
   Fault execute_read(const wire::RocePacket& packet);
   Fault execute_atomic(const wire::RocePacket& packet);
   Fault execute_atomic_write(const wire::RocePacket& packet);
