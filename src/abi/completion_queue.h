@@ -14,12 +14,38 @@ namespace urnic::abi {
 
 enum class Arming : uint32_t { kOff, kSolicited, kAny };
 
+/// The futex on which a program's threads nap while a queue is empty. It is odd once a thread has
+/// announced a nap, and the daemon adds one to end that nap, so no thread sleeps on a stale value.
+class NapWord {
+ public:
+  /// Returns the value to sleep on. The thread must then look once more for what it awaits.
+  uint32_t announce_nap() {
+    const uint32_t value = word_.fetch_or(1, std::memory_order_relaxed) | 1;
+    // Pairs with the fence that the daemon has between its news and end_naps().
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    return value;
+  }
+
+  /// True if a nap was announced, so that the caller must wake the futex.
+  [[nodiscard]] bool end_naps() {
+    const uint32_t value = word_.load(std::memory_order_relaxed);
+    if (value % 2 == 0) return false;
+    // Releases the news to a thread that announces its nap after this.
+    word_.store(value + 1, std::memory_order_release);
+    return true;
+  }
+
+ private:
+  std::atomic<uint32_t> word_;
+};
+
 struct CompletionRecord {
   alignas(kBlockBytes) std::atomic<uint32_t> polled;
   /// The program sets it; the daemon clears it as it sends the event.
   alignas(kBlockBytes) std::atomic<Arming> arming;
   /// The daemon sets it when the queue gets its first queue pair, and so its lcore.
   std::atomic<uint32_t> doorbell;
+  NapWord nap_word;
 };
 
 struct Completion {

@@ -14,6 +14,13 @@
 
 namespace urnic::abi {
 
+/// What a thread that polls in vain should do, given the other threads that want its core.
+enum class Contention : uint32_t {
+  kNone,   ///< there are cores to spare
+  kYield,  ///< the other threads soon yield back
+  kNap,    ///< they keep a core for a whole time slice
+};
+
 class DoorbellPage {
  public:
   static constexpr uint32_t kFanOut = 64;
@@ -52,12 +59,11 @@ class DoorbellPage {
 
   // The rest is used only in a context's first page.
 
-  /// While the daemon has no core to itself, a program that polls in vain should give way.
-  void set_contended(bool is_contended) {
-    is_contended_.store(is_contended ? 1 : 0, std::memory_order_relaxed);
+  void set_contention(Contention contention) {
+    contention_.store(contention, std::memory_order_relaxed);
   }
-  [[nodiscard]] bool is_contended() const {
-    return is_contended_.load(std::memory_order_relaxed) != 0;
+  [[nodiscard]] Contention contention() const {
+    return contention_.load(std::memory_order_relaxed);
   }
 
   /// A robust futex, which the daemon's thread for this context holds. However that thread ends,
@@ -84,7 +90,7 @@ class DoorbellPage {
     }
   }
 
-  alignas(kBlockBytes) std::atomic<uint32_t> is_contended_;
+  alignas(kBlockBytes) std::atomic<Contention> contention_;
   std::atomic<uint32_t> liveness_word_;
   alignas(kBlockBytes) std::atomic<uint32_t> asleep_;
   Word root_;

@@ -100,6 +100,12 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   /// Stops the QP for a fault that no work request is to blame for.
   void fail(Fault fault, const Evidence& evidence = {}) { failures_.fail(fault, evidence); }
 
+  /// A program may poll either CQ while it waits for a peer to write to its memory.
+  void note_remote_write() const {
+    if (setup_.send_cq) setup_.send_cq->note_news();
+    if (setup_.receive_cq) setup_.receive_cq->note_news();
+  }
+
   // The hold on its program's memory.
 
   /// An XRC receive QP has no memory of its own. It obeys the hold of each SRQ instead, and its own

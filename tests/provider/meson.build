@@ -18,9 +18,10 @@ shim_parts = static_library('shim_parts', shim_sources,
 provider_test = executable('provider_test',
   'call_sites_test.cpp',
   'kernel_access_test.cpp',
+  'spin_test.cpp',
   'thread_pause_test.cpp',
   link_whole: shim_parts,
-  dependencies: [provider_headers, test_support, threads, cpp.find_library('dl')],
+  dependencies: [provider_headers, verbs_headers, test_support, threads, cpp.find_library('dl')],
   override_options: ['optimization=0'],
 )
 

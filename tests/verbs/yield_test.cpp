@@ -1,8 +1,10 @@
 // A poll on a crowded machine, where the shim gives up the CPU if the CQ is empty.
 
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <functional>
+#include <future>
 #include <thread>
 #include <utility>
 
@@ -32,17 +34,45 @@ struct Crowded : TwoDevices {
       });
     }
   }
-  void TearDown() override { meanwhile = nullptr; }
+
+  /// Repeats `attempt` until it returns true, each time in a thread that has yet to yield.
+  static bool eventually_in_new_thread(const Connection& connection, const auto& attempt) {
+    return eventually([&] {
+      // The daemon notices the crowd only while it has work.
+      must(connection.run(Request(IBV_WR_RDMA_WRITE)));
+      return std::async(std::launch::async, attempt).get();
+    });
+  }
+
+  /// Whether the thread sleeps while it repeats `step`. Its first yield loses a time slice.
+  static bool sleeps_in(const auto& step) {
+    const auto sleeps = [] {
+      rusage usage{};
+      ::getrusage(RUSAGE_THREAD, &usage);
+      return usage.ru_nvcsw;
+    };
+    long before = sleeps();
+    meanwhile = [&] {
+      std::this_thread::sleep_for(5ms);
+      before = sleeps();
+    };
+    for (int i = 0; i < 200; ++i) step();
+    return !std::exchange(meanwhile, nullptr) && sleeps() != before;
+  }
+
+  static void poll_in_vain(const Owned<ibv_cq>& cq) {
+    ibv_wc completion;
+    errno = EDOM;
+    if (ibv_poll_cq(cq.get(), 1, &completion) != 0 || errno != EDOM) ADD_FAILURE();
+  }
 
   /// Has a message arrive while `poll` is away, and tells whether that same call found it.
   bool finds_what_came_meanwhile(const Connection& connection, const auto& poll) {
     post_receive(connection.responder.get(), {});
     bool found = false;
-    EXPECT_TRUE(eventually([&] {
-      // The daemon notices the crowd only while it has work.
-      must(connection.run(Request(IBV_WR_RDMA_WRITE)));
+    EXPECT_TRUE(eventually_in_new_thread(connection, [&] {
       meanwhile = [&] { EXPECT_EQ(connection.run(send()), IBV_WC_SUCCESS); };
-      found = poll();
+      for (int i = 0; i < 100 && meanwhile; ++i) found = poll();
       return !std::exchange(meanwhile, nullptr);
     })) << "no poll yielded";
     return found;
@@ -71,6 +101,40 @@ TEST_F(Crowded, AnExtendedPollFindsWhatCameWhileItYielded) {
     ibv_end_poll(cq);
     return true;
   }));
+}
+
+TEST_F(Crowded, AThreadThatSpinsOnOneCqNaps) {
+  const Connection connection(local, remote);
+  EXPECT_TRUE(eventually_in_new_thread(
+      connection, [&] { return sleeps_in([&] { poll_in_vain(connection.responder_cq); }); }));
+}
+
+TEST_F(Crowded, AThreadThatSpinsOnTwoContextsNaps) {
+  constexpr long kFutexWaitv = 449;
+  if (::syscall(kFutexWaitv, 0, 0, 0, 0, 0) != 0 && errno != EINVAL)
+    GTEST_SKIP() << "the kernel cannot wait on several futexes";
+  const Connection connection(local, remote);
+  EXPECT_TRUE(eventually_in_new_thread(connection, [&] {
+    return sleeps_in([&] {
+      poll_in_vain(connection.requester_cq);
+      poll_in_vain(connection.responder_cq);
+    });
+  }));
+}
+
+TEST_F(Crowded, AThreadThatWorksBetweenPollsStaysAwake) {
+  const Connection connection(local, remote);
+  const auto work_and_poll = [&] {
+    const auto end = std::chrono::steady_clock::now() + 10us;
+    while (std::chrono::steady_clock::now() < end) continue;
+    poll_in_vain(connection.responder_cq);
+  };
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    eventually_in_new_thread(connection, [&] {
+      EXPECT_FALSE(sleeps_in(work_and_poll));
+      return true;
+    });
+  }
 }
 
 }  // namespace

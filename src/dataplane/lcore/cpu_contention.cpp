@@ -7,7 +7,11 @@
 
 #include <array>
 #include <charconv>
+#include <optional>
 #include <string_view>
+#include <utility>
+
+#include "dataplane/lcore/task.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -16,10 +20,37 @@ constexpr auto kLookInterval = std::chrono::microseconds(500);
 /// One look that finds contention outweighs this many others, as wrongly polling costs far more
 /// than sleeping.
 constexpr int kPressureOfOneLook = 8;
+constexpr uint64_t kShortestSliceNs = 100'000;
+constexpr uint64_t kDefaultSlice = 0;
+constexpr unsigned long kTimerSlackNs = 5'000;
 
 unsigned allowed_cpus() {
   cpu_set_t allowed;
   return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+/// For the calling thread. It costs nothing if the thread has that slice already.
+void set_time_slice(uint64_t nanoseconds) {
+  // The kernel's struct sched_attr, which glibc does not declare.
+  struct Attributes {
+    uint32_t size;
+    uint32_t policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime_ns;
+    uint64_t deadline_ns;
+    uint64_t period_ns;
+  };
+  static thread_local std::optional<uint64_t> current;
+  if (std::exchange(current, nanoseconds) == nanoseconds) return;
+  Attributes attributes{};
+  // Kernels before 6.12 accept this and ignore it.
+  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) == 0 &&
+      attributes.policy == SCHED_OTHER) {
+    attributes.runtime_ns = nanoseconds;
+    ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+  }
 }
 
 }  // namespace
@@ -27,12 +58,23 @@ unsigned allowed_cpus() {
 CpuContention::CpuContention()
     : loadavg_(::open("/proc/loadavg", O_RDONLY | O_CLOEXEC)), cpus_(allowed_cpus()) {}
 
-bool CpuContention::is_contended(transport::Time now) {
+abi::Contention CpuContention::judge(transport::Time now) {
   if (now >= next_look_) {
     next_look_ = now + kLookInterval;
     pressure_ = has_too_many_runnable() ? kPressureOfOneLook : std::max(pressure_ - 1, 0);
   }
-  return pressure_ != 0;
+  const bool may_yield = !yield_ban_.is_in_force(now);
+  if (pressure_ == 0) return abi::Contention::kNone;
+  return may_yield ? abi::Contention::kYield : abi::Contention::kNap;
+}
+
+void CpuContention::yield() {
+  // A yield puts a thread back by its own slice. With a short one, the lcore would get the core
+  // many times for each turn of the other threads.
+  set_time_slice(kDefaultSlice);
+  const Time start = read_clock();
+  ::sched_yield();
+  yield_ban_.note_yield(read_clock() - start);
 }
 
 /// The count is of the whole machine, so inside a CPU set this errs towards sleeping.
@@ -49,27 +91,9 @@ bool CpuContention::has_too_many_runnable() const {
 }
 
 void prefer_prompt_wakeups() {
-  // The kernel's struct sched_attr, which glibc does not declare.
-  struct Attributes {
-    uint32_t size;
-    uint32_t policy;
-    uint64_t flags;
-    int32_t nice;
-    uint32_t priority;
-    uint64_t runtime_ns;
-    uint64_t deadline_ns;
-    uint64_t period_ns;
-  };
-  constexpr uint64_t kShortestSliceNs = 100'000;
-  constexpr unsigned long kTimerSlackNs = 5'000;
-  Attributes attributes{};
-  // Kernels before 6.12 accept this and ignore it.
-  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) == 0 &&
-      attributes.policy == SCHED_OTHER) {
-    attributes.runtime_ns = kShortestSliceNs;
-    ::syscall(SYS_sched_setattr, 0, &attributes, 0);
-  }
-  ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
+  static thread_local bool has_small_slack = false;
+  if (!std::exchange(has_small_slack, true)) ::prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
+  set_time_slice(kShortestSliceNs);
 }
 
 }  // namespace urnic::dataplane

@@ -1,5 +1,9 @@
 #include "dataplane/lcore/doorbell_set.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <utility>
 
 namespace urnic::dataplane {
@@ -8,17 +12,21 @@ namespace {
 /// With so few, reading them all costs less than looking at their eventfds.
 constexpr size_t kMostNeverParked = 8;
 constexpr auto kReviewInterval = std::chrono::milliseconds(10);
+/// So that a program cannot make one wake-up take long. Its other threads' naps soon run out.
+constexpr int kMostThreadsWoken = 16;
 
 }  // namespace
 
 void DoorbellSet::add(Doorbells& doorbells) {
-  doorbells.announce_contention(is_contended_);
+  doorbells.announce_contention(contention_);
+  doorbells.report_news_to(&news_);
   all_.push_back(&doorbells);
   doorbells.is_parked = true;
   unpark(doorbells);
 }
 
 void DoorbellSet::remove(Doorbells& doorbells) {
+  doorbells.report_news_to(nullptr);
   std::erase(all_, &doorbells);
   std::erase_if(active_, [&](const Active& active) { return active.doorbells == &doorbells; });
 }
@@ -61,9 +69,24 @@ void DoorbellSet::announce_waking() {
 }
 
 /// A program whose doorbells are parked may still poll for what it receives.
-void DoorbellSet::announce_contention(bool is_contended) {
-  if (std::exchange(is_contended_, is_contended) == is_contended) return;
-  for (Doorbells* doorbells : all_) doorbells->announce_contention(is_contended);
+void DoorbellSet::announce_contention(abi::Contention contention) {
+  if (std::exchange(contention_, contention) == contention) return;
+  for (Doorbells* doorbells : all_) doorbells->announce_contention(contention);
+}
+
+bool DoorbellSet::end_naps() {
+  if (news_.empty()) return false;
+  // Pairs with the fence in announce_nap(). No nap begins while there are cores to spare, so the
+  // fence is then saved, and a nap that begins just as the contention ends may have to run out.
+  if (contention_ != abi::Contention::kNone) std::atomic_thread_fence(std::memory_order_seq_cst);
+  bool any = false;
+  news_.clear_and_dispose([&](const transport::CompletionQueue* cq) {
+    abi::NapWord& word = cq->setup().memory.ring.record().nap_word;
+    if (!word.end_naps()) return;
+    ::syscall(SYS_futex, &word, FUTEX_WAKE, kMostThreadsWoken);
+    any = true;
+  });
+  return any;
 }
 
 }  // namespace urnic::dataplane

@@ -24,7 +24,10 @@ class DoorbellSet {
   /// False if there has been a post, so that the lcore must stay awake.
   bool announce_sleep();
   void announce_waking();
-  void announce_contention(bool is_contended);
+  void announce_contention(abi::Contention contention);
+  /// Wakes the threads that nap on a CQ with news. That takes at most one system call for each CQ.
+  /// False if there was no nap to end.
+  bool end_naps();
 
  private:
   struct Active {
@@ -37,7 +40,8 @@ class DoorbellSet {
   std::vector<Doorbells*> all_;
   std::vector<Active> active_;
   Time next_review_{};
-  bool is_contended_ = false;
+  abi::Contention contention_ = abi::Contention::kNone;
+  transport::CompletionQueue::NewsList news_;
 };
 
 }  // namespace urnic::dataplane

@@ -3,6 +3,14 @@
 #include <sys/eventfd.h>
 
 namespace urnic::dataplane {
+namespace {
+
+void set_news_list(const Doorbells::Target& target, transport::CompletionQueue::NewsList* list) {
+  if (auto* const* cq = std::get_if<transport::CompletionQueue*>(&target))
+    (*cq)->report_news_to(list);
+}
+
+}  // namespace
 
 Doorbells::Doorbells(std::shared_ptr<abi::Mapping> memory, abi::DoorbellPage& first_page)
     : memory_(std::move(memory)),
@@ -18,14 +26,20 @@ uint32_t Doorbells::assign(Target target) {
   const uint32_t slot = free_slots_.back();
   free_slots_.pop_back();
   targets_[slot] = target;
+  set_news_list(target, news_list_);
   return slot;
 }
 
 void Doorbells::release(uint32_t slot) {
   unfollow();
   last_to_ring_ = nullptr;
-  targets_[slot] = {};
+  set_news_list(std::exchange(targets_[slot], {}), nullptr);
   free_slots_.push_back(slot);
+}
+
+void Doorbells::report_news_to(transport::CompletionQueue::NewsList* list) {
+  news_list_ = list;
+  for (const Target& target : targets_) set_news_list(target, list);
 }
 
 bool Doorbells::answer(bool goes_on_polling) {

@@ -34,7 +34,9 @@ class Doorbells {
   bool answer(bool goes_on_polling);
   /// False if there has been a post, so that the lcore must stay awake.
   bool announce_sleep();
-  void announce_contention(bool is_contended) { first_page_.set_contended(is_contended); }
+  void announce_contention(abi::Contention contention) { first_page_.set_contention(contention); }
+  /// For the CQs that have a slot, now or later.
+  void report_news_to(transport::CompletionQueue::NewsList* list);
 
   bool is_parked = false;  ///< for its DoorbellSet
 
@@ -44,6 +46,7 @@ class Doorbells {
   std::shared_ptr<abi::Mapping> memory_;
   abi::DoorbellPage& first_page_;
   abi::Fd wake_fd_;
+  transport::CompletionQueue::NewsList* news_list_ = nullptr;
   std::vector<Target> targets_;
   std::vector<uint32_t> free_slots_;
   transport::QueuePair* last_to_ring_ = nullptr;

@@ -14,9 +14,10 @@ namespace urnic::dataplane {
 namespace {
 
 using namespace std::chrono_literals;
+using abi::Contention;
 using config::PollMode;
 
-/// How long an lcore that has a core to spare goes on polling after its last work.
+/// How long an lcore goes on polling after its last work, if it polls at all.
 constexpr auto kLinger = 200us;
 /// The longest that a busy lcore leaves a parked doorbell unanswered. A look is a system call.
 constexpr auto kParkedLookInterval = 50us;
@@ -127,12 +128,16 @@ void Lcore::run() {
     // The thread that comes back is in the middle of a pass, so the lcore stays online for it.
     if (takeover_.is_wanted_back()) return;
     const Time now = read_clock();
-    const bool is_contended = mode_ != PollMode::kAlways && contention_.is_contended(now);
-    doorbells_.announce_contention(is_contended);
-    const bool polls = mode_ != PollMode::kNever && !is_contended;
+    const Contention contention =
+        mode_ == PollMode::kAlways ? Contention::kNone : contention_.judge(now);
+    doorbells_.announce_contention(contention);
+    const bool polls = mode_ != PollMode::kNever && contention != Contention::kNap;
+    const bool lingers = polls && (mode_ == PollMode::kAlways || now - last_work < kLinger);
     if (run_pass(now, polls)) {
       last_work = now;
-    } else if (polls && (mode_ == PollMode::kAlways || now - last_work < kLinger)) {
+    } else if (lingers && contention == Contention::kYield) {
+      yield();
+    } else if (reply_watch_.goes_on(now) || lingers) {
       rte_pause();
     } else {
       sleep(now);
@@ -147,14 +152,24 @@ bool Lcore::run_pass(Time now, bool goes_on_polling) {
     wait_for_events({});
   }
   bool busy = doorbells_.answer(now, goes_on_polling);
+  if (busy) reply_watch_.note_post();
   for (Task* task : tasks_) busy |= task->poll(now);
   // After the tasks, so that a call finds their clocks set and their bursts settled.
   busy |= run_call();
+  if (doorbells_.end_naps() && mode_ != PollMode::kNever) reply_watch_.note_nap_ended(read_clock());
   rcu_.end_pass(index_);
   return busy;
 }
 
+void Lcore::yield() {
+  // It may be away for a time slice, and no control work should wait for that.
+  rcu_.go_offline(index_);
+  contention_.yield();
+  rcu_.go_online(index_);
+}
+
 void Lcore::sleep(Time now) {
+  prefer_prompt_wakeups();
   asleep_.store(true, std::memory_order_relaxed);
   // Orders the flag before the looks at the rings, and pairs with the fence in wake().
   std::atomic_thread_fence(std::memory_order_seq_cst);

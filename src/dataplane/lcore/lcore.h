@@ -1,7 +1,8 @@
 // One polling thread. Every lcore runs the same loop over its own doorbells and tasks, and writes
 // nothing that another lcore reads, but for the rings between them:
 //
-//   answer the doorbells; poll each task; run a call, if one waits; poll on, or sleep.
+//   answer the doorbells; poll each task; run a call, if one waits; end programs' naps;
+//   poll on, yield or sleep.
 #pragma once
 
 #include <atomic>
@@ -14,6 +15,7 @@
 #include "dataplane/dpdk/rcu.h"
 #include "dataplane/lcore/cpu_contention.h"
 #include "dataplane/lcore/doorbell_set.h"
+#include "dataplane/lcore/reply_watch.h"
 #include "dataplane/lcore/takeover.h"
 #include "dataplane/lcore/task.h"
 
@@ -55,6 +57,7 @@ class Lcore {
   void run();
   bool run_pass(Time now, bool goes_on_polling);
   bool run_call();
+  void yield();
   void sleep(Time now);
   void watch_descriptor(int fd, Doorbells* doorbells);
   void unwatch_descriptor(int fd);
@@ -67,6 +70,7 @@ class Lcore {
   abi::Fd bell_;
   abi::Fd epoll_;
   CpuContention contention_;
+  ReplyWatch reply_watch_;
   DoorbellSet doorbells_;
   Time next_look_at_parked_{};
   bool has_fine_timeouts_ = true;

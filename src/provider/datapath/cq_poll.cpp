@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "provider/datapath/giving_way.h"
 #include "provider/verbs/cq.h"
 
 namespace urnic::provider {
@@ -33,7 +34,10 @@ const Completion* take(Cq& cq) {
 
 /// Lets the daemon write over the entries that were taken. The release orders the reads of them
 /// before that, and pairs with the load in count_unpolled().
-void release(Cq& cq) { cq.ring.record().polled.store(cq.polled, std::memory_order_release); }
+void release(Cq& cq) {
+  cq.ring.record().polled.store(cq.polled, std::memory_order_release);
+  note_progress();
+}
 
 /// Ends a poll that found nothing. Returns 0 if there is now something, or else an errno.
 int after_empty_poll(Cq& cq) {
@@ -42,7 +46,7 @@ int after_empty_poll(Cq& cq) {
     if (cq.owner.is_daemon_gone() && cq.attached_queues.lacks_flush_completion())
       return kDaemonGone;
   }
-  if (!cq.owner.yield_if_contended()) return ENOENT;
+  if (!give_way(cq)) return ENOENT;
   // Milliseconds may have passed. A program that was told "empty" now could read its peer's
   // disconnect before a completion that came first.
   const std::scoped_lock guard(cq.lock);
@@ -93,6 +97,7 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
   const uint32_t doorbell = cq.ring.record().doorbell.load(std::memory_order_relaxed);
   guard.unlock();
   if (has_entries) cq.owner.ring(doorbell);
+  note_progress();
   return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "abi/cache_line.h"
+#include "provider/datapath/giving_way.h"
 
 namespace urnic::provider {
 namespace {
@@ -68,6 +69,7 @@ void SendQueue::finish_data(const uint8_t* end, uint64_t length) {
 bool SendQueue::publish() {
   if (!has_unpublished()) return false;
   published_ = tail_;
+  note_progress();
   return announce(ring_.record(), published_.entry);
 }
 

@@ -1,7 +1,6 @@
 #include "provider/verbs/context.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -12,17 +11,6 @@
 #include "provider/files/descriptor_table.h"
 
 namespace urnic::provider {
-namespace {
-
-void relax_processor() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  __asm__ volatile("yield");
-#endif
-}
-
-}  // namespace
 
 Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
                        std::shared_ptr<EventFile> async_file)
@@ -113,16 +101,6 @@ bool Context::is_daemon_gone() {
   const KeptErrno kept;
   report("IBV_EVENT_DEVICE_FATAL", daemon_gone());
   return is_daemon_gone_ = true;
-}
-
-bool Context::yield_if_contended() const {
-  if (attachment_->doorbells.first().is_contended()) {
-    ::sched_yield();
-    return true;
-  }
-  // The daemon may be on this core's other hardware thread.
-  relax_processor();
-  return false;
 }
 
 }  // namespace urnic::provider

@@ -61,8 +61,9 @@ class Context : public verbs_context {
   void ring(uint32_t doorbell) const { attachment_->doorbells.ring(doorbell); }
   /// Prints why work has failed. Only an object made in this process may call it.
   void explain() const { fetch_explanations(attachment_->connection); }
-  /// After an empty poll, yields the CPU if the daemon is competing for one. True if it yielded.
-  [[nodiscard]] bool yield_if_contended() const;
+  [[nodiscard]] abi::Contention contention() const {
+    return attachment_->doorbells.first().contention();
+  }
 
   /// Whether the daemon has gone or is going. It costs one load.
   [[nodiscard]] bool is_daemon_leaving() const {

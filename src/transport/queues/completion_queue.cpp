@@ -36,6 +36,7 @@ bool CompletionQueue::push(const abi::Completion& completion, bool solicited) {
 void CompletionQueue::announce() {
   expected_ = 0;
   if (announced_ != pushed_) ring().release(announced_);
+  note_news();
   notify_from(std::exchange(announced_, pushed_));
 }
 

@@ -1,6 +1,7 @@
 // The daemon's end of a completion queue.
 #pragma once
 
+#include <boost/intrusive/list.hpp>
 #include <utility>
 
 #include "abi/completion_queue.h"
@@ -9,8 +10,13 @@
 
 namespace urnic::transport {
 
-class CompletionQueue {
+class CompletionQueue : public boost::intrusive::list_base_hook<
+                            boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
  public:
+  /// The queues that have *news*: something for which a thread that polls them may be waiting.
+  using NewsList =
+      boost::intrusive::list<CompletionQueue, boost::intrusive::constant_time_size<false>>;
+
   struct Setup {
     Mapped<abi::CompletionRing> memory;
     Notifier channel;
@@ -37,6 +43,16 @@ class CompletionQueue {
   /// they have been polled or have each had an event already.
   void notify_if_armed() { notify_from(pushed_ - count_unpolled()); }
 
+  /// From now on the queue joins `list`, unless that is null, whenever it has news.
+  void report_news_to(NewsList* list) {
+    unlink();
+    news_list_ = list;
+  }
+  /// New entries are news, and so is a peer's write to memory through one of the queue's QPs.
+  void note_news() {
+    if (news_list_ != nullptr && !is_linked()) news_list_->push_back(*this);
+  }
+
   /// True once, after the queue has overflowed. The caller then raises IBV_EVENT_CQ_ERR.
   bool take_unreported_overrun() { return overrun_ && !std::exchange(overrun_is_known_, true); }
 
@@ -57,6 +73,7 @@ class CompletionQueue {
   void notify_from(uint32_t first);
 
   Setup setup_;
+  NewsList* news_list_ = nullptr;
   uint32_t pushed_ = 0;
   uint32_t expected_ = 0;
   uint32_t polled_ = 0;         ///< as last read

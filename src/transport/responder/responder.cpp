@@ -80,7 +80,10 @@ void Responder::advance(const RocePacket& packet) {
   const wire::OpcodeInfo& info = *packet.info;
   expected_ += info.answer == Answer::kData ? path_.packets_for(packet.reth().length.get()) : 1;
   in_progress_ = info.last ? std::nullopt : std::optional(info.operation);
-  if (info.last) ++msn_;
+  if (!info.last) return;
+  ++msn_;
+  if (info.operation != Operation::kSend && info.operation != Operation::kRead)
+    qp_.note_remote_write();
 }
 
 void Responder::replay_duplicate(const RocePacket& packet) {
