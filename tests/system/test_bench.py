@@ -89,8 +89,9 @@ def test_the_costs_of_a_packet_are_measured_at_each_end(build_dir, scratch):
 @pytest.mark.parametrize("names", [
     ["allreduce_4_ranks_8", "allreduce_4_ranks_1048576"],
     ["busy_pingpong", "busy_pingpong_events"],
+    ["no_offloads_send_bw"],
     ["shm_ucx_bw", "shm_libfabric_bw", "shm_ucx_rate", "shm_ucx_lat", "shm_libfabric_lat"],
-], ids=lambda names: names[0].split("_")[0])
+], ids=lambda names: names[0])
 def test_stock_programs_are_measured_beside_their_peers(build_dir, scratch, names):
     for medians in measure_quickly(build_dir, scratch, names).values():
         assert medians["ours"] > 0 and medians["peer"] > 0
