@@ -21,7 +21,7 @@ provider_test = executable('provider_test',
   'spin_test.cpp',
   'thread_pause_test.cpp',
   link_whole: shim_parts,
-  dependencies: [provider_headers, verbs_headers, test_support, threads, cpp.find_library('dl')],
+  dependencies: [provider_headers, abi_deps, test_support, threads, cpp.find_library('dl')],
   override_options: ['optimization=0'],
 )
 
