@@ -23,7 +23,8 @@ struct Poller {
 
   void poll() {
     const char* cq = &cqs[polls++ % cqs.size()];
-    switch (spin.after_empty_poll(cq, now += gap, contention)) {
+    now += gap;
+    switch (spin.after_empty_poll(cq, contention, [&] { return now; })) {
       case Spin::Step::kGoOn: break;
       case Spin::Step::kYield:
         ++yields;
@@ -99,17 +100,19 @@ TEST(Spinning, DoesNotNapOnMoreCqsThanItCanWatch) {
 }
 
 TEST(Spinning, SpendsHalfOfItsTimeAwakeIfTheDaemonNeverEndsANap) {
-  Poller poller{.gap = 1us, .nap_length = Spin::kLongestNap};
+  Poller poller{.gap = 500ns, .nap_length = Spin::kLongestNap};
   poller.poll_for(1s);
   EXPECT_NEAR(poller.naps, 500, 20);
 }
 
 TEST(Spinning, IsNotWhatAThreadDoesThatWorksBetweenPolls) {
-  Poller poller{.gap = 5us};
-  poller.poll_for(1s);
-  EXPECT_EQ(poller.naps, 0);
-  EXPECT_GT(poller.yields, 0) << "it may only be slow";
-  EXPECT_LT(poller.yields * poller.yield_length, 50ms);
+  for (const size_t cqs : {1, 8}) {
+    Poller poller{.cqs = std::vector<char>(cqs), .gap = 3us};
+    poller.poll_for(1s);
+    EXPECT_EQ(poller.naps, 0);
+    EXPECT_GT(poller.yields, 0) << "it may only be slow";
+    EXPECT_LT(poller.yields * poller.yield_length, 50ms);
+  }
 }
 
 TEST(Spinning, IsNotWhatAThreadDoesThatDrainsItsCqs) {

@@ -44,7 +44,8 @@ AwaitedFutex announce_nap(Cq& cq) {
 }
 
 /// A signal ends the nap. It is no cancellation point, and to a ThreadPause the thread is running.
-void nap(Spin& spin, std::span<const AwaitedFutex> words, Spin::Time deadline) {
+void nap(Spin& spin, std::span<const AwaitedFutex> words) {
+  const Spin::Time deadline = spin.nap_deadline();
   const auto seconds = std::chrono::floor<std::chrono::seconds>(deadline);
   const timespec limit{seconds.count(), (deadline - seconds).count()};
   const long result =
@@ -67,17 +68,14 @@ bool give_way(Cq& cq) {
     relax_processor();
     return false;
   }
-  const Spin::Time now = read_spin_clock();
-  switch (spin.after_empty_poll(&cq, now, contention)) {
+  switch (spin.after_empty_poll(&cq, contention, read_spin_clock)) {
     case Spin::Step::kGoOn: return false;
     case Spin::Step::kYield:
       ::sched_yield();
       spin.note_yield(read_spin_clock());
       break;
     case Spin::Step::kAnnounceNap: nap_words[spin.lap_size() - 1] = announce_nap(cq); break;
-    case Spin::Step::kNap:
-      nap(spin, std::span(nap_words).first(spin.lap_size()), now + Spin::kLongestNap);
-      break;
+    case Spin::Step::kNap: nap(spin, std::span(nap_words).first(spin.lap_size())); break;
   }
   return true;
 }

@@ -1,5 +1,5 @@
 // What a thread should do about its empty polls while the machine has more runnable threads than
-// cores. It has no clock and makes no system call.
+// cores. It makes no system call, and its clock is an argument.
 //
 // A thread *spins* while it makes empty polls in quick succession, and does nothing else with its
 // queues. A *lap* is a poll of each CQ that the spin has visited. After each lap the thread yields.
@@ -11,6 +11,7 @@
 #include <array>
 #include <chrono>
 #include <span>
+#include <utility>
 
 #include "abi/doorbell.h"
 #include "abi/yield_ban.h"
@@ -32,28 +33,33 @@ class Spin {
   static constexpr Time kLongestNap = std::chrono::milliseconds(1);
   static constexpr size_t kMostCqsInLap = 32;
 
-  /// `cq` is only compared with others.
-  Step after_empty_poll(const void* cq, Time now, abi::Contention contention) {
-    const bool is_spinning = empty_polls_++ != 0 && now - last_poll_ <= kLongestGap;
-    last_poll_ = now;
-    if (!is_spinning) {
+  /// `cq` is only compared with others. The clock is not read for a CQ that is new to the lap, so a
+  /// program that yields by itself after each lap pays for one reading.
+  Step after_empty_poll(const void* cq, abi::Contention contention, const auto& read_clock) {
+    if (starts_ != 0 && add_to_lap(cq)) {
+      ++untimed_polls_;
+      return is_announcing_nap_ ? Step::kAnnounceNap : Step::kGoOn;
+    }
+    const Time now = read_clock();
+    const Time gap = now - std::exchange(last_poll_, now);
+    if (gap > kLongestGap + std::exchange(untimed_polls_, 0) * kUntimedPoll || starts_ == 0) {
       start_ = now;
       begin_lap(/*announces_nap=*/false);
       add_to_lap(cq);
-      return empty_polls_ >= kSlowPollsForYield && may_yield() ? Step::kYield : Step::kGoOn;
+      starts_ = std::min(starts_ + 1, kSlowLapsForYield);
+      return starts_ == kSlowLapsForYield && may_yield() ? Step::kYield : Step::kGoOn;
     }
-    if (add_to_lap(cq)) return is_announcing_nap_ ? Step::kAnnounceNap : Step::kGoOn;
     if (++repeated_polls_ < lap_size_) return Step::kGoOn;
     repeated_polls_ = 0;
     return end_lap(contention);
   }
 
   /// The thread has posted work, taken a completion or armed a CQ.
-  void note_progress() { empty_polls_ = 0; }
+  void note_progress() { starts_ = 0; }
   void note_yield(Time end) {
     yield_ban_.note_yield(end - last_poll_);
     last_poll_ = end;
-    empty_polls_ = 1;
+    starts_ = 1;
   }
   /// The program may be waiting for something that only its own loop can see, or be working in very
   /// small steps. So naps that run out get only half of the thread's time.
@@ -63,12 +69,15 @@ class Spin {
   /// For a kernel that cannot wait on several futexes.
   void nap_on_one_cq_only() { most_cqs_in_nap_ = 1; }
 
+  [[nodiscard]] Time nap_deadline() const { return last_poll_ + kLongestNap; }
   [[nodiscard]] size_t lap_size() const { return lap_size_; }
   [[nodiscard]] bool is_announcing_nap() const { return is_announcing_nap_; }
 
  private:
   /// A thread that takes longer between two polls has done something else meanwhile.
   static constexpr Time kLongestGap = std::chrono::microseconds(2);
+  /// What is allowed on top for each poll that did not read the clock.
+  static constexpr Time kUntimedPoll = std::chrono::nanoseconds(200);
   /// A few polls in a row are not yet a wait. A longer spin would keep a peer from this core.
   static constexpr Time kSpinBeforeNap = std::chrono::microseconds(1);
   /// A thread whose own yields are short tries them first, even if the lcore's are long. A core
@@ -76,7 +85,7 @@ class Spin {
   static constexpr Time kYieldingBeforeNap = std::chrono::microseconds(200);
   static constexpr Time kVainNapAllowance = std::chrono::milliseconds(8);
   /// A thread that polls slowly may still be waiting, as under an emulator or in an interpreter.
-  static constexpr unsigned kSlowPollsForYield = 32;
+  static constexpr int kSlowLapsForYield = 32;
 
   void begin_lap(bool announces_nap) {
     is_announcing_nap_ = announces_nap;
@@ -94,7 +103,7 @@ class Spin {
   Step end_lap(abi::Contention contention) {
     const bool may_nap = last_poll_ >= naps_resume_at_ && lap_size_ <= most_cqs_in_nap_;
     if (is_announcing_nap_) {
-      empty_polls_ = 0;
+      starts_ = 0;
       return may_nap ? Step::kNap : Step::kGoOn;
     }
     const Time length = last_poll_ - start_;
@@ -108,7 +117,8 @@ class Spin {
 
   bool may_yield() { return !yield_ban_.is_in_force(last_poll_); }
 
-  unsigned empty_polls_ = 0;   ///< since the last progress, yield or nap
+  int starts_ = 0;             ///< of spins, since the last progress, yield or nap
+  int untimed_polls_ = 0;      ///< since the clock was read
   size_t repeated_polls_ = 0;  ///< in this lap, of CQs that it had already
   size_t lap_size_ = 0;
   size_t most_cqs_in_nap_ = kMostCqsInLap - 1;  ///< a full lap may have left some out
