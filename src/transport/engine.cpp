@@ -133,7 +133,7 @@ void Engine::finish_frames(TxBatch& batch) {
   const std::span<TxBatch::Frame> frames = batch.frames();
   const Unfinished unfinished = batch.unfinished();
   // A completion of this burst may give a buffer back, as when a QP has just failed.
-  const bool may_lend = completions().size() == 0;
+  const bool may_lend = completions().size() == 0 && !burst_.has_revoked_key;
   uint32_t roce_frames = 0;
   for (TxBatch::Frame& frame : frames) {
     if (frame.length == 0) continue;
@@ -170,6 +170,11 @@ bool Engine::defer_payload(TxBatch& batch, const Extent& source, const uint8_t* 
   return true;
 }
 
+void Engine::note_revoked_key() {
+  burst_.has_revoked_key = true;
+  if (setup_.copy_lent_payloads) setup_.copy_lent_payloads();
+}
+
 void Engine::settle() {
   finish_copies({});
   publish();
@@ -185,6 +190,7 @@ void Engine::finish_copies(std::span<TxBatch::Frame> frames) {
 void Engine::publish() {
   if (!completions().empty()) completions().publish(counters_, tables_, setup_.copy_lent_payloads);
   burst_.qp = nullptr;
+  burst_.has_revoked_key = false;
 }
 
 }  // namespace urnic::transport

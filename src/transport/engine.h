@@ -53,7 +53,8 @@ class Engine {
     uint8_t index = 0;  ///< among the device's engines
     BlockingWatch* blocking_watch = nullptr;
     /// Must copy every payload that the engine has lent, and that is yet to be received, into its
-    /// frame. It is called before a request fails, since the program may then reuse the buffer.
+    /// frame. It is called before a request fails or a window's key is revoked, since the program
+    /// may then reuse the buffer.
     std::function<void()> copy_lent_payloads{};
   };
 
@@ -62,6 +63,7 @@ class Engine {
     Burst(Counters& counters, BlockingWatch* watch) : dma(counters, watch) {}
 
     const QueuePair* qp = nullptr;  ///< the first that had work in it; null while it is empty
+    bool has_revoked_key = false;
     DmaQueue dma;
     CompletionStage completions;
   };
@@ -150,6 +152,8 @@ class Engine {
   /// Leaves `source`, the whole payload of the newest frame, to be copied to `payload` when the
   /// frame is finished. False if the caller must read it instead. `may_lend` is as in the frame.
   bool defer_payload(TxBatch& batch, const Extent& source, const uint8_t* payload, bool may_lend);
+  /// For when a window has lost its key. No payload is then still to be read through that key.
+  void note_revoked_key();
   [[nodiscard]] Origin origin(QueuePair& qp, Origin::Role role, uint32_t marker,
                               uint32_t frame = 0) const {
     return {&qp, role, marker, burst_.completions.size(), frame};

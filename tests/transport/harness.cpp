@@ -20,11 +20,13 @@ ibv_qp_cap cap_for(const Options& options) {
   return {.max_send_wr = options.queue_depth, .max_send_sge = 30, .max_inline_data = 512};
 }
 
-transport::Engine::Setup engine_setup(uint8_t id, const transport::CongestionSettings& congestion) {
+transport::Engine::Setup engine_setup(uint8_t id, const transport::CongestionSettings& congestion,
+                                      Host& host) {
   return {.port = {.mac = {{2, 0, 192, 0, 2, id}},
                    .gids = {wire::IpAddress::from_ipv4({192, 0, 2, id}),
                             wire::IpAddress::parse(fmt::format("2001:db8::{}", id)).value()}},
-          .congestion = congestion};
+          .congestion = congestion,
+          .copy_lent_payloads = [&host] { host.copy_lent_payloads(); }};
 }
 
 }  // namespace
@@ -114,7 +116,7 @@ void Frame::mark_congestion() {
 
 Host::Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings& congestion)
     : tables({.first_qp_number = id * 0x100U, .random_key = std::mt19937(id)}),
-      engine(engine_setup(id, congestion), tables),
+      engine(engine_setup(id, congestion, *this), tables),
       memory(std::make_shared<Memory>(memory_bytes, id)),
       pd(std::make_shared<transport::ProtectionDomain>(transport::ProtectionDomain{memory})),
       key(add_region(0, 2 * kUnmapped, kAllAccess)) {
@@ -127,13 +129,22 @@ uint32_t Host::add_key(transport::Grant grant, MemoryKey::Kind kind) {
       ->key();
 }
 
+void Host::share_memory() {
+  keys.front()->set_extents(std::array{
+      transport::ExtentMap::Entry{.length = memory->bytes.size(),
+                                  .source = reinterpret_cast<uint64_t>(memory->bytes.data()),
+                                  .kind = transport::ExtentKind::kShared}});
+}
+
 void Host::receive(const Frames& frames) {
   engine.deliver_kept_frames();
   for (auto next = frames.begin(); next != frames.end();) {
-    const wire::RocePacket first = next->packet();
+    const wire::Packet parsed = wire::parse(next->bytes);
+    if (!parsed.outer.is_roce()) throw std::runtime_error("the frame is not RoCE");
+    const wire::RocePacket& first = parsed.outer.roce;
     transport::PacketRun run;
     run.start(first, next->bytes.data());
-    for (const wire::RunHeaders headers(wire::parse(next->bytes));
+    for (const wire::RunHeaders headers(parsed);
          next != frames.end() && run.size() < longest_run && headers.match(next->bytes); ++next) {
       run.add({next->bytes.data()});
     }

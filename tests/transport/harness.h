@@ -1,6 +1,6 @@
 // Engines joined in memory, in virtual time. A Host is a device with one program on it, an Endpoint
 // is that program's end of a queue pair, and a Network carries frames between two hosts. Every
-// frame that a host sends or takes is parsed and has its ICRC checked.
+// frame that a host sends is parsed and has its ICRC checked.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -93,6 +93,8 @@ struct Host {
   uint32_t add_region(uint64_t address, uint64_t length, uint32_t access) {
     return add_key({pd, address, length, address, access});
   }
+  /// Has `key` reach the memory by loads and stores. At first it reaches all of it by copies.
+  void share_memory();
   [[nodiscard]] ibv_sge sge(uint64_t address, uint32_t length) const {
     return {address, length, key};
   }
@@ -120,6 +122,8 @@ struct Host {
   size_t incidents = 0;
   /// How many frames with the same headers receive() gives the engine at once.
   uint32_t longest_run = transport::PacketRun::kMaxPackets;
+  /// For a test that keeps frames whose payloads the engine has lent.
+  std::function<void()> copy_lent_payloads = [] {};
 };
 
 /// A program asks for the reason as soon as it reads an event that reports a failure. So any test

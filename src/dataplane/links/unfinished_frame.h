@@ -5,8 +5,9 @@
 //
 //   - A frame is finished before anything reads more than its headers, changes it, or shares its
 //     buffer. The one exception is the transport of the QP that it names.
-//   - A lent payload is valid only until the lcore ends its pass, suspends a burst, or fails a
-//     request. Before each of those, every frame that still waits has its payload copied in.
+//   - A lent payload is valid only until the lcore ends its pass, suspends a burst, fails a
+//     request, or revokes a window's key. Before each of those, every frame that still waits has
+//     its payload copied in.
 #pragma once
 
 #include <span>

@@ -86,6 +86,7 @@ Requester::Step Requester::run_local(const SendRequest& request) {
             ? keys.bind(claimant, request.header.bind)
             : keys.invalidate(claimant, request.control().operand, KeyTable::Invalidator::kOwner);
     if (!done) return fail_in_order(Fault::kBindRefused);
+    qp_.engine().note_revoked_key();
   }
   note_sent(request, 0);
   acknowledge(progress_.unacknowledged);

@@ -180,9 +180,12 @@ Responder::Verdict Responder::execute_send(const RocePacket& packet) {
   if (!qp_.receiver().draws_from(*qp_.receiver().queue_for(srq_number_))) return Fault::kUnknownSrq;
   const Fault fault = qp_.receiver().append(packet);
   if (fault != Fault::kNone) return fault;
-  if (info.ieth != 0 && !qp_.engine().keys().invalidate(claimant(), packet.ieth().rkey.get(),
-                                                        KeyTable::Invalidator::kPeer)) {
-    return Fault::kInvalidateRefused;
+  if (info.ieth != 0) {
+    if (!qp_.engine().keys().invalidate(claimant(), packet.ieth().rkey.get(),
+                                        KeyTable::Invalidator::kPeer)) {
+      return Fault::kInvalidateRefused;
+    }
+    qp_.engine().note_revoked_key();
   }
   if (info.last) complete_receive(packet, IBV_WC_RECV);
   return {};
