@@ -45,6 +45,7 @@ const std::vector<std::string> kEveryKey{
     "device.urnic2.netdev=lab.0",
     "device.urnic2.socket=/run/third.sock",
     "device.dscp=26",
+    "device.offloads=false",
     "device.part_id=4119",
     "device.flow_file=" + (kCheckout / "config/example.rules").string(),
     "device.flows+=priority=9 udp.dport=53 actions=tag:1,count",

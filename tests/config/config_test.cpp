@@ -243,6 +243,32 @@ TEST(Config, RejectsBadDeviceValues) {
   }
 }
 
+TEST(Config, OffloadsAreOnUnlessTheKeyIsFalse) {
+  for (const auto& [line, is_on] : {std::pair{"", true}, std::pair{"offloads = true", true},
+                                    std::pair{"offloads = false", false}}) {
+    const Config config = parse(std::string("[[device]]\n") + line);
+    EXPECT_EQ(config.dataplane.devices.at(0).offloads, is_on) << line;
+    EXPECT_THAT(list_config(config),
+                testing::HasSubstr(is_on ? "\noffloads = true\n" : "\noffloads = false\n"));
+  }
+}
+
+TEST(Config, ABooleanHasOnlyTomlsTwoSpellings) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"'false'", R"(expected true or false, found "false"; remove the quotes)"},
+      {"'no'", R"(expected true or false, found "no")"},
+      {"0", "expected true or false, found 0"},
+      {"[false]", "expected true or false"},
+      // These are not TOML, so the parser refuses them.
+      {"no", ""},
+      {"False", ""}};
+  for (const auto& row : cases) {
+    const std::string error = error_from([&] { parse("[[device]]\noffloads = " + row.first); });
+    EXPECT_THAT(error, testing::StartsWith("a.toml:2"));
+    EXPECT_THAT(error, testing::HasSubstr(row.second));
+  }
+}
+
 TEST(Config, ErrorsEndWithTheNearestRightKeyOrValue) {
   const std::pair<std::string, std::string> cases[] = {
       {"[[device]]\nMTU = 1500", "a.toml:2: device.MTU: unknown key; the nearest is device.mtu"},

@@ -23,6 +23,7 @@ inline std::string settings_text(const config::DeviceSettings& device) {
       optional_text(device.vlan), device.priority, device.dscp, device.part_id, device.tap,
       device.netdev, device.follows_addresses,
       device.administrator ? device.administrator->to_string() : "-");
+  if (!device.offloads) text += "  without offloads\n";
   const auto& [algorithm, line_rate, min_rate, cnp_interval, cnp_dscp] = device.congestion;
   text += fmt::format("  congestion {} {} {} {} {}\n", static_cast<int>(algorithm), line_rate,
                       min_rate, cnp_interval, cnp_dscp);
