@@ -41,8 +41,10 @@ Keys keys_of(Draft& draft) {
 
     {"dataplane", table_type()},
     {"dataplane.poll", choice(plane.poll, {"auto", "always", "never"}),
-     "When an lcore runs out of work, `auto` polls briefly if there is a core to spare, `always` "
-     "never sleeps, and `never` sleeps at once"},
+     "When an lcore runs out of work, `auto` polls briefly unless that would "
+     "[lose time slices](../internals/architecture.md#sleeping) to other threads, `always` never "
+     "sleeps, and `never` sleeps at once. With `always`, programs' polls never give up their cores "
+     "either"},
     {"dataplane.dma", choice(plane.dma, {"copy", "mapped"}),
      "How [registered memory](memory.md#shared-and-copied-pages) is reached. `mapped` shares pages "
      "with the daemon where that is safe, and `copy` never does"},
