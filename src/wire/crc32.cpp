@@ -93,6 +93,8 @@ std::vector<CrcMethod> crc_methods() {
     if (__builtin_cpu_supports("avx2")) methods.push_back({"avx2", fold_crc32_256});
   }
   if (__builtin_cpu_supports("pclmul") && __builtin_cpu_supports("sse4.1")) {
+    if (__builtin_cpu_supports("avx2"))
+      methods.push_back({"avx2_halves", fold_crc32_256_in_halves});
     methods.push_back({"sse4", fold_crc32_128});
   }
 #elif defined(__aarch64__)

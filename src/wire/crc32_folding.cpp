@@ -108,7 +108,16 @@ Lane sum_of_lanes(Vector v) {
 #elif URNIC_VECTOR_BITS == 256
 using Vector = __m256i;
 Vector sum_of_products(Vector a, Vector b) {
+#ifdef __VPCLMULQDQ__
   return _mm256_clmulepi64_epi128(a, b, 0x00) ^ _mm256_clmulepi64_epi128(a, b, 0x11);
+#else
+  // Only the multiplies are narrow. The loads, stores and sums still take half the instructions.
+  const auto in_lane = [](Lane x, Lane y) {
+    return _mm_clmulepi64_si128(x, y, 0x00) ^ _mm_clmulepi64_si128(x, y, 0x11);
+  };
+  return _mm256_set_m128i(in_lane(_mm256_extracti128_si256(a, 1), _mm256_extracti128_si256(b, 1)),
+                          in_lane(_mm256_castsi256_si128(a), _mm256_castsi256_si128(b)));
+#endif
 }
 Lane sum_of_lanes(Vector v) { return _mm256_castsi256_si128(v) ^ _mm256_extracti128_si256(v, 1); }
 #else

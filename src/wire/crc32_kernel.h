@@ -20,8 +20,9 @@ struct alignas(kCrcBlockBytes) CrcMask {
 using CrcKernel = uint32_t(uint32_t crc, const uint8_t* source, size_t length, const CrcMask& mask,
                            uint8_t* destination, const uint8_t* next);
 
-// The kernels are named for the width of their vectors, in bits.
-CrcKernel fold_crc32_128, fold_crc32_256, fold_crc32_512;
+// The kernels are named for the width of their vectors, in bits. One multiplies in halves, for
+// processors and virtual machines that have AVX2 but no wide carry-less multiply.
+CrcKernel fold_crc32_128, fold_crc32_256_in_halves, fold_crc32_256, fold_crc32_512;
 CrcKernel crc32_by_instructions;
 
 }  // namespace urnic::wire

@@ -1,10 +1,11 @@
 wire_deps = [layer_headers, fmt, dependency('zlib')]
 crc_kernels = []
 if host_machine.cpu_family() == 'x86_64'
-  foreach bits, flags : {'128': ['-msse4.1'], '256': ['-mavx2', '-mvpclmulqdq'],
-                         '512': ['-mavx512bw', '-mvpclmulqdq']}
-    crc_kernels += static_library('crc32_' + bits, 'crc32_folding.cpp',
-      cpp_args: ['-mpclmul', flags, '-DURNIC_VECTOR_BITS=' + bits, '-DURNIC_KERNEL=fold_crc32_' + bits],
+  foreach name, flags : {'128': ['-msse4.1'], '256_in_halves': ['-mavx2'],
+                         '256': ['-mavx2', '-mvpclmulqdq'], '512': ['-mavx512bw', '-mvpclmulqdq']}
+    crc_kernels += static_library('crc32_' + name, 'crc32_folding.cpp',
+      cpp_args: ['-mpclmul', flags, '-DURNIC_VECTOR_BITS=' + name.split('_')[0],
+                 '-DURNIC_KERNEL=fold_crc32_' + name],
       dependencies: layer_headers,
     )
   endforeach
