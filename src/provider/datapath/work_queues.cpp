@@ -59,11 +59,19 @@ void SendQueue::finish_data(const uint8_t* end, uint64_t length) {
   control.length = std::min<uint64_t>(length, UINT32_MAX);
   control.blocks = abi::blocks_for(end - ring_.block(newest_.block));
   tail_.block = newest_.block + control.blocks;
-  // The daemon read the blocks ahead on the ring's last pass, so prefetch them for writing.
-  constexpr uint32_t kEntriesAhead = 8;
-  for (uint32_t i = 0; i < control.blocks; ++i) {
-    abi::claim_cache_line(ring_.block(newest_.block + kEntriesAhead * control.blocks + i));
-  }
+  if (static_cast<int32_t>(claimed_end_ - tail_.block) <= 0) claim_blocks();
+}
+
+/// The daemon's core has the blocks ahead from the ring's last lap. An entry is too many stores for
+/// the waits for two of them to overlap, and AMD's processors ignore a prefetch of a line that they
+/// share. So this takes several free blocks at once, with one store to each.
+void SendQueue::claim_blocks() {
+  constexpr uint32_t kBlocksAtOnce = 32;
+  const uint32_t oldest = starts_[credits.freed() & (ring_.depth() - 1)];
+  const uint32_t capacity = ring_.depth() * ring_.entry_blocks();
+  const uint32_t free = capacity - std::min(capacity, tail_.block - oldest);
+  claimed_end_ = tail_.block + std::min(kBlocksAtOnce, free);
+  for (uint32_t block = tail_.block; block != claimed_end_; ++block) *ring_.block(block) = 0;
 }
 
 bool SendQueue::publish() {
@@ -75,6 +83,7 @@ bool SendQueue::publish() {
 
 void SendQueue::reset() {
   published_ = tail_ = {};
+  claimed_end_ = 0;
   credits.reset();
 }
 

@@ -121,6 +121,7 @@ class SendQueue {
   }
   std::nullptr_t refuse_as_full();
   void finish_data(const uint8_t* end, uint64_t length);
+  void claim_blocks();
 
   ibv_qp_type type_;
   uint32_t max_sge_;
@@ -130,6 +131,7 @@ class SendQueue {
   Position published_;
   Position newest_;
   Position tail_;
+  uint32_t claimed_end_ = 0;  ///< the blocks before it are in this core's cache
 };
 
 class ReceiveQueue : private ForkGeneration {
