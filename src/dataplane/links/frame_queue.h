@@ -24,9 +24,6 @@ class FrameQueue {
   [[nodiscard]] std::span<rte_mbuf*> all() { return frames_; }
 
   void push(rte_mbuf* frame) { frames_.push_back(frame); }
-  void push(std::span<rte_mbuf* const> frames) {
-    frames_.insert(frames_.end(), frames.begin(), frames.end());
-  }
   /// Forgets the oldest frames, which the caller has given away.
   void forget(size_t count) {
     frames_.erase(frames_.begin(), frames_.begin() + static_cast<ptrdiff_t>(count));

@@ -3,6 +3,7 @@
 #include <rte_mbuf.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "dataplane/links/unfinished_frame.h"
 #include "wire/packet.h"
@@ -63,18 +64,17 @@ Switch::Share::Share(Switch& whole, unsigned lcore)
       others_(whole.mesh_.end(lcore)) {}
 
 const FrameQueue& Switch::Share::add_port() {
-  readers_.emplace_back();
-  ports_to_read_.reserve(readers_.size());
-  return queues_.emplace_back();
+  ports_to_read_.reserve(ports_.size() + 1);
+  return ports_.emplace_back(std::make_unique<PortShare>())->queue;
 }
 
 /// A device empties its queue in each pass, and there is room for a burst from every sender. So a
 /// queue fills only behind a device that has paused, and no sender can crowd out another.
-size_t Switch::Share::longest_queue() const { return (readers_.size() + lcores_) * kBurst; }
+size_t Switch::Share::longest_queue() const { return (ports_.size() + lcores_) * kBurst; }
 
 bool Switch::Share::has_full_queue() const {
   return std::ranges::any_of(
-      queues_, [&](const FrameQueue& queue) { return queue.size() >= longest_queue(); });
+      ports_, [&](const auto& port) { return port->queue.size() >= longest_queue(); });
 }
 
 unsigned Switch::Share::lcore_for(size_t port, const rte_mbuf* frame) const {
@@ -98,25 +98,19 @@ unsigned Switch::Share::send(size_t port, std::span<rte_mbuf*> frames) {
 
 unsigned Switch::Share::forward(size_t port, std::span<rte_mbuf*> frames) {
   const wire::MacAddress mac = macs_[port];
-  FrameQueue& queue = queues_[port];
+  FrameQueue& queue = ports_[port]->queue;
   const size_t longest = longest_queue();
-  if (std::ranges::find(ports_to_read_, port) == ports_to_read_.end())
-    ports_to_read_.push_back(port);
+  if (!std::exchange(ports_[port]->is_to_be_read, true))
+    ports_to_read_.push_back(ports_[port].get());
   unsigned sent = 0;
-  if (lcores_ == 1) {
-    const size_t most = std::min(frames.size(), longest - std::min(longest, queue.size()));
-    while (sent != most && destination_of(frames[sent]) == mac) ++sent;
-    queue.push(frames.first(sent));
-    return sent;
-  }
   for (; sent != frames.size() && destination_of(frames[sent]) == mac; ++sent) {
     rte_mbuf* frame = frames[sent];
-    const unsigned lcore = lcore_for(port, frame);
+    const unsigned lcore = lcores_ == 1 ? lcore_ : lcore_for(port, frame);
     if (lcore == lcore_) {
       if (queue.size() >= longest) break;
       queue.push(frame);
     } else {
-      if (others_.queued(lcore) >= readers_.size() * kBurst) break;
+      if (others_.queued(lcore) >= ports_.size() * kBurst) break;
       copy_lent_payload(frame);
       others_.send(lcore, {frame, static_cast<uint32_t>(port)});
     }
@@ -128,33 +122,36 @@ unsigned Switch::Share::forward(size_t port, std::span<rte_mbuf*> frames) {
 bool Switch::Share::flood(size_t sender, rte_mbuf* frame) {
   if (has_full_queue()) return false;
   finish_frame(frame);
-  for (size_t port = 0; port < queues_.size(); ++port) {
+  for (size_t port = 0; port < ports_.size(); ++port) {
     if (port == sender) continue;
     rte_mbuf_refcnt_update(frame, 1);
-    queues_[port].push(frame);
+    ports_[port]->queue.push(frame);
   }
   rte_pktmbuf_free(frame);
   return true;
 }
 
-/// A port stays listed while it is read, since a thread that takes over must find its frames.
+/// A port stays listed while it is read, since a thread that takes over must find its frames. That
+/// thread may also read it, and take it off the list.
 void Switch::Share::deliver(Time now) {
   while (!ports_to_read_.empty()) {
-    const size_t port = ports_to_read_.front();
-    readers_[port]->read_link(now);
-    dataplane::copy_lent_payloads(queues_[port].all());
-    std::erase(ports_to_read_, port);
+    PortShare* port = ports_to_read_.back();
+    port->reader->read_link(now);
+    if (ports_to_read_.empty() || ports_to_read_.back() != port) continue;
+    dataplane::copy_lent_payloads(port->queue.all());
+    port->is_to_be_read = false;
+    ports_to_read_.pop_back();
   }
 }
 
 void Switch::Share::copy_lent_payloads() {
-  for (const size_t port : ports_to_read_) dataplane::copy_lent_payloads(queues_[port].all());
+  for (PortShare* port : ports_to_read_) dataplane::copy_lent_payloads(port->queue.all());
 }
 
 bool Switch::Share::poll(Time /*now*/) {
   if (has_full_queue()) return false;
   return others_.receive(
-      [&](const Crossing& crossing) { queues_[crossing.port].push(crossing.frame); });
+      [&](const Crossing& crossing) { ports_[crossing.port]->queue.push(crossing.frame); });
 }
 
 Time Switch::Share::next_deadline(Time now) const {

@@ -7,7 +7,6 @@
 // burst, so that a payload can go straight from one program's memory to the other's.
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <vector>
 
@@ -43,6 +42,13 @@ class Switch {
     uint32_t port;
   };
 
+  /// One lcore's share of one port.
+  struct PortShare {
+    FrameQueue queue;
+    LinkReader* reader = nullptr;
+    bool is_to_be_read = false;
+  };
+
   /// One lcore's share of the switch.
   class alignas(abi::kBlockBytes) Share final : public Task {
    public:
@@ -50,8 +56,10 @@ class Switch {
 
     /// Returns the port's queue.
     const FrameQueue& add_port();
-    void set_reader(size_t port, LinkReader& reader) { readers_[port] = &reader; }
-    unsigned receive(size_t port, std::span<rte_mbuf*> frames) { return queues_[port].pop(frames); }
+    void set_reader(size_t port, LinkReader& reader) { ports_[port]->reader = &reader; }
+    unsigned receive(size_t port, std::span<rte_mbuf*> frames) {
+      return ports_[port]->queue.pop(frames);
+    }
     unsigned send(size_t port, std::span<rte_mbuf*> frames);
     void deliver(Time now);
     void copy_lent_payloads();
@@ -73,11 +81,9 @@ class Switch {
     unsigned lcore_;
     unsigned lcores_;
     Mesh<Crossing>::End& others_;
-    // Both by port.
-    std::deque<FrameQueue> queues_;
-    std::vector<LinkReader*> readers_;
+    std::vector<std::unique_ptr<PortShare>> ports_;
     /// The ports to which frames were forwarded since deliver(). Only these can have lent payloads.
-    std::vector<size_t> ports_to_read_;
+    std::vector<PortShare*> ports_to_read_;
   };
 
   unsigned lcores_;

@@ -55,7 +55,7 @@ bool Egress::Spares::refill(const Mempool& pool) {
   return true;
 }
 
-bool Egress::send() {
+[[gnu::flatten]] bool Egress::send() {
   if (faults_.holds_frames() && has_room()) {
     faults_.release_due(passed_);
     steering::RuleReader rules = lane_.rules();

@@ -34,7 +34,12 @@ class Egress {
   Egress(LaneState& lane, Dispatcher& dispatcher) : lane_(lane), dispatcher_(dispatcher) {}
 
   /// Sends up to a burst. False if there was nothing to do, or no room for it.
-  bool poll() { return !is_idle() && send(); }
+  bool poll() {
+    if (!is_idle()) return send();
+    // Now is a better time for this than when a request waits.
+    if (spares_->spent != 0) spares_->refill(lane_.wiring.pool);
+    return false;
+  }
   [[nodiscard]] Time next_deadline(Time now) const;
 
   /// Whether the link, and the device itself, are keeping up.
@@ -69,8 +74,8 @@ class Egress {
   bool build_burst();
   [[nodiscard]] transport::TxBatch::Unfinished frames_to_leave_unfinished() const;
   void build_for_one_program();
-  void emit(steering::RuleReader& rules, const Frame& frame);
-  void depart_passed(steering::RuleReader& rules);
+  [[gnu::noinline]] void emit(steering::RuleReader& rules, const Frame& frame);
+  [[gnu::noinline]] void depart_passed(steering::RuleReader& rules);
   void depart(steering::RuleReader& rules, const Frame& frame);
   [[nodiscard]] bool passes_egress_rules(steering::RuleReader& rules, rte_mbuf* buffer);
   bool flush();

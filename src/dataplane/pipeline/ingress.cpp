@@ -55,7 +55,7 @@ bool Ingress::overlays_have_room() const {
 
 /// A sender in this daemon is paused while another lcore is too far behind. A real port is read
 /// regardless, so that the frames for that lcore do not hold up those for the others.
-bool Ingress::receive() {
+[[gnu::flatten]] bool Ingress::receive() {
   const Link::Traits& link = lane_.wiring.link.traits();
   const bool is_backed_up = lane_.wiring.handovers.is_backed_up();
   is_paused_ = is_backed_up || !overlays_have_room();
@@ -159,7 +159,7 @@ void Ingress::admit_with_faults(const steering::FaultRules& rules, const Frame& 
 }
 
 /// False if there were none, and no frame from another lcore either.
-bool Ingress::steer_arrivals() {
+[[gnu::flatten]] bool Ingress::steer_arrivals() {
   while (next_arrival_ != arrivals_.size()) {
     if (!lane_.captures.empty()) {
       steer_and_capture();

@@ -42,18 +42,18 @@ class Ingress {
   [[nodiscard]] bool overlays_have_room() const;
   bool take_local_frames();
   unsigned take_from_link();
-  void admit_with_faults(const steering::FaultRules& rules, const Frame& frame);
-  bool steer_arrivals();
+  [[gnu::noinline]] void admit_with_faults(const steering::FaultRules& rules, const Frame& frame);
+  [[gnu::noinline]] bool steer_arrivals();
   void steer_runs();
-  void steer_by_rules(size_t most);
-  void steer_and_capture();
+  [[gnu::noinline]] void steer_by_rules(size_t most);
+  [[gnu::noinline]] void steer_and_capture();
   void follow_verdict(steering::RuleReader& rules, Arrival arrival,
                       const steering::Verdict& verdict);
   // Each takes a frame that no rule has claimed, or says why it is not for this device.
   std::optional<transport::Counter> offer_to_device(Arrival arrival, uint32_t flow_tag);
   std::optional<transport::Counter> offer_to_transport(Arrival arrival, uint32_t flow_tag);
-  std::optional<transport::Counter> offer_to_host(const wire::Packet& packet);
-  void take_without_qp(const wire::Packet& packet);
+  [[gnu::noinline]] std::optional<transport::Counter> offer_to_host(const wire::Packet& packet);
+  [[gnu::noinline]] void take_without_qp(const wire::Packet& packet);
   void send_to_control(HostNote note, const wire::Packet& packet);
 
   LaneState& lane_;

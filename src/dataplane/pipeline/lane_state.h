@@ -70,11 +70,11 @@ struct LaneState {
     engine.counters().add(counter, amount);
   }
   /// Counts the frame, shows it to the captures, and frees it.
-  void drop(const Frame& frame, bool is_sent, transport::Counter reason);
+  [[gnu::noinline]] void drop(const Frame& frame, bool is_sent, transport::Counter reason);
   /// Queues the frame for another lcore, with a reference of its own. While that lcore is too far
   /// behind, a frame whose sender cannot be paused is dropped.
-  void hand_over(unsigned to, const Frame& frame, const steering::Delivery& delivery,
-                 SteeredBy steered_by);
+  [[gnu::noinline]] void hand_over(unsigned to, const Frame& frame,
+                                   const steering::Delivery& delivery, SteeredBy steered_by);
 
   const Wiring wiring;
   const unsigned lcore;
