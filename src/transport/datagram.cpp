@@ -130,7 +130,7 @@ void DatagramPart::handle_packet(const wire::RocePacket& packet, uint32_t flow_t
   }
 }
 
-void receive_frame(QueuePair& qp, const RawFrame& frame) {
+[[gnu::flatten]] void receive_frame(QueuePair& qp, const RawFrame& frame) {
   MemoryHold::Waiter& waiter = qp.hold_waiter();
   if (qp.engine().has_holds() && waiter.wait_if_held()) return waiter.awaited()->keep(qp, frame);
   qp.activity().received.add(frame.bytes.size());

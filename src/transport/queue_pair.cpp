@@ -211,7 +211,9 @@ uint32_t QueuePair::continue_run(const wire::RocePacket& accepted, PacketRun& ru
       accepted.met_congestion()) {
     return 0;
   }
-  const uint32_t taken = part->responder().continue_run(accepted, run);
+  const uint32_t taken = accepted.info->is_response()
+                             ? part->requester().continue_run(accepted, run)
+                             : part->responder().continue_run(accepted, run);
   activity_.received.add(accepted.datagram.size(), taken);
   return taken;
 }

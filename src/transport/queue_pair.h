@@ -128,7 +128,7 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   }
   void handle_packet(const wire::RocePacket& packet, uint32_t flow_tag);
   /// After handle_packet() has not dropped `accepted`, takes those packets of the rest of its run
-  /// that need no more checks than the responder's. Returns how many that was.
+  /// that need only be placed. Returns how many that was.
   uint32_t continue_run(const wire::RocePacket& accepted, PacketRun& run);
   void handle_timeout();
   /// Sends at most `budget` packets. True if it wants another turn.
@@ -159,7 +159,7 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   void enter_error();
   void reset();
   void announce_if_drained();
-  void flush();
+  [[gnu::noinline]] void flush();
 
   Engine* engine_;
   Setup setup_;

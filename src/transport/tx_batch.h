@@ -49,9 +49,9 @@ class TxBatch {
     const QueuePair* sender;  ///< null if it has been destroyed or reset
     uint16_t length;          ///< zero if the frame was withdrawn and must not be sent
     uint8_t ip_offset;        ///< zero for a raw frame, which gets no ICRC
-    bool wants_checksums;
-    bool lacks_icrc;  ///< the engine has left it unfinished
-    bool may_lend;    ///< its request cannot complete before the frame has been received
+    bool wants_checksums : 1;
+    bool lacks_icrc : 1;  ///< the engine has left it unfinished
+    bool may_lend : 1;    ///< its request cannot complete before the frame has been received
     /// A payload that is yet to be copied, and where in the frame it goes. If the engine leaves one
     /// here, it is lent, and the bytes are valid as Engine::poll_transmit() says.
     uint8_t payload_offset;

@@ -116,7 +116,7 @@ TEST_F(HalfMapped, ShorteningFindsTheMappedStart) {
   map.set({63, 1, 63, ExtentKind::kCopied});
   Extent rest = extent(59, 5);
   EXPECT_EQ(rest.direct, nullptr);
-  rest.shorten(4);
+  rest = rest.part(0, 4);
   EXPECT_EQ(rest.direct, &memory[59]);
 }
 

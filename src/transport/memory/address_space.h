@@ -23,8 +23,9 @@ class AddressSpace {
  public:
   virtual ~AddressSpace() = default;
   /// Copies in order, one `local` range after another, and returns how many bytes were copied
-  /// before the first that could not be. Neither list is longer than IOV_MAX. What it writes to
-  /// each `program` range lands after the earlier ranges, and after this thread's earlier accesses.
+  /// before the first that could not be. Neither list is longer than IOV_MAX, and each `program`
+  /// range is made up of whole `local` ranges. What it writes to each `program` range lands after
+  /// the earlier ranges, and after this thread's earlier accesses.
   virtual size_t copy(Direction direction, std::span<const iovec> local,
                       std::span<const iovec> program) = 0;
   /// Whether the program is no more. It is asked only after a copy has failed.

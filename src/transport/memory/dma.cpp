@@ -12,6 +12,9 @@ namespace urnic::transport {
 namespace {
 
 constexpr uint32_t kTailBytes = 8;
+/// Up to this size, a copy costs little more than its setting up.
+constexpr uint32_t kSmallBytes = 256;
+constexpr size_t kBounceBytes = 8192;
 /// One for each packet of a burst.
 constexpr size_t kUsualFailures = 64;
 constexpr size_t kMaxHeldWords = 64;
@@ -21,17 +24,17 @@ void copy_directly(Direction direction, uint8_t* memory, uint8_t* local, size_t 
   std::memcpy(local, memory, length);
 }
 
-/// The bytes before a message's tail. The stores of one string copy may land in any order, but
-/// those of two copies do not mix.
-uint32_t body_bytes(uint32_t length, bool ends_message) {
-  return ends_message ? length - std::min(kTailBytes, length) : length;
+/// The last bytes of a message get a copy of their own. The stores of one string copy may land in
+/// any order, but those of two copies do not mix.
+uint32_t tail_bytes(uint32_t length, bool ends_message) {
+  return ends_message ? std::min(kTailBytes, length) : 0;
 }
 
 inline void store_body_and_tail(uint8_t* destination, const uint8_t* source, uint32_t length,
-                                bool ends_message) {
-  const uint32_t body = body_bytes(length, ends_message);
+                                uint32_t tail) {
+  const uint32_t body = length - tail;
   if (body != 0) store_in_order(destination, source, body);
-  if (body != length) store_in_order(destination + body, source + body, length - body);
+  if (tail != 0) store_in_order(destination + body, source + body, tail);
 }
 
 /// The size of the largest aligned word at the start of a range that is not empty.
@@ -128,6 +131,8 @@ DmaQueue::DmaQueue(Counters& counters, BlockingWatch* watch) : counters_(&counte
   copies_.reserve(IOV_MAX);
   local_.reserve(IOV_MAX);
   program_.reserve(IOV_MAX);
+  bounced_.reserve(IOV_MAX);
+  bounce_buffer_.resize(kBounceBytes);
   failures_.reserve(kUsualFailures);
 }
 
@@ -142,7 +147,7 @@ void DmaQueue::read(const Extent& source, uint8_t* destination, const Origin& or
       const ExtentMap::Piece piece =
           source.map->first_piece(*source.space, source.address + done, source.length - done);
       count(piece, Direction::kFromProgram);
-      enqueue({piece, destination + done, Direction::kFromProgram, origin});
+      enqueue(piece, destination + done, Direction::kFromProgram, origin);
       done += piece.length;
     }
   }
@@ -165,12 +170,11 @@ bool DmaQueue::try_write(const Extent& destination, const uint8_t* source, bool 
   if (small_count_ != 0) store_small_writes();
   if (memory == nullptr || !is_settled()) return false;
   counters_->add(Counter::kDmaWriteShared, length);
-  store_body_and_tail(memory, source, length, ends_message);
+  store_body_and_tail(memory, source, length, tail_bytes(length, ends_message));
   return true;
 }
 
 bool DmaQueue::try_write_small(const Extent& destination, const uint8_t* source) {
-  constexpr uint32_t kSmallBytes = 256;
   if (destination.direct == nullptr || destination.length > kSmallBytes || !is_settled()) {
     return false;
   }
@@ -180,42 +184,60 @@ bool DmaQueue::try_write_small(const Extent& destination, const uint8_t* source)
   return true;
 }
 
-void DmaQueue::store_small_writes() {
+[[gnu::noinline]] void DmaQueue::store_small_writes() {
   for (const SmallWrite& write : std::span(small_writes_).first(std::exchange(small_count_, 0))) {
-    store_body_and_tail(write.destination, write.source, write.length, /*ends_message=*/true);
+    store_body_and_tail(write.destination, write.source, write.length,
+                        tail_bytes(write.length, true));
   }
 }
 
 void DmaQueue::write(const Extent& destination, const uint8_t* source, const Origin& origin,
                      bool ends_message) {
   if (destination.space == nullptr || try_write(destination, source, ends_message)) return;
-  const uint32_t body = body_bytes(destination.length, ends_message);
+  const uint32_t body = destination.length - tail_bytes(destination.length, ends_message);
   for (uint32_t done = 0; done < destination.length;) {
     const uint64_t address = destination.address + done;
+    uint32_t most = destination.length - done;
     // Within a range the kernel has no barrier, so each word of the tail is a range of its own.
     const bool starts_range = !kCopiesLandInOrder && done >= body;
-    const uint32_t rest = (done < body ? body : destination.length) - done;
-    const ExtentMap::Piece piece = destination.map->first_piece(
-        *destination.space, address, starts_range ? first_word_bytes(address, rest) : rest);
-    write_piece(piece, source + done, origin, starts_range);
-    done += piece.length;
+    if (!kCopiesLandInOrder) most = starts_range ? first_word_bytes(address, most) : body - done;
+    const ExtentMap::Piece piece = destination.map->first_piece(*destination.space, address, most);
+    count(piece, Direction::kToProgram);
+    const uint32_t end = done + piece.length;
+    const uint32_t tail = done < body && end > body ? end - body : 0;
+    if (piece.is_direct() && is_settled()) {
+      store_body_and_tail(piece.memory(), source + done, piece.length, tail);
+    } else {
+      Copy& copy =
+          enqueue(piece, const_cast<uint8_t*>(source + done), Direction::kToProgram, origin);
+      copy.tail_bytes = tail;
+      copy.starts_range = starts_range;
+    }
+    done = end;
   }
 }
 
-void DmaQueue::write_piece(const ExtentMap::Piece& piece, const uint8_t* source,
-                           const Origin& origin, bool starts_range) {
-  count(piece, Direction::kToProgram);
-  if (piece.is_direct() && is_settled()) {
-    return store_in_order(piece.memory(), source, piece.length);
-  }
-  enqueue({piece, const_cast<uint8_t*>(source), Direction::kToProgram, origin, starts_range});
-}
-
-void DmaQueue::enqueue(const Copy& copy) {
+[[gnu::always_inline]] inline DmaQueue::Copy& DmaQueue::enqueue(const ExtentMap::Piece& piece,
+                                                                uint8_t* local, Direction direction,
+                                                                const Origin& origin) {
   // A packet may be in any number of extents, and the queue must not grow.
   if (copies_.size() == IOV_MAX) make_copies();
-  has_writes_ |= copy.direction == Direction::kToProgram;
-  copies_.push_back(copy);
+  has_writes_ |= direction == Direction::kToProgram;
+  // Member by member, since a copy of the whole would have to wait for the caller's small stores.
+  Copy& copy = copies_.emplace_back();
+  copy.piece.space = piece.space;
+  copy.piece.source = piece.source;
+  copy.piece.address = piece.address;
+  copy.piece.length = piece.length;
+  copy.piece.kind = piece.kind;
+  copy.local = local;
+  copy.direction = direction;
+  copy.origin.qp = origin.qp;
+  copy.origin.role = origin.role;
+  copy.origin.marker = origin.marker;
+  copy.origin.completions_before = origin.completions_before;
+  copy.origin.frame = origin.frame;
+  return copy;
 }
 
 void DmaQueue::count(const ExtentMap::Piece& piece, Direction direction) {
@@ -245,7 +267,7 @@ void DmaQueue::flush() {
   held_.clear();
 }
 
-void DmaQueue::make_copies() {
+[[gnu::noinline]] void DmaQueue::make_copies() {
   store_small_writes();
   if (!failures_.empty()) drop_skipped(0);
   for (size_t next = 0; next < copies_.size();) next = flush_run(next);
@@ -265,25 +287,54 @@ void DmaQueue::drop_skipped(size_t first) {
                 copies_.end());
 }
 
+/// The kernel takes longer over a range than over its first few hundred bytes, so small reads of
+/// adjacent bytes share a range of the bounce buffer. Writes cannot, as their tails must be apart.
+void DmaQueue::add_local_ranges(const Copy& copy, bool continues_range) {
+  const uint32_t length = copy.piece.length;
+  if (copy.direction == Direction::kToProgram || length > kSmallBytes ||
+      length > bounce_buffer_.size() - bounced_bytes_) {
+    const uint32_t body = length - copy.tail_bytes;
+    local_.push_back({copy.local, body});
+    if (body != length) local_.push_back({copy.local + body, copy.tail_bytes});
+    return;
+  }
+  uint8_t* place = &bounce_buffer_[bounced_bytes_];
+  if (continues_range &&
+      static_cast<uint8_t*>(local_.back().iov_base) + local_.back().iov_len == place) {
+    local_.back().iov_len += length;
+  } else {
+    local_.push_back({place, length});
+  }
+  bounced_.push_back({copy.local, length});
+  bounced_bytes_ += length;
+}
+
 /// Makes the copies from `first` on that can share a call, and returns the index after them.
 size_t DmaQueue::flush_run(size_t first) {
   if (const Copy& copy = copies_[first]; copy.piece.is_direct()) {
-    copy_directly(copy.direction, copy.piece.memory(), copy.local, copy.piece.length);
+    if (copy.direction == Direction::kToProgram) {
+      store_body_and_tail(copy.piece.memory(), copy.local, copy.piece.length, copy.tail_bytes);
+    } else {
+      std::memcpy(copy.local, copy.piece.memory(), copy.piece.length);
+    }
     return first + 1;
   }
 
   AddressSpace* space = copies_[first].piece.space;
   const Direction direction = copies_[first].direction;
   local_.clear();
+  bounced_.clear();
+  bounced_bytes_ = 0;
   program_.clear();
   size_t end = first;
   for (uint64_t previous_end = 0; end < copies_.size(); ++end) {
     const Copy& copy = copies_[end];
     const ExtentMap::Piece& piece = copy.piece;
-    if (piece.space != space || copy.direction != direction) break;
-    local_.push_back({copy.local, piece.length});
+    if (piece.space != space || copy.direction != direction || local_.size() + 2 > IOV_MAX) break;
     // The kernel pins pages range by range, so adjacent ranges are much cheaper as one.
-    if (end != first && piece.source == previous_end && !copy.starts_range) {
+    const bool continues_range = end != first && piece.source == previous_end && !copy.starts_range;
+    add_local_ranges(copy, continues_range);
+    if (continues_range) {
       program_.back().iov_len += piece.length;
     } else {
       program_.push_back({reinterpret_cast<void*>(piece.source), piece.length});
@@ -292,6 +343,10 @@ size_t DmaQueue::flush_run(size_t first) {
   }
 
   size_t copied = copy_in_space(*space, direction, local_, program_);
+  const uint8_t* bounce = bounce_buffer_.data();
+  for (const iovec& range : bounced_) {
+    std::memcpy(range.iov_base, std::exchange(bounce, bounce + range.iov_len), range.iov_len);
+  }
   size_t index = first;
   for (; index < end && copied >= copies_[index].piece.length; ++index) {
     copied -= copies_[index].piece.length;

@@ -28,10 +28,10 @@ void store_in_order(uint8_t* destination, const uint8_t* source, size_t length);
 /// Checked bytes of a region. They may lie in several of its extents. It is valid only until the
 /// end of the pass, since a command may then change the region.
 struct Extent {
-  /// Keeps the first bytes, which may be direct though the whole was not.
-  void shorten(uint32_t bytes) {
-    length = bytes;
-    if (map != nullptr) direct = map->find_direct(address, length);
+  /// Some of the bytes, which may be direct though the whole is not.
+  [[nodiscard]] Extent part(uint32_t offset, uint32_t bytes) const {
+    const uint64_t start = address + offset;
+    return {space, start, bytes, map != nullptr ? map->find_direct(start, bytes) : nullptr, map};
   }
 
   AddressSpace* space;  ///< the region's; null for the null region
@@ -131,6 +131,7 @@ class DmaQueue {
     uint8_t* local;
     Direction direction;
     Origin origin;
+    uint8_t tail_bytes = 0;     ///< so many at its end must land after the others
     bool starts_range = false;  ///< it must not be merged with the copy before it
   };
 
@@ -141,9 +142,9 @@ class DmaQueue {
   };
 
   void store_small_writes();
-  void write_piece(const ExtentMap::Piece& piece, const uint8_t* source, const Origin& origin,
-                   bool starts_range);
-  void enqueue(const Copy& copy);
+  Copy& enqueue(const ExtentMap::Piece& piece, uint8_t* local, Direction direction,
+                const Origin& origin);
+  void add_local_ranges(const Copy& copy, bool continues_range);
   void count(const ExtentMap::Piece& piece, Direction direction);
   void make_copies();
   size_t flush_run(size_t first);
@@ -162,6 +163,9 @@ class DmaQueue {
   const uint8_t* next_landing_ = nullptr;
   std::vector<iovec> local_;
   std::vector<iovec> program_;
+  std::vector<uint8_t> bounce_buffer_;
+  std::vector<iovec> bounced_;  ///< where the reads into the bounce buffer belong, in its order
+  size_t bounced_bytes_ = 0;
   std::vector<FailedCopy> failures_;
   std::vector<uint64_t> held_;
 };

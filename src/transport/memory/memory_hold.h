@@ -34,7 +34,7 @@ class MemoryHold : public std::enable_shared_from_this<MemoryHold> {
     [[nodiscard]] MemoryHold* awaited() const { return awaited_; }
     /// Whether a hold stands in the way of the QP's next frame, turn or timeout. If so, the QP is
     /// now waiting for it. `through_srq` is the hold of the XRC SRQ that the work needs, if any.
-    [[gnu::cold]] bool wait_if_held(MemoryHold* through_srq = nullptr);
+    [[gnu::cold, gnu::noinline]] bool wait_if_held(MemoryHold* through_srq = nullptr);
     void leave();
 
    private:

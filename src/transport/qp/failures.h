@@ -13,18 +13,19 @@ class Failures {
   explicit Failures(QueuePair& qp) : qp_(qp) {}
 
   /// Stops the QP for a fault that no work request is to blame for.
-  void fail(Fault fault, const Evidence& evidence);
+  [[gnu::cold, gnu::noinline]] void fail(Fault fault, const Evidence& evidence);
   /// Ends the head of the send queue with the fault, and flushes the rest.
-  void fail_send(Fault fault);
+  [[gnu::cold, gnu::noinline]] void fail_send(Fault fault);
   /// Refuses the peer's packet with that PSN, and stops the QP.
-  void fail_request(Fault fault, wire::Psn psn, const Evidence& evidence);
+  [[gnu::cold, gnu::noinline]] void fail_request(Fault fault, wire::Psn psn,
+                                                 const Evidence& evidence);
   /// `is_blamed` says that the work request at fault already has its error completion.
-  void handle_failed_copy(const FailedCopy& copy, bool is_blamed);
+  [[gnu::cold, gnu::noinline]] void handle_failed_copy(const FailedCopy& copy, bool is_blamed);
 
   /// Records why an unreliable message was dropped, at most once a second for each reason.
-  void note_drop(Fault fault, const Evidence& evidence);
+  [[gnu::cold, gnu::noinline]] void note_drop(Fault fault, const Evidence& evidence);
   /// Counts a packet that came too early or from the wrong address.
-  void drop_stray(const wire::RocePacket& packet, Counter counter);
+  [[gnu::cold, gnu::noinline]] void drop_stray(const wire::RocePacket& packet, Counter counter);
 
  private:
   void report(Fault fault, const Evidence& evidence);

@@ -44,7 +44,7 @@ class Receiver {
   /// Completes the receive with the fault's status, if there is a receive.
   void abort(Fault fault);
   /// For a fault of begin(), append() or fill(), when that many more bytes had come.
-  [[nodiscard]] Evidence evidence(Fault fault, uint64_t arriving) const;
+  [[nodiscard, gnu::cold, gnu::noinline]] Evidence evidence(Fault fault, uint64_t arriving) const;
   /// Flushes no more than a queue's worth of the QP's own receives. Later posts ring the doorbell.
   void flush();
   /// Flags the next failed completion, so that the shim fetches its explanation.

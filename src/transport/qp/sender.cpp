@@ -58,6 +58,11 @@ void Sender::complete(const abi::ControlSegment& control) {
     qp_.announce_if_drained();
 }
 
+bool Sender::completes_silently() const {
+  return !qp_.setup().signal_all && qp_.engine().dma().is_settled() &&
+         qp_.attributes().sq_draining == 0;
+}
+
 void Sender::abort(Fault fault) {
   if (!queue_.has(queue_.head().entry)) return;
   const abi::ControlSegment control = queue_.control_at(queue_.head());

@@ -34,6 +34,8 @@ class Sender {
 
   /// Completes the head of the queue, whose control segment this is.
   void complete(const abi::ControlSegment& control);
+  /// Whether complete() would now do no more for an unsignalled entry than to pop it.
+  [[nodiscard]] bool completes_silently() const;
   /// Completes the head of the queue with the fault's status, if the queue has an entry.
   void abort(Fault fault);
   /// Flushes no more than a queue's worth of entries. Later posts ring the doorbell.
@@ -41,7 +43,8 @@ class Sender {
   /// Flags the next failed completion, so that the shim fetches its explanation.
   void flag_next_error() { flags_next_error_ = true; }
   /// For a fault of the head of the queue. `failed_copy` describes the copy that failed last.
-  [[nodiscard]] Evidence evidence(Fault fault, const Evidence& failed_copy);
+  [[nodiscard, gnu::cold, gnu::noinline]] Evidence evidence(Fault fault,
+                                                            const Evidence& failed_copy);
 
  private:
   StagedCompletion& stage(const abi::ControlSegment& control);

@@ -68,6 +68,7 @@ class SendQueue {
   /// The oldest entry that has not completed.
   [[nodiscard]] Position head() const { return head_; }
   void pop(const abi::ControlSegment& control) { head_.step_over(control); }
+  void pop_to(Position position) { head_ = position; }
   /// Of the entries that are posted and have not completed.
   [[nodiscard]] Occupancy occupancy() const;
 

@@ -42,6 +42,8 @@ bool Requester::acknowledge(wire::Psn until) {
   const SendQueue& queue = qp_.send_queue();
   const wire::Psn before = progress_.unacknowledged;
   while (!is_drained()) {
+    retire_unsignalled(until);
+    if (is_drained()) break;
     const abi::ControlSegment control = queue.control_at(queue.head());
     if (kind_of(control.opcode).awaits_response()) break;
     if (until.since(progress_.head_psn) < packets_of(control)) {
@@ -52,6 +54,29 @@ bool Requester::acknowledge(wire::Psn until) {
   }
   if (progress_.unacknowledged != before) note_progress(progress_.unacknowledged.since(before));
   return progress_.unacknowledged == until;
+}
+
+/// Retires, with one update, the SENDs and WRITEs at the head that lie before `until` and need no
+/// completion.
+void Requester::retire_unsignalled(wire::Psn until) {
+  if (!qp_.sender().completes_silently()) return;
+  SendQueue& queue = qp_.send_queue();
+  SendQueue::Position head = queue.head();
+  const uint32_t covered = until.since(progress_.head_psn);
+  uint32_t packets = 0;
+  for (const uint32_t end = progress_.next.entry; head.entry != end;) {
+    const abi::ControlSegment control = queue.control_at(head);
+    const uint32_t with_entry = packets + path_.packets_for(control.length);
+    if ((control.flags & IBV_SEND_SIGNALED) != 0 ||
+        kind_of(control.opcode).answer != wire::Answer::kAck || with_entry > covered) {
+      break;
+    }
+    packets = with_entry;
+    head.step_over(control);
+  }
+  if (packets == 0) return;
+  queue.pop_to(head);
+  progress_.unacknowledged = progress_.head_psn += packets;
 }
 
 void Requester::retire_head(const abi::ControlSegment& control) {
@@ -104,6 +129,43 @@ void Requester::handle_result(const wire::RocePacket& packet) {
     --progress_.reads_and_atomics;
   }
   note_progress(1);
+}
+
+uint32_t Requester::continue_run(const wire::RocePacket& accepted, PacketRun& run) {
+  const uint32_t mtu = path_.mtu_bytes;
+  const uint32_t answered = progress_.unacknowledged.since(progress_.head_psn);
+  SendRequest request;
+  // The accepted packet must have been placed, and have left its READ at the head of the queue.
+  if (accepted.info->operation != Operation::kReadResponse || accepted.info->aeth != 0 ||
+      accepted.payload.size() != mtu || accepted.psn() + 1 != progress_.unacknowledged ||
+      answered == 0 || qp_.send_queue().fetch(qp_.send_queue().head(), request) != Fault::kNone ||
+      request.kind().answer != wire::Answer::kData || answered >= packets_of(request.control())) {
+    return 0;
+  }
+  // The last packet of the READ, and that of each part, are left to handle_result().
+  const uint32_t most = std::min({run.size(), progress_.horizon.since(progress_.unacknowledged),
+                                  packets_of(request.control()) - answered - 1,
+                                  kReadPartPackets - answered % kReadPartPackets - 1});
+  Engine& engine = qp_.engine();
+  Extents extents;
+  if (!engine.keys().resolve_local(*qp_.pd(), request.list, uint64_t{answered} * mtu, most * mtu,
+                                   IBV_ACCESS_LOCAL_WRITE, extents) ||
+      extents.all().size() != 1) {
+    return 0;
+  }
+  DmaQueue& dma = engine.dma();
+  uint32_t taken = 0;
+  for (; taken != most && !run.empty(); ++taken) {
+    const wire::RocePacket packet = run.front();
+    if (packet.psn() != progress_.unacknowledged || !run.front_is_sound(dma.next_landing())) break;
+    run.pop();
+    const Extent destination = extents.all().front().part(taken * mtu, mtu);
+    dma.write(destination, dma.source_for(packet, {&destination, 1}),
+              engine.origin(qp_, Origin::Role::kResponseData, 0));
+    progress_.unacknowledged += 1;
+  }
+  if (taken != 0) note_progress(taken);
+  return taken;
 }
 
 Fault Requester::place_result(const SendRequest& request, const wire::RocePacket& packet) {

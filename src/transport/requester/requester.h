@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "transport/packet_run.h"
 #include "transport/qp/path.h"
 #include "transport/requester/loss_recovery.h"
 #include "transport/tx_batch.h"
@@ -33,6 +34,8 @@ class Requester {
   /// Sends at most `budget` packets. True if it stopped only for that reason.
   bool transmit(TxBatch& batch, uint32_t budget);
   void handle_response(const wire::RocePacket& packet);
+  /// As Responder::continue_run(), for the middle packets of a READ's response.
+  uint32_t continue_run(const wire::RocePacket& accepted, PacketRun& run);
   void handle_timeout() { recovery_.handle_timeout(); }
   /// For an entry whose payload could not be copied. It fails once those before it have completed.
   void fail_unreadable_entry(uint32_t entry);
@@ -71,6 +74,7 @@ class Requester {
 
   // The completer.
   bool acknowledge(wire::Psn until);
+  void retire_unsignalled(wire::Psn until);
   void retire_head(const abi::ControlSegment& control);
   void note_progress(uint32_t packets);
   void handle_nak(const wire::RocePacket& packet);

@@ -36,7 +36,8 @@ void Requester::repeat_middle_packet(const SendRequest& request, TxBatch& batch,
   if (with_last <= 1 || request.inline_data != nullptr) return;
   const uint32_t count = with_last - 1;
   const uint32_t mtu = path_.mtu_bytes;
-  Sender::Part part{progress_.next.entry, progress_.next_packet * mtu, mtu, /*may_lend=*/true};
+  const Sender::Part part{progress_.next.entry, progress_.next_packet * mtu, mtu,
+                          /*may_lend=*/true};
   Extents extents;
   if (!qp_.sender().resolve_payload(request, part.offset, count * mtu, extents) ||
       extents.all().size() != 1) {
@@ -47,16 +48,15 @@ void Requester::repeat_middle_packet(const SendRequest& request, TxBatch& batch,
   for (uint32_t i = 0; i < count; ++i) {
     const OpenPacket packet = batch.add_roce(pattern, progress_.next_psn() + i);
     set_extensions(packet, request.header, 0, 0);
-    Extent source = whole;
-    source.address += size_t{i} * mtu;
-    source.shorten(mtu);
-    qp_.sender().read_payload(part, source, packet.payload(), batch);
+    qp_.sender().read_payload(part, whole.part(i * mtu, mtu), packet.payload(), batch);
   }
   budget -= count;
   progress_.advance(count);
 }
 
-void Requester::repeat_short_message(const SendRequest& request, TxBatch& batch, uint32_t& budget) {
+[[gnu::flatten, gnu::noinline]] void Requester::repeat_short_message(const SendRequest& request,
+                                                                     TxBatch& batch,
+                                                                     uint32_t& budget) {
   SendQueue& queue = qp_.send_queue();
   SendQueue::Position next = progress_.next;
   const uint32_t most = room_for_run(budget);

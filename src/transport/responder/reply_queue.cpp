@@ -112,9 +112,10 @@ void ReplyQueue::pop() {
 }
 
 bool ReplyQueue::transmit(TxBatch& batch, uint32_t& budget) {
-  for (; budget != 0 && is_pending(); --budget) {
+  while (budget != 0 && is_pending()) {
+    --budget;
     if (count_ != 0) {
-      send_next_of(at(0), batch);
+      send_next_of(at(0), batch, budget);
     } else {
       transmit_acknowledgement(batch);
     }
@@ -133,7 +134,7 @@ void ReplyQueue::transmit_acknowledgement(TxBatch& batch) {
   syndrome_.reset();
 }
 
-void ReplyQueue::send_next_of(Reply& reply, TxBatch& batch) {
+void ReplyQueue::send_next_of(Reply& reply, TxBatch& batch, uint32_t& budget) {
   const Aeth aeth{Aeth::kAckWithoutCredits, Be24(reply.msn)};
   if (std::exchange(reply.ack_first, false)) {
     send(batch, Code::kAck, reply.psn - 1, {aeth.syndrome, Be24(reply.msn - 1)});
@@ -161,17 +162,40 @@ void ReplyQueue::send_next_of(Reply& reply, TxBatch& batch) {
   }
 
   const bool last = length == reply.remaining;
-  const Origin origin =
-      engine.origin(qp_, Origin::Role::kTargetData, reply.psn.value(), batch.size());
-  const OpenPacket packet = send(batch, response_code(!reply.begun, last), reply.psn, aeth, length);
-  if (!engine.defer_payload(batch, *source, packet.payload(), /*may_lend=*/true)) {
-    engine.dma().read(*source, packet.payload(), origin);
+  const bool first = !std::exchange(reply.begun, true);
+  const OpenPacket packet = send(batch, response_code(first, last), reply.psn, aeth, length);
+  fill_response(reply, *source, packet, batch);
+  if (last) return pop();
+  if (!first) repeat_middle_response(reply, batch, budget);
+}
+
+/// Gives the newest frame its payload, and moves the reply on by one packet.
+void ReplyQueue::fill_response(Reply& reply, const Extent& source, const OpenPacket& packet,
+                               TxBatch& batch) {
+  Engine& engine = qp_.engine();
+  if (!engine.defer_payload(batch, source, packet.payload(), /*may_lend=*/true)) {
+    engine.dma().read(
+        source, packet.payload(),
+        engine.origin(qp_, Origin::Role::kTargetData, reply.psn.value(), batch.size() - 1));
   }
-  reply.begun = true;
   reply.psn += 1;
-  reply.address_or_original += length;
-  reply.remaining -= length;
-  if (last) pop();
+  reply.address_or_original += source.length;
+  reply.remaining -= source.length;
+}
+
+/// Makes further middle packets from the one that has just been built, with one check of the key.
+void ReplyQueue::repeat_middle_response(Reply& reply, TxBatch& batch, uint32_t& budget) {
+  const uint32_t mtu = path_.mtu_bytes;
+  if (budget == 0 || reply.remaining <= mtu) return;
+  const CheckedKey key = qp_.engine().keys().check_for_peer(
+      qp_.receiver().claimant(reply.srq_number), reply.rkey, IBV_ACCESS_REMOTE_READ);
+  const TxBatch::Pattern pattern = batch.pattern_of_newest(path_.route);
+  for (; budget != 0 && reply.remaining > mtu &&
+         key.covers(reply.rkey, reply.address_or_original, mtu);
+       --budget) {
+    const OpenPacket packet = batch.add_roce(pattern, reply.psn);
+    fill_response(reply, key.extent(reply.address_or_original, mtu), packet, batch);
+  }
 }
 
 OpenPacket ReplyQueue::send(TxBatch& batch, Code code, wire::Psn psn, Aeth aeth,

@@ -7,6 +7,7 @@
 
 #include "abi/capacity.h"
 #include "transport/diagnostics/fault.h"
+#include "transport/memory/dma.h"
 #include "transport/memory/memory_hold.h"
 #include "transport/qp/path.h"
 #include "transport/tx_batch.h"
@@ -68,7 +69,10 @@ class ReplyQueue {
   [[nodiscard]] wire::Psn acknowledged_psn() const;
   void drop_from(wire::Psn psn);
   void schedule();
-  void send_next_of(Reply& reply, TxBatch& batch);
+  /// Sends one packet, and then up to `budget` more that are like it.
+  void send_next_of(Reply& reply, TxBatch& batch, uint32_t& budget);
+  void fill_response(Reply& reply, const Extent& source, const OpenPacket& packet, TxBatch& batch);
+  void repeat_middle_response(Reply& reply, TxBatch& batch, uint32_t& budget);
   OpenPacket send(TxBatch& batch, wire::Code code, wire::Psn psn, wire::Aeth aeth,
                   uint32_t payload_bytes = 0);
   void pop();

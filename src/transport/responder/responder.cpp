@@ -201,13 +201,12 @@ Responder::Verdict Responder::execute_write(const RocePacket& packet) {
   if (has_immediate && !take_receive()) return Verdict::not_ready();
 
   // All that remains is checked, so a WRITE that ends out of range changes nothing.
-  std::optional<Extent> extent =
+  const std::optional<Extent> extent =
       resolve(target_.rkey, target_.address, target_.remaining, IBV_ACCESS_REMOTE_WRITE);
   if (!extent) {
     return has_immediate && qp_.is_reliable() ? Fault::kRemoteKeyWithImmediate : Fault::kRemoteKey;
   }
-  extent->shorten(length);
-  place_write(packet, *extent);
+  place_write(packet, extent->part(0, length));
   if (info.last) qp_.count(Counter::kRxWriteRequests);
   if (has_immediate) {
     complete_receive(packet, IBV_WC_RECV_RDMA_WITH_IMM).byte_length = target_.length;
@@ -227,7 +226,8 @@ inline void Responder::place_write(const RocePacket& packet, const Extent& desti
 
 /// Only plain WRITEs make runs here: whole messages of one packet, or the middle of a long one. The
 /// accepted packet has passed the checks of the opcode, the size and the QP's rights for them all.
-uint32_t Responder::continue_run(const RocePacket& accepted, PacketRun& run) {
+[[gnu::flatten, gnu::noinline]] uint32_t Responder::continue_run(const RocePacket& accepted,
+                                                                 PacketRun& run) {
   const wire::OpcodeInfo& info = *accepted.info;
   if (info.operation != Operation::kWrite || info.first != info.last || info.immediate != 0 ||
       info.xrceth != 0) {

@@ -79,7 +79,8 @@ class Responder {
   Fault execute_flush(const wire::RocePacket& packet);
   [[nodiscard]] uint32_t right_to_flush(uint32_t rkey) const;
 
-  [[nodiscard]] Evidence evidence(Fault fault, const wire::RocePacket& packet) const;
+  [[nodiscard, gnu::cold, gnu::noinline]] Evidence evidence(Fault fault,
+                                                            const wire::RocePacket& packet) const;
   bool take_receive();
   abi::Completion& complete_receive(const wire::RocePacket& packet, ibv_wc_opcode opcode);
   [[nodiscard]] std::optional<Extent> resolve(uint32_t rkey, uint64_t address, uint32_t length,
