@@ -1,13 +1,15 @@
-// How fast one core can do the part of a 64 KiB WRITE that no design avoids: copy each packet's
-// payload in, write its ICRC, check it, and copy the payload out. Prints Gb/s for each DMA mode.
+// How fast one core can do the part of a 64 KiB WRITE that no design avoids, in each DMA mode. With
+// offloads, that is one copy of each payload, or the two system calls. Without them, it is to copy
+// each payload in, write its ICRC, check it, and copy the payload out. Prints Gb/s.
 
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <numeric>
+#include <vector>
 
 #include "program.h"
 #include "wire/icrc.h"
@@ -41,73 +43,110 @@ struct alignas(64) Packet {
   std::array<uint8_t, kPayloadOffset + kPayloadBytes + wire::kIcrcBytes> bytes{};
 };
 
-/// Like perftest, it sends one buffer again and again. Each move returns the bytes that it moved.
+/// Small pages in shared memory, as the daemon reaches them.
+class Buffers {
+ public:
+  explicit Buffers(size_t bytes)
+      : bytes_(static_cast<uint8_t*>(::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                            MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0)),
+               bytes) {
+    check(bytes_.data() != MAP_FAILED, "map buffers");
+  }
+  Buffers(const Buffers&) = delete;
+  Buffers& operator=(const Buffers&) = delete;
+  ~Buffers() { ::munmap(bytes_.data(), bytes_.size()); }
+
+  [[nodiscard]] wire::MutableBytes all() const { return bytes_; }
+
+ private:
+  wire::MutableBytes bytes_;
+};
+
+/// Like perftest, it sends each QP's buffer again and again. Each move takes one burst of packets.
 class Transfer {
  public:
-  Transfer() {
-    std::iota(source_.begin(), source_.end(), 1);
+  explicit Transfer(size_t qps) : sources_(qps * kMessageBytes), targets_(qps * kMessageBytes) {
+    std::iota(sources_.all().begin(), sources_.all().end(), 1);
     for (size_t i = 0; i < kMaxBurst; ++i) payloads_[i] = {packets_[i].payload(), kPayloadBytes};
   }
 
-  size_t move_by_system_calls(size_t burst) {
-    const size_t bytes = burst * kPayloadBytes;
-    const auto copy = [&](auto call, Message& message) {
-      std::array<iovec, kMaxBurst * kPayloadBytes / kMessageBytes> ranges;
-      ranges.fill({&message[offset_], std::min(bytes, kMessageBytes)});
-      const size_t count = std::max<size_t>(bytes / kMessageBytes, 1);
-      check(call(self_, payloads_.data(), burst, ranges.data(), count, 0) == ssize_t(bytes),
-            "copy with process_vm_readv and process_vm_writev");
-    };
-    copy(process_vm_readv, source_);
-    for (size_t i = 0; i < burst; ++i) wire::write_icrc(packets_[i].datagram());
-    for (size_t i = 0; i < burst; ++i) packets_[i].check_icrc();
-    copy(process_vm_writev, destination_);
-    return advance(bytes);
+  void move_once(size_t burst) {
+    for (size_t i = 0; i < burst; ++i) {
+      std::memcpy(place(targets_, i), place(sources_, i), payloads_[i].iov_len);
+    }
+    advance(burst);
   }
 
-  size_t move_mapped(size_t burst) {
-    const auto offset = [&](size_t i) { return (offset_ + i * kPayloadBytes) % kMessageBytes; };
+  void move_with_icrc(size_t burst) {
     for (size_t i = 0; i < burst; ++i) {
       wire::copy_payload_and_write_icrc(packets_[i].datagram(), packets_[i].payload(),
-                                        {&source_[offset(i)], kPayloadBytes});
+                                        {place(sources_, i), kPayloadBytes});
     }
     for (size_t i = 0; i < burst; ++i) {
       packets_[i].check_icrc();
-      std::memcpy(&destination_[offset(i)], packets_[i].payload(), payloads_[i].iov_len);
+      std::memcpy(place(targets_, i), packets_[i].payload(), payloads_[i].iov_len);
     }
-    return advance(burst * kPayloadBytes);
+    advance(burst);
   }
 
-  [[nodiscard]] bool has_arrived() const { return source_ == destination_; }
+  void move_by_system_calls(size_t burst) {
+    copy_by(process_vm_readv, sources_, burst);
+    copy_by(process_vm_writev, targets_, burst);
+    advance(burst);
+  }
+
+  void move_by_system_calls_with_icrc(size_t burst) {
+    copy_by(process_vm_readv, sources_, burst);
+    for (size_t i = 0; i < burst; ++i) wire::write_icrc(packets_[i].datagram());
+    for (size_t i = 0; i < burst; ++i) packets_[i].check_icrc();
+    copy_by(process_vm_writev, targets_, burst);
+    advance(burst);
+  }
+
+  [[nodiscard]] bool has_arrived() const {
+    const size_t bytes = std::min(moved_, sources_.all().size());
+    return std::memcmp(sources_.all().data(), targets_.all().data(), bytes) == 0;
+  }
 
  private:
-  using Message = std::array<uint8_t, kMessageBytes>;
+  /// Of that packet of the next burst.
+  [[nodiscard]] uint8_t* place(const Buffers& buffers, size_t packet) const {
+    return &buffers.all()[(moved_ + packet * kPayloadBytes) & (buffers.all().size() - 1)];
+  }
+  void advance(size_t burst) { moved_ += burst * kPayloadBytes; }
 
-  size_t advance(size_t bytes) {
-    offset_ = (offset_ + bytes) % kMessageBytes;
-    return bytes;
+  void copy_by(decltype(process_vm_readv) call, const Buffers& buffers, size_t burst) {
+    constexpr size_t kMessagePackets = kMessageBytes / kPayloadBytes;
+    std::array<iovec, kMaxBurst / kMessagePackets> ranges{};
+    size_t count = 0;
+    for (size_t i = 0; i < burst; i += kMessagePackets) {
+      ranges[count++] = {place(buffers, i), std::min(burst, kMessagePackets) * kPayloadBytes};
+    }
+    check(call(self_, payloads_.data(), burst, ranges.data(), count, 0) ==
+              static_cast<ssize_t>(burst * kPayloadBytes),
+          "copy with process_vm_readv and process_vm_writev");
   }
 
-  alignas(4096) Message source_{};
-  Message destination_{};
-  std::array<Packet, kMaxBurst> packets_;
+  Buffers sources_;
+  Buffers targets_;
+  std::vector<Packet> packets_{kMaxBurst};
   std::array<iovec, kMaxBurst> payloads_{};
-  size_t offset_ = 0;
+  size_t moved_ = 0;
   pid_t self_ = getpid();
 };
 
-double best_gbps(double seconds, size_t (Transfer::*move)(size_t)) {
+/// `qps` is a power of two.
+void print_best(const char* name, double seconds, void (Transfer::*move)(size_t), size_t qps = 1) {
+  Transfer transfer(qps);
   double best = 0;
   for (const size_t burst : kBursts) {
-    const auto transfer = std::make_unique<Transfer>();
     best = std::max(best, rate_of(seconds / kBursts.size(), [&] {
-                      size_t bytes = 0;
-                      while (bytes < kMaxBurst * kPayloadBytes) bytes += (*transfer.*move)(burst);
-                      return bytes;
+                      for (size_t i = 0; i < kMaxBurst; i += burst) (transfer.*move)(burst);
+                      return kMaxBurst * kPayloadBytes;
                     }));
-    if (!transfer->has_arrived()) fail("go on", "the copy differs from its source");
   }
-  return best * 8e-9;
+  if (!transfer.has_arrived()) fail("go on", "the copy differs from its source");
+  std::printf("%s %f\n", name, best * 8e-9);
 }
 
 }  // namespace
@@ -115,7 +154,12 @@ double best_gbps(double seconds, size_t (Transfer::*move)(size_t)) {
 
 int main(int argc, char** argv) {
   using namespace bench;
+  constexpr size_t kManyQps = 1024;
   const double seconds = positive_argument(argc, argv, "SECONDS");
-  std::printf("copy %f\n", best_gbps(seconds, &Transfer::move_by_system_calls));
-  std::printf("mapped %f\n", best_gbps(seconds, &Transfer::move_mapped));
+  print_best("mapped", seconds, &Transfer::move_once);
+  print_best("mapped_many_qps", seconds, &Transfer::move_once, kManyQps);
+  print_best("mapped_no_offloads", seconds, &Transfer::move_with_icrc);
+  print_best("copy", seconds, &Transfer::move_by_system_calls);
+  print_best("copy_many_qps", seconds, &Transfer::move_by_system_calls, kManyQps);
+  print_best("copy_no_offloads", seconds, &Transfer::move_by_system_calls_with_icrc);
 }

@@ -1,8 +1,10 @@
 """Measurements by the programs in bench/."""
 
+import os
+
 from .footprint import kib_beyond_queues
 from .lab import Lab
-from .process import Process, find_numbers, run
+from .process import Process, Unavailable, find_numbers, on_cores, run
 from .stock import NUMBER, Figures, perftest_between
 
 IDLE_QPS = 10000
@@ -13,7 +15,16 @@ def printed(name: str, output: str) -> float:
 
 
 def machine_limit(lab: Lab, dma: str) -> Figures:
-    return {"gbps": printed(dma, run([lab.program("bench/machine_limit"), lab.seconds / 2]))}
+    output = run([lab.program("bench/machine_limit"), lab.seconds / 4])
+    return {"gbps": printed(dma, output),
+            **{case: printed(f"{dma}_{case}", output) for case in ("many_qps", "no_offloads")}}
+
+
+def core_round_trip(lab: Lab) -> Figures:
+    if len(os.sched_getaffinity(0)) < 2:
+        raise Unavailable("needs two cores")
+    with on_cores(2):
+        return {"us": printed("us", run([lab.program("bench/core_round_trip"), lab.seconds / 4]))}
 
 
 def udp_rate(lab: Lab) -> Figures:

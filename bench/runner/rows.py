@@ -36,7 +36,12 @@ def bandwidth_rows() -> list[Row]:
     write = (perftest(WRITE_64K), "gbps")
     # The first second touches 128 MiB of buffers for the first time.
     many_qps = perftest("ib_write_bw -s 65536 -q 1024 -D 3 -f 1")
+    one_large = perftest(f"ib_write_bw -s {1024 * 65536} -t 2 -Q 1 -D 3 -f 1")
     idle = Probe(lambda lab, dma: programs.beside_idle_qps(lab, dma, WRITE_64K))
+    no_offloads = {verb: (perftest(f"ib_{verb}_bw -s 65536 {ONE_SECOND}",
+                                   "--set", "device.offloads=false"), "gbps")
+                   for verb in ("read", "write", "send")}
+    limit = Probe(programs.machine_limit)
     return [
         Row("read_bw", "`ib_read_bw -s 65536`", "Gb/s",
             (perftest(f"ib_read_bw -s 65536 {ONE_SECOND}"), "gbps"),
@@ -45,18 +50,22 @@ def bandwidth_rows() -> list[Row]:
         Row("send_bw", "`ib_send_bw -s 65536`", "Gb/s",
             (perftest(f"ib_send_bw -s 65536 {ONE_SECOND}"), "gbps"), "kernel TCP", kernel),
         *(Row(f"no_offloads_{verb}_bw", f"`ib_{verb}_bw -s 65536` with offloads off", "Gb/s",
-              (perftest(f"ib_{verb}_bw -s 65536 {ONE_SECOND}", "--set", "device.offloads=false"),
-               "gbps"), "kernel TCP", kernel) for verb in ("read", "write", "send")),
+              ours, "kernel TCP", kernel) for verb, ours in no_offloads.items()),
         Row("shm_ucx_bw", "`ib_write_bw -s 65536`", "Gb/s", write,
             UCX_SHM, (ucx("tag_bw", 65536, 30000, "sm"), "gbps")),
         Row("shm_libfabric_bw", "`ib_write_bw -s 65536`", "Gb/s", write,
             LIBFABRIC_SHM, (libfabric(65536, 15000), "gbps")),
-        Row("limit", "`ib_write_bw -s 65536`", "Gb/s", write,
-            "copies and CRCs alone", (Probe(programs.machine_limit), "gbps")),
+        Row("limit", "`ib_write_bw -s 65536`", "Gb/s", write, "the copies alone", (limit, "gbps")),
+        Row("limit_no_offloads", "`ib_write_bw -s 65536` with offloads off", "Gb/s",
+            no_offloads["write"], "the copies and ICRCs alone", (limit, "no_offloads")),
+        Row("limit_many_qps", "`ib_write_bw` with 1,024 QPs", "Gb/s", (many_qps, "gbps"),
+            "the copies alone, between as many buffers", (limit, "many_qps")),
         Row("loss", "`ib_write_bw` with 0.1% loss", "Gb/s",
             (perftest(WRITE_64K, "--loss", "0.1%"), "gbps"), "no loss", write),
         Row("many_qps", "`ib_write_bw` with 1,024 QPs", "Gb/s", (many_qps, "gbps"),
             "one QP", write),
+        Row("many_qps_same_memory", "`ib_write_bw` with 1,024 QPs", "Gb/s", (many_qps, "gbps"),
+            "one QP with as much memory", (one_large, "gbps")),
         Row("idle_qps", "`ib_write_bw` with 10,000 more QPs idle", "Gb/s", (idle, "gbps"),
             "none idle", (idle, "gbps_before")),
         Row("idle_qp_memory", "The daemon's memory for an idle QP", "KiB", (idle, "kib_per_qp")),
@@ -79,6 +88,9 @@ def small_message_rows() -> list[Row]:
                  f"{title}, round trip", (peer, "mean_round_trip"))
              for name, title, peer in (("ucx", UCX_SHM, ucx("tag_lat", 64, 200000, "sm")),
                                        ("libfabric", LIBFABRIC_SHM, libfabric(64, 100000)))]
+    cores = Probe(lambda lab, _: programs.core_round_trip(lab), depends_on_dma=False)
+    rows.append(Row("limit_lat", "`ib_read_lat -s 64`, median", "µs", (read, "median"),
+                    "a round trip between two cores", (cores, "us")))
     for verb in ("write", "send"):
         probe = latency(f"ib_{verb}_lat")
         rows += [Row(f"{verb}_lat_{figure}", f"`ib_{verb}_lat -s 64`, {figure}", "µs",
