@@ -93,6 +93,38 @@ TEST_F(SlowPage, AsATargetKeepsItsMessagesWholeAndInOrder) {
       0);
 }
 
+TEST_F(SlowPage, LeavesNoPacketBehindItThatStillReadsItsSendersBuffer) {
+  constexpr uint32_t kBytes = 8 * 4096;
+  const ContextPair slow;
+  SlowRegion region(slow.remote);
+  const Pages source(kBytes);
+  const Pages target(kBytes);
+  const Bytes message = random_bytes(kBytes);
+  std::ranges::copy(message, source.data());
+  const auto source_mr = slow.local.region(source.data(), kBytes);
+  const auto target_mr = slow.remote.region(target.data(), kBytes);
+
+  // The two leave in one burst, and the atomic waits while the WRITE's payload is still lent.
+  ibv_sge whole = sge_of(source_mr);
+  Request behind = write(whole).at(address_of(target.data()), target_mr->rkey);
+  behind.wr.sg_list = &whole;
+  behind.wr.num_sge = 1;
+  Request add(IBV_WR_ATOMIC_FETCH_AND_ADD, {slow.source.sge(0, 8)});
+  add.wr.wr.atomic = {region.address(), 1, 0, region.mr->rkey};
+  add.wr.next = &behind.wr;
+  must(add.post(slow.connection.requester.get()));
+  ASSERT_TRUE(region.is_waited_for());
+
+  // The flush gives the buffer back.
+  move_to(slow.connection.requester.get(), IBV_QPS_ERR);
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_EQ(next_completion(slow.connection.requester_cq.get()).status, IBV_WC_WR_FLUSH_ERR);
+  }
+  std::fill_n(source.data(), kBytes, 0xee);
+  region.supply();
+  EXPECT_TRUE(eventually([&] { return target.bytes() == message; }));
+}
+
 TEST_F(SlowPage, InSeveralContextsAndInEveryRoleDelaysOnlyThose) {
   struct Slow : ContextPair {
     SlowRegion near{local};
