@@ -5,3 +5,8 @@ executable('checked_transfers', 'checked_transfers.cpp',
 )
 
 executable('unwinding', 'unwinding.cpp', dependencies: [ibverbs, threads])
+
+executable('seeded_traffic', 'seeded_traffic.cpp',
+  dependencies: [test_support, ibverbs, fmt],
+  override_options: ['optimization=1'],
+)

@@ -1,6 +1,7 @@
 """Captures frames, and checks RoCE packets with tools that share no code with urnic."""
 
 import contextlib
+import signal
 import struct
 import uuid
 import zlib
@@ -43,8 +44,32 @@ def capture(host, interface, path):
     path.write_bytes(dumpcap.stdout_bytes)
 
 
+@contextlib.contextmanager
+def capturing(urnic, end, *options):
+    """Runs `urnic capture` during the block."""
+    with Process([*end.launcher, urnic.cli, "capture", *options]) as process:
+        process.wait_until(lambda: "capturing" in process.stderr, "the capture had started")
+        yield
+        process.signal(signal.SIGINT)
+        assert process.wait() == 0, repr(process)
+
+
 def read_frames(path):
     return list(rdpcap(str(path)))
+
+
+def icrc_of(datagram):
+    """What the last four bytes of an IP datagram should be."""
+    # The fields that routers may change count as all ones.
+    masked = bytearray(datagram[:-4])
+    if masked[0] >> 4 == 4:
+        offsets = (1, 8, 10, 11, 26, 27, 32)  # TOS, TTL, both checksums, BTH byte 4
+    else:
+        masked[0] |= 0x0F
+        offsets = (1, 2, 3, 7, 46, 47, 52)  # class, flow, hop limit, UDP checksum, BTH byte 4
+    for offset in offsets:
+        masked[offset] = 0xFF
+    return struct.pack("<I", zlib.crc32(b"\xff" * 8 + masked))
 
 
 def expected_icrc(frame):
@@ -52,12 +77,8 @@ def expected_icrc(frame):
         rebuilt = IP(frame[IP].original[:frame[IP].len])
         rebuilt[BTH].icrc = None
         return bytes(rebuilt)[-4:]
-    # Scapy has no ICRC for IPv6. The fields that routers may change count as all ones.
-    masked = bytearray(frame[IPv6].original[:40 + frame[IPv6].plen - 4])
-    masked[0] |= 0x0F
-    for offset in (1, 2, 3, 7, 46, 47, 52):  # class, flow, hop limit, UDP checksum, BTH byte 4
-        masked[offset] = 0xFF
-    return struct.pack("<I", zlib.crc32(b"\xff" * 8 + masked))
+    # Scapy has no ICRC for IPv6.
+    return icrc_of(frame[IPv6].original[:40 + frame[IPv6].plen])
 
 
 def checked_roce_frames(path):
@@ -71,6 +92,7 @@ def checked_roce_frames(path):
     # The payloads are arbitrary bytes, so tshark must not guess at protocols inside them.
     decoded = run(["tshark", "-n", "-r", path, "-o", "ip.check_checksum:TRUE",
                    "-o", "infiniband.try_heuristic_first:FALSE", "--disable-protocol", "rpcordma",
+                   "--disable-heuristic", "mellanox_eoib", "--disable-heuristic", "eth_over_ib",
                    "-Y", "infiniband.bth && !icmp && !icmpv6 && !_ws.malformed"
                          " && !(ip.checksum.status == 0)",
                    "-T", "fields", "-e", "infiniband.bth.opcode"])
