@@ -86,7 +86,7 @@ std::shared_ptr<SendWindow> Engine::window_for(const wire::IpAddress& peer) {
   return window;
 }
 
-[[gnu::flatten]] void Engine::handle_run(QueuePair& qp, PacketRun& run, uint32_t flow_tag) {
+void Engine::handle_run(QueuePair& qp, PacketRun& run, uint32_t flow_tag) {
   while (!run.empty()) {
     const wire::RocePacket packet = run.front();
     const bool is_sound = run.front_is_sound(dma().next_landing());
@@ -120,7 +120,7 @@ void Engine::expire_timers() {
   settle();
 }
 
-[[gnu::flatten]] void Engine::poll_transmit(TxBatch& batch) {
+void Engine::poll_transmit(TxBatch& batch) {
   scheduler_.fill(batch, *this);
   finish_copies(batch.frames());
   finish_frames(batch);

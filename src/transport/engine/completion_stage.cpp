@@ -87,8 +87,8 @@ void CompletionStage::apply_forced_status(DeviceTables& tables) {
   qp.fail(Fault::kForcedStatus, {.wr_id = victim->completion.wr_id, .actual = wanted.status});
 }
 
-[[gnu::noinline]] void CompletionStage::publish(Counters& counters, DeviceTables& tables,
-                                                const std::function<void()>& before_errors) {
+void CompletionStage::publish(Counters& counters, DeviceTables& tables,
+                              const std::function<void()>& before_errors) {
   if (tables.forced_status.load(std::memory_order_relaxed).status != IBV_WC_SUCCESS) [[unlikely]] {
     apply_forced_status(tables);
   }

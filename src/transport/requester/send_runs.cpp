@@ -54,9 +54,8 @@ void Requester::repeat_middle_packet(const SendRequest& request, TxBatch& batch,
   progress_.advance(count);
 }
 
-[[gnu::flatten, gnu::noinline]] void Requester::repeat_short_message(const SendRequest& request,
-                                                                     TxBatch& batch,
-                                                                     uint32_t& budget) {
+[[gnu::flatten]] void Requester::repeat_short_message(const SendRequest& request, TxBatch& batch,
+                                                      uint32_t& budget) {
   SendQueue& queue = qp_.send_queue();
   SendQueue::Position next = progress_.next;
   const uint32_t most = room_for_run(budget);

@@ -226,8 +226,7 @@ inline void Responder::place_write(const RocePacket& packet, const Extent& desti
 
 /// Only plain WRITEs make runs here: whole messages of one packet, or the middle of a long one. The
 /// accepted packet has passed the checks of the opcode, the size and the QP's rights for them all.
-[[gnu::flatten, gnu::noinline]] uint32_t Responder::continue_run(const RocePacket& accepted,
-                                                                 PacketRun& run) {
+[[gnu::flatten]] uint32_t Responder::continue_run(const RocePacket& accepted, PacketRun& run) {
   const wire::OpcodeInfo& info = *accepted.info;
   if (info.operation != Operation::kWrite || info.first != info.last || info.immediate != 0 ||
       info.xrceth != 0) {
