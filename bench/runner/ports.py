@@ -26,15 +26,18 @@ class Port:
         return self.path_mtu + OVERHEAD_BYTES
 
 
-PORTS = (Port("memif", 4200, 4096), Port("af_xdp", 1500, 1024), Port("af_packet", 1500, 1024))
+ZERO_COPY = Port("memif_zero_copy", 4200, 4096)
+PORTS = (Port("memif", 4200, 4096), ZERO_COPY, Port("af_xdp", 1500, 1024),
+         Port("af_packet", 1500, 1024))
 
 
 @contextlib.contextmanager
 def cable(lab: Lab, port: Port) -> Iterator[list[str]]:
     """Gives DPDK's device arguments for the receiving end, then for the sending one."""
-    if port.driver == "memif":
+    if port.driver.startswith("memif"):
+        client = "client,zero-copy=yes" if port == ZERO_COPY else "client"
         # An abstract socket belongs to the network namespace.
-        yield [f"net_memif0,role={role},socket=bench,bsize=8192" for role in ("server", "client")]
+        yield [f"net_memif0,role={role},socket=bench,bsize=8192" for role in ("server", client)]
         return
     if port.driver == "af_xdp" and not lab.is_root:
         raise Unavailable("needs root")
@@ -80,8 +83,10 @@ def two_daemons(lab: Lab, dma: str, port: Port, command: str) -> Figures:
 @contextlib.contextmanager
 def testpmd(port: Port, arguments: str, mode: str, cpu: int) -> Iterator[Process]:
     buffers = ["--mbuf-size=8192"] if port.frame_bytes > 2048 else []
+    memory = ["--single-file-segments"] if port == ZERO_COPY else []
     with Process(["stdbuf", "-oL", "dpdk-testpmd", f"--lcores=0@{cpu},1@{cpu}", "--no-huge",
-                  "-m", 256, "--no-pci", "--no-shconf", "--no-telemetry", "--vdev", arguments, "--",
+                  "-m", 256, *memory, "--no-pci", "--no-shconf", "--no-telemetry",
+                  "--vdev", arguments, "--",
                   "--interactive", "--auto-start", "--disable-link-check", "--no-mlockall",
                   "--total-num-mbufs=16384", *buffers, f"--forward-mode={mode}",
                   f"--txpkts={port.frame_bytes}"]) as process:

@@ -17,6 +17,7 @@ dataplane = declare_dependency(
     'dpdk/mempool.cpp',
     'dpdk/rcu.cpp',
     'dpdk/ring.cpp',
+    'dpdk/zero_copy.cpp',
     'events/event_backlog.cpp',
     'events/event_pipe.cpp',
     'events/pipe_watcher.cpp',

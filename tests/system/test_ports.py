@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
+from scapy.layers.inet6 import IPv6, in6_chksum
 from scapy.layers.l2 import Dot1Q, Ether
 
 from harness import cm
@@ -45,6 +46,10 @@ def device(number, arguments, keys=""):
 
 def memif(scratch, role):
     return f"net_memif0,role={role},socket={scratch}/memif,socket-abstract=no,bsize=8192"
+
+
+def zero_copy(scratch):
+    return memif(scratch, "client") + ",zero-copy=yes"
 
 
 def shared_memory_ends(scratch):
@@ -92,17 +97,22 @@ def test_a_tap_port_takes_its_mac_and_mtu_from_the_driver(urnic, host, configure
     assert len({frame.src for frame in checked_roce_frames(scratch / "wire.pcap")}) == 2
 
 
+def frames_without_and_with_checksums(start):
+    """Each list has a UDP and a TCP frame that begin with that Ethernet header."""
+    addresses = {"src": "192.0.2.8", "dst": "192.0.2.9"}
+    payload = bytes(range(41))
+    return [[bytes(start / IP(**addresses, chksum=value) / layer(chksum=value) / payload)
+             for layer in (UDP, TCP)] for value in (0, None)]
+
+
 def test_checksums_are_left_to_a_port_that_has_the_offload(host, configured, scratch):
     ours = configured(host, None, '[[device]]\ndpdk = "net_tap0,iface=wire"\n')
     start = Ether(dst="02:00:00:00:00:09", src="02:00:00:00:00:08")
-    addresses = {"src": "192.0.2.8", "dst": "192.0.2.9"}
-    payload = bytes(range(41))
-    blank = [start / IP(**addresses, chksum=0) / layer(chksum=0) / payload for layer in (UDP, TCP)]
-    right = [start / IP(**addresses) / layer() / payload for layer in (UDP, TCP)]
+    blank, right = frames_without_and_with_checksums(start)
     with capture(host, "wire", scratch / "wire.pcap"):
-        ours.run(PYTHON, "-c", SEND_WITH_CHECKSUMS, *(bytes(frame).hex() for frame in blank))
+        ours.run(PYTHON, "-c", SEND_WITH_CHECKSUMS, *(frame.hex() for frame in blank))
     seen = [bytes(frame) for frame in read_frames(scratch / "wire.pcap") if frame.src == start.src]
-    assert seen == [bytes(frame) for frame in right]
+    assert seen == right
 
 
 @pytest.mark.parametrize("link, far_host, far_end", [
@@ -179,13 +189,25 @@ def serving_port(urnic, host, scratch, arguments):
         yield daemon, urnic.endpoint(host, scratch / "s.sock", None)
 
 
+def dpdk_testpmd(host, ports, *options):
+    return [*host.as_admin, "stdbuf", "-oL", "dpdk-testpmd",
+            f"--lcores=(0,1)@{min(os.sched_getaffinity(0))}", "--no-huge", "-m", 128, "--no-pci",
+            "--no-shconf", "--no-telemetry", *(f"--vdev={port}" for port in ports), "--",
+            "--no-mlockall", "--disable-link-check", "--total-num-mbufs=2048", *options]
+
+
+@contextlib.contextmanager
+def running_testpmd(host, ports, *options):
+    """Without options, it forwards between its two ports."""
+    with Process(dpdk_testpmd(host, ports, *options)) as peer:
+        peer.wait_until(lambda: "Press enter to exit" in peer.stdout, "its ports were started")
+        yield peer
+
+
 @contextlib.contextmanager
 def flooded(urnic, host, server, peer_arguments, segments="1500"):
     """Gives a peer that is sending to the server as fast as it can."""
-    flood = [*host.as_admin, "dpdk-testpmd", f"--lcores=(0,1)@{min(os.sched_getaffinity(0))}",
-             "--no-huge", "-m", 128, "--no-pci", "--no-shconf", "--no-telemetry",
-             "--vdev", peer_arguments, "--", "--no-mlockall", "--disable-link-check",
-             "--total-num-mbufs=2048", "--forward-mode=txonly", f"--txpkts={segments}"]
+    flood = dpdk_testpmd(host, [peer_arguments], "--forward-mode=txonly", f"--txpkts={segments}")
     before = urnic.counters(server)["rx_packets"]
     with Process(flood) as peer:
         peer.wait_until(lambda: urnic.counters(server)["rx_packets"] > before + 10000, "it sent")
@@ -237,6 +259,97 @@ def test_a_frame_that_outgrows_a_buffer_is_dropped_whole(urnic, host, configured
     assert counters["drop_too_long"] == counters["rx_packets"] == counters["rx_bytes"] / 4000
 
 
+def dpdk_memory_files(process):
+    """The inodes of the files behind DPDK's memory, its own or a peer's, that it has mapped."""
+    mappings = Path(f"/proc/{process.pid}/maps").read_text().splitlines()
+    return {line.split()[4] for line in mappings if "/memfd:nohuge" in line}
+
+
+@pytest.mark.parametrize("option, is_shared", [
+    ("", False), (",zero-copy=no", False), (",zero-copy=yes", True),
+    (",zero-copy=yes,rsize=5", True), (",zero-copy=yes,rsize=14", True)])
+def test_memif_shares_the_clients_memory_only_if_asked(urnic, hosts, scratch, option, is_shared):
+    ends, daemons = [], []
+    with contextlib.ExitStack() as stack:
+        for number, arguments in enumerate([memif(scratch, "server"),
+                                            memif(scratch, "client") + option], 1):
+            host, path = hosts[number - 1], scratch / f"{number}.toml"
+            path.write_text('[dataplane]\nhuge_pages = "never"\n'
+                            + device(number, arguments, "mtu = 4200"))
+            control = path.with_suffix(".sock")
+            daemons.append(stack.enter_context(
+                urnic.serving(host.as_admin, control, "--config", path)))
+            ends.append(urnic.endpoint(host, control, f"198.51.100.{number}"))
+        wait_until(lambda: all(is_active(urnic, end) for end in ends), "both links were up")
+        [clients_memory] = dpdk_memory_files(daemons[1])
+        assert (clients_memory in dpdk_memory_files(daemons[0])) == is_shared
+        run_pair(*ends, "ibv_rc_pingpong -c -n 50 -g 1 -m 4096 -s 70001")
+        assert [urnic.counters(end)["drop_bad_icrc"] for end in ends] == [0, 0]
+
+
+def test_zero_copy_frames_cross_testpmd(urnic, hosts, configured, scratch):
+    theirs = configured(hosts[1], "192.0.2.2", '[[device]]\ninterface = "wire"\n')
+    with running_testpmd(hosts[0], [memif(scratch, "server"), "net_af_packet0,iface=wire"]) as peer:
+        ours = configured(hosts[0], "192.0.2.1", f'[[device]]\ndpdk = "{zero_copy(scratch)}"\n'
+                          'addresses = ["192.0.2.101/24"]\n')
+        wait_until(lambda: is_active(urnic, ours), "the link was up")
+        assert len(dpdk_memory_files(peer)) == 2
+        with capture(hosts[1], "wire", scratch / "wire.pcap"):
+            run_pair(theirs, ours, "ibv_rc_pingpong -c -e -n 10 -g 1 -s 4099")
+    assert len({frame.src for frame in checked_roce_frames(scratch / "wire.pcap")}) == 2
+
+
+def test_a_zero_copy_frame_that_outgrows_a_buffer_is_dropped(urnic, host, configured, scratch):
+    with running_testpmd(host, [memif(scratch, "server")], "--forward-mode=txonly",
+                         "--txpkts=2000,2000"):
+        client = configured(host, None, device(2, zero_copy(scratch)))
+        wait_until(lambda: urnic.counters(client)["rx_packets"] > 10000, "the peer sent")
+    wait_until(lambda: not is_active(urnic, client), "the port went down")
+    counters = urnic.counters(client)
+    assert counters["drop_too_long"] == counters["rx_packets"] == counters["rx_bytes"] / 4000
+
+
+@pytest.mark.parametrize("our_end", [0, 1], ids=["vhost", "virtio"])
+def test_vxlan_over_ipv6_leaves_its_checksum_to_the_port(urnic, hosts, configured, scratch,
+                                                         our_end):
+    hosts[1].ip("link add segment type vxlan id 42 dstport 4789 local 2001:db8::2 "
+                "remote 2001:db8::101 dev wire")
+    hosts[1].ip("address add 10.9.0.2/24 dev segment")
+    hosts[1].ip("link set segment up")
+    ends = shared_memory_ends(scratch)["vhost"]
+    text = (f'[[device]]\ndpdk = "{ends[our_end]}"\nmac = "02:00:00:00:01:01"\n'
+            'addresses = ["2001:db8::101/64"]\n[[device]]\naddresses = ["10.9.0.1/24"]\n'
+            'vxlan = {underlay = "urnic0", vni = 42, remotes = ["2001:db8::2"]}\n')
+    # The vhost end listens, so it starts first.
+    ours = configured(hosts[0], None, text) if our_end == 0 else None
+    with running_testpmd(hosts[0], [ends[1 - our_end], "net_af_packet0,iface=wire"]):
+        ours = ours or configured(hosts[0], None, text)
+        with capture(hosts[1], "wire", scratch / "wire.pcap"):
+            for size in (56, 1001):
+                run([*hosts[1].as_admin, "ping", "-c", 1, "-w", 10, "-s", size, "10.9.0.1"])
+    sent = [frame for frame in read_frames(scratch / "wire.pcap")
+            if frame.src == "02:00:00:00:01:01" and UDP in frame]
+    assert 2 <= len(sent) <= urnic.counters(ours)["tx_port_checksums"]
+    for frame in sent:
+        assert in6_chksum(socket.IPPROTO_UDP, frame[IPv6], frame[UDP].original) == 0
+
+
+@pytest.mark.parametrize("sender", [0, 1], ids=["vhost", "virtio"])
+def test_a_checksum_that_the_peer_has_left_is_completed(urnic, hosts, configured, scratch, sender):
+    ends = [configured(hosts[index], None, device(index + 1, arguments))
+            for index, arguments in enumerate(shared_memory_ends(scratch)["vhost"])]
+    wait_until(lambda: all(is_active(urnic, end) for end in ends), "both links were up")
+    start = Ether(dst=f"02:00:00:00:01:0{2 - sender}", src="02:00:00:00:00:08")
+    blank, right = frames_without_and_with_checksums(start)
+    receiver = ends[1 - sender]
+    with capture(hosts[1 - sender], "side", scratch / "side.pcap"):
+        ends[sender].run(PYTHON, "-c", SEND_WITH_CHECKSUMS, *(frame.hex() for frame in blank))
+        wait_until(lambda: urnic.counters(receiver)["rx_packets"] >= 2, "the frames arrived")
+    seen = [bytes(frame) for frame in read_frames(scratch / "side.pcap") if frame.src == start.src]
+    assert seen == right
+    assert urnic.counters(ends[sender])["tx_port_checksums"] == 2
+
+
 def test_a_memif_peer_may_go_before_it_is_greeted(urnic, host, scratch):
     (scratch / "client").write_text(device(2, memif(scratch, "client")))
     with serving_port(urnic, host, scratch, memif(scratch, "server")) as (daemon, server):
@@ -252,6 +365,13 @@ def test_a_memif_peer_may_go_before_it_is_greeted(urnic, host, scratch):
     ('[[device]]\ndpdk = "ffff:ff:1f.7"', "there is no such PCI device"),
     ('[[device]]\ndpdk = "net_af_xdp0,iface=wire"\nmtu = 9000', "lower `mtu` from 9000"),
     ('[[device]]\ntap = "wire"', "a name that is free"),
+    ('[[device]]\ndpdk = "net_memif0,role=server,zero-copy=yes"', "to the client's end"),
+    ('[[device]]\ndpdk = "net_memif0,zero-copy=yes,rsize=4"', "choose one from 5 to 14"),
+    ('[dataplane]\nhuge_pages = "always"\n[[device]]\ndpdk = "net_memif0,zero-copy=yes"',
+     'cannot share huge pages safely; set huge_pages = "auto"'),
+    *((f'[[device]]\ndpdk = "net_memif0,zero-copy=yes"\n[[device]]\ndpdk = "{other}"',
+       "urnic1 must share DPDK's memory too")
+      for other in ("net_memif1,zero-copy=yes", "net_virtio_user0", "ffff:ff:1f.7")),
 ])
 def test_a_port_that_cannot_open_names_the_fix(urnic, hosts, scratch, text, advice):
     (scratch / "nic.toml").write_text(text)

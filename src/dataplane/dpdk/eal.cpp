@@ -15,6 +15,7 @@
 
 #include "dataplane/dpdk/interrupt_gate.h"
 #include "dataplane/dpdk/machine.h"
+#include "dataplane/dpdk/zero_copy.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -108,7 +109,12 @@ Eal::Eal(const config::Settings& settings, size_t memory_bytes) {
   } else {
     add({"--file-prefix=" + settings.telemetry});
   }
-  if (uses_huge_pages(settings, megabytes)) {
+  const bool shares_memory = uses_zero_copy(settings);
+  if (shares_memory) {
+    spdlog::info("memif is in zero-copy mode, so its peer can read and write all of DPDK's memory");
+    add({"--single-file-segments"});
+  }
+  if (!shares_memory && uses_huge_pages(settings, megabytes)) {
     spdlog::info("packet buffers are in huge pages");
     add({"--in-memory"});
   } else {

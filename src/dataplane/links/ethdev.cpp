@@ -13,7 +13,9 @@
 
 #include "dataplane/dpdk/interrupt_gate.h"
 #include "dataplane/dpdk/machine.h"
+#include "dataplane/dpdk/zero_copy.h"
 #include "dataplane/links/hardware_roce.h"
+#include "dataplane/links/offloads.h"
 #include "dataplane/links/packet_ring.h"
 #include "dataplane/links/port_monitor.h"
 #include "dataplane/links/qp_steering.h"
@@ -98,6 +100,27 @@ uint64_t rss_fields(const rte_eth_dev_info& info) {
 uint16_t count_queues(const rte_eth_dev_info& info, unsigned lcores) {
   if (!is_spread_by_kernel(info) && rss_fields(info) == 0) return 1;
   return std::max(std::min<unsigned>({lcores, info.max_rx_queues, info.max_tx_queues}), 1U);
+}
+
+bool can_fill_checksums(const rte_eth_dev_info& info) {
+  // The tap driver of DPDK 24.11 takes such a frame apart first. If the write then fails, as when
+  // the interface is down, it loses a buffer and gives the frame back without its headers.
+  constexpr bool kTapIsSound = RTE_VER_YEAR < 23;
+  if (!kTapIsSound && std::string_view(info.driver_name) == "net_tap") return false;
+  // No port is asked for an IPv4 header's checksum, which is cheap, and which virtio cannot do.
+  constexpr uint64_t kNeeded = RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
+  return (info.tx_offload_capa & kNeeded) == kNeeded;
+}
+
+/// A driver may use only part of each buffer, and chain the rest of a frame: e1000 uses a power of
+/// two. The first buffer has room for any frame up to the MTU, so only longer ones stay chained.
+void join_segments(rte_mbuf* frame) {
+  // In zero-copy mode, memif counts only the first segment, so any frame would seem to fit.
+  frame->pkt_len = 0;
+  for (const rte_mbuf* segment = frame; segment != nullptr; segment = segment->next) {
+    frame->pkt_len += segment->data_len;
+  }
+  std::ignore = rte_pktmbuf_linearize(frame);
 }
 
 std::vector<int> descriptors_since(const std::set<int>& before) {
@@ -215,8 +238,8 @@ Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options)
   rte_eth_conf conf{};
   conf.rxmode.mtu = options.mtu;
   conf.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_CHECKSUM;
-  const bool fills_checksums = (info.tx_offload_capa & kTxChecksums) == kTxChecksums;
-  conf.txmode.offloads = fills_checksums ? kTxChecksums : 0;
+  const bool fills_checksums = can_fill_checksums(info);
+  conf.txmode.offloads = fills_checksums ? info.tx_offload_capa & kTxChecksums : 0;
   if (queues > 1 && rss_fields(info) != 0) {
     conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
     conf.rx_adv_conf.rss_conf.rss_hf = rss_fields(info);
@@ -286,9 +309,10 @@ uint16_t Ethdev::queue_of(unsigned lcore) const {
 
 unsigned Ethdev::receive(unsigned lcore, std::span<rte_mbuf*> frames) {
   const unsigned count = rte_eth_rx_burst(id_, queue_of(lcore), frames.data(), frames.size());
-  // A driver may use only part of each buffer, and chain the rest of a frame: e1000 uses a power of
-  // two. The first buffer has room for any frame up to the MTU, so only longer ones stay chained.
-  for (rte_mbuf* frame : frames.first(count)) std::ignore = rte_pktmbuf_linearize(frame);
+  for (rte_mbuf* frame : frames.first(count)) {
+    if (frame->nb_segs != 1) join_segments(frame);
+    complete_peers_checksum(frame);
+  }
   return count;
 }
 
@@ -313,6 +337,7 @@ Mempool::Size pool_size_for_driver(const config::DeviceSettings& settings, unsig
                                                                    : 0;
   Mempool::Size size{count + kMostForOneQueue + (lcores - 1) * for_later_queue,
                      std::max<uint16_t>(settings.mtu, RTE_ETHER_MTU)};
+  if (asks_for_zero_copy(settings)) size.count = count + buffers_in_zero_copy_rings(settings);
   // igb, igc and ixgbe use whole KiB of a buffer, and i40e, ice and iavf multiples of 128 bytes.
   if (pci_address_in(settings.dpdk)) size.granule = 1024;
   if (is_af_xdp(settings)) {

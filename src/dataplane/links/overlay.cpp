@@ -5,7 +5,6 @@
 
 #include "dataplane/links/kernel_port.h"
 #include "dataplane/links/offloads.h"
-#include "wire/checksum.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -116,22 +115,13 @@ bool OverlayQueue::send_to(const OverlayTable::Endpoint& endpoint, wire::Bytes f
   uint8_t* cursor = headers.data();
   wire::put_ethernet(cursor, port.link_to(endpoint.next_hop->mac), route.ether_type());
   wire::put_ip(cursor, route, wire::kProtocolUdp, udp_bytes);
-  uint8_t* const udp = cursor;
   wire::put(cursor, wire::UdpHeader{Be16(source_port_for(inner)), Be16(wire::kVxlanPort),
                                     Be16(udp_bytes), Be16(0)});
   wire::put(cursor,
             wire::VxlanHeader{.flags = wire::VxlanHeader::kVniValid, .vni = wire::Be24(vni_)});
   // Over IPv6, Linux drops VXLAN that has no checksum.
-  if (!endpoint.address.is_ipv4()) {
-    const uint16_t sum =
-        wire::Checksum()
-            .add_pseudo_header(route.source, route.destination, wire::kProtocolUdp, udp_bytes)
-            .add({udp, cursor})
-            .add(frame)
-            .finish();
-    reinterpret_cast<wire::UdpHeader*>(udp)->checksum.set(sum != 0 ? sum : 0xffff);
-  }
-  underlay_.send_frame({{headers.data(), cursor}, frame});
+  underlay_.send_frame({{headers.data(), cursor}, frame},
+                       /*wants_checksums=*/!endpoint.address.is_ipv4());
   return true;
 }
 

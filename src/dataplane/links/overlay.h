@@ -67,7 +67,8 @@ class Underlay {
   [[nodiscard]] virtual const transport::Port& port() const = 0;
   [[nodiscard]] virtual Time now() const = 0;
   [[nodiscard]] virtual bool has_room_to_send() const = 0;
-  virtual void send_frame(std::initializer_list<wire::Bytes> parts) = 0;
+  /// The checksums that a frame wants are worked out by the port, if it can.
+  virtual void send_frame(std::initializer_list<wire::Bytes> parts, bool wants_checksums) = 0;
   /// False if the control thread has no room for it.
   virtual bool report(uint32_t vni, const StationReport& report) = 0;
 };

@@ -88,9 +88,10 @@ bool Egress::send_host_frames() {
   return sent != 0;
 }
 
-void Egress::send_frame(std::initializer_list<wire::Bytes> parts) {
+void Egress::send_frame(std::initializer_list<wire::Bytes> parts, bool wants_checksums) {
   rte_mbuf* buffer = lane_.wiring.pool.make_frame(parts);
   if (buffer == nullptr) return lane_.count(Counter::kDropTxOverflow);
+  source_of(buffer).wants_checksums = wants_checksums;
   steering::RuleReader rules = lane_.rules();
   emit(rules, {buffer});
 }
@@ -157,7 +158,9 @@ void Egress::emit(steering::RuleReader& rules, const Frame& frame) {
   if (source_of(buffer).wants_checksums) {
     const bool only_leaves = destination != own_mac && !destination.is_group() &&
                              !rules.watches_egress() && !has_faults && lane_.captures.empty();
-    fill_checksums(buffer, link.fills_checksums && only_leaves);
+    if (fill_checksums(buffer, link.fills_checksums && only_leaves)) {
+      lane_.count(Counter::kTxPortChecksums);
+    }
   }
   if (!has_faults) [[likely]]
     return depart(rules, frame);

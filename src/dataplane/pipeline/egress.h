@@ -47,7 +47,7 @@ class Egress {
     return outgoing_.size() < kBurst && lane_.looped.size() < kBurst;
   }
   /// Sends a frame that no queue pair made.
-  void send_frame(std::initializer_list<wire::Bytes> parts);
+  void send_frame(std::initializer_list<wire::Bytes> parts, bool wants_checksums = false);
   /// Of the frames that the link has yet to take.
   void copy_lent_payloads();
 

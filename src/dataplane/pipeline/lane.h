@@ -43,7 +43,9 @@ class Lane final : public Task, transport::BlockingWatch, Suspendable, LinkReade
   [[nodiscard]] const transport::Port& port() const override { return state_.engine.port(); }
   [[nodiscard]] Time now() const override { return state_.engine.now(); }
   [[nodiscard]] bool has_room_to_send() const override { return egress_.has_room(); }
-  void send_frame(std::initializer_list<wire::Bytes> parts) override { egress_.send_frame(parts); }
+  void send_frame(std::initializer_list<wire::Bytes> parts, bool wants_checksums) override {
+    egress_.send_frame(parts, wants_checksums);
+  }
   bool report(uint32_t vni, const StationReport& report) override;
 
   LaneState state_;

@@ -38,6 +38,7 @@ struct CounterInfo {
   X(kRxLentBytes, "rx_lent_bytes") \
   X(kTxQpPackets, "tx_qp_packets") \
   X(kTxRawPackets, "tx_raw_packets") \
+  X(kTxPortChecksums, "tx_port_checksums") \
   X(kRxWriteRequests, "rx_write_requests") \
   X(kRxReadRequests, "rx_read_requests") \
   X(kRxAtomicRequests, "rx_atomic_requests") \
