@@ -272,6 +272,62 @@ TEST(ReceivedRuns, HaveTheEffectsOfSinglePacketsWhateverBefallsOne) {
   }
 }
 
+/// A READ whose responses are built in bursts of at most `limit`, and taken in runs as long.
+struct AnsweredRead : Connection {
+  static constexpr uint32_t kPackets = 20;
+
+  AnsweredRead(uint32_t seed, RunMishap mishap, uint32_t limit)
+      : Connection({.psn = seed % 3 == 0 ? 0xfffff8 : kFirstPsn, .memory_bytes = 1U << 15}) {
+    std::mt19937 random(seed);
+    if (random() % 2 == 0) first.share_memory();
+    if (random() % 2 == 0) second.share_memory();
+    first.longest_run = limit;
+    const uint32_t victim = 2 + random() % (kPackets - 3);
+    const uint32_t length = kPackets * kMtu - random() % kMtu;
+    const uint32_t cut = random() % 2 == 0 ? length : random() % length;
+    const uint64_t start =
+        mishap == RunMishap::kFailedCopy ? a.options.memory_bytes - victim * kMtu : 100;
+    a.post(
+        {IBV_WR_RDMA_READ, {first.sge(start, cut), first.sge(start + cut + 1, length - cut)}, 7});
+    second.receive(first.transmit());
+    Frames frames;
+    while (second.engine.has_work()) {
+      std::ranges::move(second.transmit_burst(limit), std::back_inserter(frames));
+    }
+    for (const Frame& frame : frames) packets.push_back(frame.bytes);
+
+    if (mishap == RunMishap::kLost) frames.erase(frames.begin() + victim);
+    if (mishap == RunMishap::kRepeated) frames.insert(frames.begin() + victim, frames[victim - 1]);
+    if (mishap == RunMishap::kBadIcrc) frames[victim].bytes.back() ^= 1;
+    if (mishap == RunMishap::kHeld) a.qp->memory_hold().begin(first.engine);
+    first.receive(frames);
+    if (mishap == RunMishap::kHeld) a.qp->memory_hold().end(first.engine);
+    for (const Frame& frame : first.transmit()) packets.push_back(frame.bytes);
+  }
+
+  std::vector<Data> packets;  ///< the responses, and then any request for the rest
+};
+
+TEST(ReadResponseRuns, HaveTheBytesAndEffectsOfSinglePackets) {
+  using enum RunMishap;
+  for (const RunMishap mishap : {kNone, kLost, kRepeated, kBadIcrc, kHeld, kFailedCopy}) {
+    for (uint32_t seed = 0; seed < 12; ++seed) {
+      SCOPED_TRACE(testing::Message()
+                   << "mishap " << static_cast<int>(mishap) << ", seed " << seed);
+      AnsweredRead runs(seed, mishap, TxBatch::kMaxFrames);
+      AnsweredRead singles(seed, mishap, 1);
+      ASSERT_TRUE(runs.packets == singles.packets);
+      ASSERT_TRUE(same_bytes(runs.a.memory().bytes, singles.a.memory().bytes));
+      ASSERT_EQ(runs.first.engine.counters().values, singles.first.engine.counters().values);
+      ASSERT_EQ(runs.second.engine.counters().values, singles.second.engine.counters().values);
+      const CompletionFields completions = polled_fields(runs.a.send_cq);
+      ASSERT_EQ(completions, polled_fields(singles.a.send_cq));
+      ASSERT_EQ(completions.empty(), mishap == kLost || mishap == kBadIcrc);
+      ASSERT_EQ(runs.a.state() == IBV_QPS_ERR, mishap == kFailedCopy);
+    }
+  }
+}
+
 TEST(ReceivedRuns, APacketThatWasNotCarriedOutLendsNoRightsToTheNext) {
   for (const uint32_t first_psn : {kFirstPsn - 1, kFirstPsn + 1}) {
     Connection link({.access = IBV_ACCESS_REMOTE_READ});
