@@ -30,7 +30,7 @@ class YieldBan {
     }
     const Time loss = std::min(length, kLongestSlice);
     // Beside a busy thread, yields may return at once for about as long as that thread then runs.
-    const bool has_paid = turns_ >= kTurnsThatPay || time_in_short_yields_ > kGrowth * loss;
+    const bool has_paid = turns_ * kGainOfTurn >= loss || time_in_short_yields_ > kGrowth * loss;
     factor_ = has_paid ? 1 : std::clamp(factor_ * kGrowth, 1, kLargestFactor);
     left_ = loss * factor_;
     time_in_short_yields_ = {};
@@ -44,7 +44,8 @@ class YieldBan {
   /// A yield that took longer was held up by more than one rival, or by a debugger.
   static constexpr Time kLongestSlice = std::chrono::milliseconds(5);
   static constexpr Time kLongestStep = std::chrono::microseconds(100);
-  static constexpr uint64_t kTurnsThatPay = 32;
+  /// The least that such a turn saves, compared with sleeping and being woken.
+  static constexpr Time kGainOfTurn = std::chrono::microseconds(1);
   static constexpr int kGrowth = 4;
   static constexpr int kLargestFactor = 32;
 
@@ -54,7 +55,7 @@ class YieldBan {
 
   // Since the last long yield.
   Time time_in_short_yields_{};
-  uint64_t turns_ = 0;
+  int64_t turns_ = 0;
 };
 
 }  // namespace urnic::abi

@@ -139,10 +139,12 @@ TEST(YieldBan, GrowsToALimitAndShrinksOnceYieldsHavePaid) {
     ban.note_yield(1ms);
     EXPECT_EQ(length_of(ban, now), expected);
   }
-  for (int turn = 0; turn < 100; ++turn) ban.note_yield(5us);
-  EXPECT_FALSE(ban.is_in_force(now));
-  ban.note_yield(1ms);
-  EXPECT_EQ(length_of(ban, now), 1ms);
+  for (const auto& [turns, expected] : {std::pair(100, 32ms), std::pair(1000, 1ms)}) {
+    for (int turn = 0; turn < turns; ++turn) ban.note_yield(3us);
+    EXPECT_FALSE(ban.is_in_force(now));
+    ban.note_yield(1ms);
+    EXPECT_EQ(length_of(ban, now), expected);
+  }
 }
 
 TEST(YieldBan, IsNotShrunkByYieldsThatOnlyUsedUpTheThreadsOwnShare) {
