@@ -14,7 +14,6 @@ using transport::QueuePair;
 
 /// Adds a frame that is to go the same way as `first`, and to be parsed and looked up anew.
 void add_alone(Dispatcher::Burst& to, const Dispatcher::Pending& first, rte_mbuf* buffer) {
-  copy_lent_payload(buffer);
   rte_mbuf_refcnt_update(buffer, 1);
   to.buffers.push(buffer);
   Dispatcher::Pending& alone = to.pending.emplace_back(Dispatcher::Pending{
@@ -27,6 +26,8 @@ void move_undelivered(Dispatcher::Burst& from, Dispatcher::Burst& to) {
   if (!from.run->empty()) {
     const Dispatcher::Pending& first = from.pending[from.next - 1];
     for (rte_mbuf* buffer : from.followers_of(first).last(from.run->size())) {
+      // It has been counted as offloaded, and must not be again.
+      finish_frame(buffer);
       add_alone(to, first, buffer);
     }
     from.run->clear();

@@ -84,7 +84,8 @@ class Dispatcher {
 
   /// Of the frames that the engine has not been given.
   void copy_lent_payloads();
-  /// Takes the burst away, but for the frames that are still to be delivered.
+  /// Takes the burst away, but for the frames that are still to be delivered. It must follow
+  /// copy_lent_payloads().
   [[nodiscard]] Burst suspend();
   void resume(Burst burst);
 
