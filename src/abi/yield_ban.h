@@ -14,6 +14,8 @@ class YieldBan {
  public:
   using Time = std::chrono::nanoseconds;
 
+  static constexpr Time kLongYield = std::chrono::microseconds(500);
+
   /// For each time that the thread could yield. A ban runs down only while the thread keeps asking,
   /// so one that is seldom busy does not lose a time slice each time that it is.
   [[nodiscard]] bool is_in_force(Time now) {
@@ -40,7 +42,6 @@ class YieldBan {
  private:
   /// In a yield that takes this long, another thread has had a turn.
   static constexpr Time kShortestTurn = std::chrono::microseconds(3);
-  static constexpr Time kLongYield = std::chrono::microseconds(500);
   /// A yield that took longer was held up by more than one rival, or by a debugger.
   static constexpr Time kLongestSlice = std::chrono::milliseconds(5);
   static constexpr Time kLongestStep = std::chrono::microseconds(100);

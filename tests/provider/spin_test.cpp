@@ -28,7 +28,7 @@ struct Poller {
       case Spin::Step::kGoOn: break;
       case Spin::Step::kYield:
         ++yields;
-        spin.note_yield(now += yield_length);
+        spin.note_yield(now += yield_length, [&](Time) { return work_keeps_flowing; });
         break;
       case Spin::Step::kAnnounceNap:
         announced.insert(cq);
@@ -52,6 +52,7 @@ struct Poller {
   Time gap = 50ns;
   Time yield_length = 4ms;
   Time nap_length = 100us;
+  bool work_keeps_flowing = false;
 
   Spin spin;
   Time now = 1h;
@@ -123,6 +124,15 @@ TEST(Spinning, IsNotWhatAThreadDoesThatDrainsItsCqs) {
     poller.poll();
   }
   EXPECT_EQ(poller.naps + poller.yields, 0);
+}
+
+TEST(Spinning, ALongYieldIsNoReasonToNapIfWorkKeptFlowing) {
+  for (const bool keeps_flowing : {true, false}) {
+    Poller poller{.contention = Contention::kYield, .work_keeps_flowing = keeps_flowing};
+    poller.poll_for(100ms);
+    EXPECT_NE(poller.yields, 0);
+    EXPECT_EQ(poller.naps == 0, keeps_flowing);
+  }
 }
 
 /// How long the ban lasts for a thread that keeps asking.

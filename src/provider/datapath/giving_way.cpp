@@ -37,6 +37,18 @@ void relax_processor() {
 #endif
 }
 
+/// Whether several completions wait, of which the newest has only just come.
+bool is_streaming(Cq& cq, Spin::Time now) {
+  constexpr uint32_t kFewestWaiting = 4;
+  constexpr Spin::Time kJustNow = std::chrono::microseconds(200);
+  const std::scoped_lock guard(cq.lock);
+  uint32_t waiting = 0;
+  while (waiting != cq.ring.depth() && cq.ring.is_ready(cq.polled + waiting)) ++waiting;
+  if (waiting < kFewestWaiting) return false;
+  const Spin::Time newest(cq.ring.entry(cq.polled + waiting - 1).timestamp);
+  return std::chrono::abs(now - newest) < kJustNow;
+}
+
 AwaitedFutex announce_nap(Cq& cq) {
   const std::scoped_lock guard(cq.lock);
   abi::NapWord& word = cq.ring.record().nap_word;
@@ -72,7 +84,7 @@ bool give_way(Cq& cq) {
     case Spin::Step::kGoOn: return false;
     case Spin::Step::kYield:
       ::sched_yield();
-      spin.note_yield(read_spin_clock());
+      spin.note_yield(read_spin_clock(), [&](Spin::Time end) { return is_streaming(cq, end); });
       break;
     case Spin::Step::kAnnounceNap: nap_words[spin.lap_size() - 1] = announce_nap(cq); break;
     case Spin::Step::kNap: nap(spin, std::span(nap_words).first(spin.lap_size())); break;

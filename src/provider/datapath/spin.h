@@ -56,8 +56,11 @@ class Spin {
 
   /// The thread has posted work, taken a completion or armed a CQ.
   void note_progress() { starts_ = 0; }
-  void note_yield(Time end) {
-    yield_ban_.note_yield(end - last_poll_);
+  /// `kept_flowing(end)` is asked only after a long yield. If work went on completing until its
+  /// end, the yield has lost nothing, and it was probably the lcore that had the core.
+  void note_yield(Time end, const auto& kept_flowing) {
+    const Time length = end - last_poll_;
+    if (length < abi::YieldBan::kLongYield || !kept_flowing(end)) yield_ban_.note_yield(length);
     last_poll_ = end;
     starts_ = 1;
   }
