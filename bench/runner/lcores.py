@@ -72,9 +72,11 @@ def packets_sent_by_lcore(lab: Lab, device: Endpoint) -> list[int]:
     return [counters["tx_qp_packets"] for counters in lcores]
 
 
-def work_of_lcores(lab: Lab, dma: str, message_bytes: int, cpus: list[int]) -> list[LcoreWork]:
+def work_of_lcores(lab: Lab, dma: str, message_bytes: int, cpus: list[int],
+                   offloads: bool) -> list[LcoreWork]:
     """Runs a stream with an lcore on each CPU. They never poll while idle, so all time is work."""
     options = ["--lcores", len(cpus), "--set", "dataplane.poll=never",
+               "--set", f"device.offloads={str(offloads).lower()}",
                "--set", f"dataplane.cpu={','.join(map(str, cpus))}"]
     with lab.devices(dma, options) as (server, client):
         before = [cpu_ns(server, lcore) for lcore in range(len(cpus))]
@@ -85,11 +87,11 @@ def work_of_lcores(lab: Lab, dma: str, message_bytes: int, cpus: list[int]) -> l
                         packets_sent_by_lcore(lab, server)))
 
 
-def packet_costs(lab: Lab, dma: str, message_bytes: int) -> Figures:
+def packet_costs(lab: Lab, dma: str, message_bytes: int, offloads: bool = True) -> Figures:
     """Nanoseconds for each request packet, and the extra for each frame that changes lcore."""
     cpus = list(two_cpus())
-    [both] = work_of_lcores(lab, dma, message_bytes, cpus[-1:])
-    receiver, sender = sorted(work_of_lcores(lab, dma, message_bytes, cpus),
+    [both] = work_of_lcores(lab, dma, message_bytes, cpus[-1:], offloads)
+    receiver, sender = sorted(work_of_lcores(lab, dma, message_bytes, cpus, offloads),
                               key=lambda work: work.requests_sent)
     if receiver.requests_sent or sender.acknowledgements_sent:
         raise Failure("the stream's two ends shared an lcore, so their costs cannot be told apart")

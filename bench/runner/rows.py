@@ -152,12 +152,16 @@ def two_stream_row() -> Row:
 def lcore_cost_rows(packet_bytes: int, message_bytes: int) -> list[Row]:
     costs = Probe(lambda lab, dma: lcores.packet_costs(lab, dma, message_bytes))
     packet = f"{packet_bytes:,}-byte packet"
-    return [Row(f"lcore_{figure}_{packet_bytes}", work, "ns", (costs, figure),
+    rows = [Row(f"lcore_{figure}_{packet_bytes}", work, "ns", (costs, figure),
                 "both ends on one lcore", (costs, "together"))
             for figure, work in (
                 ("send", f"The sending lcore's time for a {packet}"),
                 ("receive", f"The receiving lcore's time for a {packet}"),
                 ("crossing", f"Extra time for a frame that crosses lcores, with {packet}s"))]
+    checked = Probe(lambda lab, dma: lcores.packet_costs(lab, dma, message_bytes, offloads=False))
+    return [*rows, Row(f"lcore_receive_{packet_bytes}_no_offloads",
+                       f"The receiving lcore's time for a {packet}, with offloads off", "ns",
+                       (checked, "receive"), "both ends on one lcore", (checked, "together"))]
 
 
 def lcore_groups() -> list[list[Row]]:
