@@ -53,7 +53,8 @@ Keys keys_of(Draft& draft) {
     {"dataplane.cpu", cpu_list(plane),
      "Where the lcores are pinned", "unpinned"},
     {"dataplane.huge_pages", choice(plane.huge_pages, {"auto", "always", "never"}),
-     "`auto` uses huge pages if there is a `dpdk` device and enough are free"},
+     "`auto` uses huge pages if there is a `dpdk` device and enough are free, but not with "
+     "[memif's zero-copy mode](networks.md#memifs-zero-copy-mode)"},
     {"dataplane.telemetry", plain_name(plane.telemetry, 32),
      "A file prefix under which to open [DPDK's telemetry socket](inspection.md#dpdk-telemetry)",
      "off"},
