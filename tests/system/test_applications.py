@@ -122,9 +122,14 @@ def test_fio(ends, carried, verb):
     # fio allows no RNR retry, so the server posts every receive at once.
     with Process([*server.launcher, "stdbuf", "-oL", *job, "--rw=read", "--iodepth=64"]) as serving:
         serving.wait_until(lambda: "waiting for connection" in serving.stdout, "it listened")
-        report = client.run(*job, "--rw=write", "--iodepth=4", f"--verb={verb}",
-                            f"--hostname={server.address}", f"--bindname={client.address}",
-                            "--output-format=json")
+        # With --bindname, fio binds to whatever port is on its stack, which can be a reserved one.
+        for _ in range(5):
+            report = client.run(*job, "--rw=write", "--iodepth=4", f"--verb={verb}",
+                                f"--hostname={server.address}", f"--bindname={client.address}",
+                                "--output-format=json", status=None)
+            if "needs CAP_NET_BIND_SERVICE" not in report.stderr:
+                break
+        assert report.wait() == 0, repr(report)
         assert serving.wait() == 0, repr(serving)
     assert_quiet(serving, report)
     result = json.loads(report.stdout)["jobs"][0]
