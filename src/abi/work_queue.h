@@ -160,7 +160,6 @@ constexpr uint32_t data_offset(ibv_qp_type type, uint8_t opcode) {
 
 constexpr uint32_t blocks_for(uint32_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes; }
 
-inline constexpr uint32_t kMaxSendBlocks = blocks_for(sizeof(SendHeader) + kMaxInlineBytes);
 static_assert(kMaxSge * sizeof(ibv_sge) <= kMaxInlineBytes);
 
 /// A queue holds a power of two of entries, or none.
