@@ -1,7 +1,7 @@
 # The settings hold two plain structures of mad and transport, whose code is not linked.
 config_headers = [layer_headers, mad_headers, transport_headers]
 libnl_route = dependency('libnl-route-3.0', include_type: 'system')
-config_deps = [config_headers, wire, abi, steering]
+config_deps = [config_headers, wire, abi, steering, fabric]
 config = declare_dependency(
   link_with: static_library('config',
     'config.cpp',

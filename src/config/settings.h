@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "fabric/topology.h"
 #include "mad/sa/broadcast_group.h"
 #include "transport/congestion/congestion_settings.h"
 #include "wire/address.h"
@@ -120,6 +121,9 @@ enum class DmaMode : uint8_t {
 
 struct Settings {
   std::vector<DeviceSettings> devices;
+  /// If there is one, it takes the built-in switch's place. Its NICs are then exactly the devices
+  /// that are on the switch, by name, and there is one lcore.
+  std::optional<fabric::Topology> fabric;
   PollMode poll = PollMode::kAuto;
   DmaMode dma = DmaMode::kMapped;
   unsigned lcores = 1;

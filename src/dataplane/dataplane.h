@@ -17,6 +17,7 @@
 
 #include "dataplane/device.h"
 #include "dataplane/dpdk/eal.h"
+#include "dataplane/fabric_control.h"
 #include "dataplane/links/switch.h"
 #include "dataplane/telemetry.h"
 
@@ -33,6 +34,8 @@ class Dataplane {
   }
   ControlThread& control() { return threads_.control; }
   Lcores& lcores() { return threads_.lcores; }
+  /// Null if the daemon has no fabric.
+  FabricControl* fabric() { return fabric_.get(); }
 
  private:
   /// They are taken down after the threads have stopped. An overlay refers to an earlier device, so
@@ -53,6 +56,7 @@ class Dataplane {
   std::list<Mempool> pools_;
   Threads threads_;
   Switch switch_;
+  std::unique_ptr<FabricControl> fabric_;
   Devices devices_{threads_};
   std::optional<Telemetry> telemetry_;
 };

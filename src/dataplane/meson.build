@@ -1,7 +1,8 @@
 # Only this layer's sources see DPDK's headers.
 dpdk = dependency('libdpdk', include_type: 'system')
 spdlog = dependency('spdlog')
-dataplane_deps = [layer_headers, wire, abi, steering, transport, mad, config_headers, spdlog, threads]
+dataplane_deps = [layer_headers, wire, abi, steering, transport, mad, fabric, config_headers,
+                  spdlog, threads]
 dataplane = declare_dependency(
   link_with: static_library('dataplane',
     'dataplane.cpp',
