@@ -35,6 +35,7 @@ enum class Op : uint16_t {
   kNoteRefusal,
   kQueryDevice,
   kQueryPort,
+  kQueryClock,
   kDestroy,
   kGetDoorbellPage,
   kAddSegment,
@@ -175,6 +176,7 @@ struct Open {
   struct Reply {
     uint32_t maps_pages;  ///< whether the daemon maps shared extents
     uint32_t serves_one_run;
+    uint32_t keeps_fabric_time;  ///< the device's clock is that of QueryClock, not CLOCK_MONOTONIC
   };
   DeviceName device;
   MemoryProbe probe;
@@ -218,6 +220,14 @@ struct QueryPort {
     ibv_port_attr attributes;
     uint32_t interface_index;
     std::array<ibv_gid, kGidTableSize> gids;  ///< an unused entry is zero
+  };
+};
+
+/// The clock from which the device takes the timestamps of completions.
+struct QueryClock {
+  static constexpr Op kOp = Op::kQueryClock;
+  struct Reply {
+    uint64_t nanoseconds;
   };
 };
 

@@ -2,6 +2,7 @@
 
 #include "config/keys/assignment.h"
 #include "config/keys/device.h"
+#include "config/keys/fabric_nics.h"
 #include "config/text_file.h"
 
 namespace urnic::config {
@@ -29,6 +30,7 @@ Config read_config(Node tree, const std::vector<std::string>& defaults, const Ov
     throw abi::Error(EINVAL,
                      *tree.origin.source + ": no device is defined; add a [[device]] table");
   }
+  if (draft.config.dataplane.fabric) check_fabric(draft.config.dataplane, root);
   return std::move(draft.config);
 }
 

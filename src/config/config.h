@@ -40,6 +40,7 @@ struct Config {
   LoggedExplanations logged_explanations = LoggedExplanations::kAll;
   AccessSettings access;
   Settings dataplane;
+  std::string fabric_file;  ///< the absolute path from which `dataplane.fabric` came
   // Both maps are keyed by device name.
   std::map<std::string, OperatorRules> flows;
   std::map<std::string, WrittenDevice> written;

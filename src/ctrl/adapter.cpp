@@ -44,6 +44,21 @@ std::string Adapter::netdev() const {
 
 uint64_t Adapter::guid() const { return std::bit_cast<uint64_t>(device_.settings().mac.eui64()); }
 
+std::optional<fabric::NodeId> Adapter::fabric_node() const {
+  if (fabric_ == nullptr || !device_.settings().is_on_switch()) return std::nullopt;
+  return fabric_->layout().find_node(device_.settings().name);
+}
+
+LinkSpeed Adapter::link_speed() const {
+  if (const std::optional<fabric::NodeId> nic = fabric_node()) {
+    return nearest_link_speed(fabric_->layout().ports()[fabric::port_of_nic(*nic)].link.rate_gbps);
+  }
+  // Any other link has no fixed rate, and reports that of a ConnectX-5. With less, UCX sends part
+  // of its traffic by TCP, and Open MPI can then hang as it frees a window.
+  constexpr double kReportedGbps = 100;
+  return nearest_link_speed(kReportedGbps);
+}
+
 ibv_device_attr_ex Adapter::describe_device() const {
   constexpr uint32_t kAllOdp = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
                                IBV_ODP_SUPPORT_SRQ_RECV | IBV_ODP_SUPPORT_WRITE |
@@ -107,15 +122,12 @@ ibv_device_attr_ex Adapter::describe_device() const {
 }
 
 abi::QueryPort::Reply Adapter::describe_port() const {
-  // The link has no fixed rate. It reports four lanes of 25 Gb/s, as a ConnectX-5 does. With less,
-  // UCX sends part of its traffic by TCP, and Open MPI can then hang as it frees a window.
-  constexpr uint8_t kWidth4x = 2;
-  constexpr uint8_t kSpeed25Gbps = 32;
   constexpr uint8_t kPhysicalDisabled = 3;
   constexpr uint8_t kPhysicalLinkUp = 5;
   const transport::Port& port = device_.port();
   const transport::Counters counters = device_.counters();
   const bool up = device_.is_up();
+  const LinkSpeed link = link_speed();
   abi::QueryPort::Reply reply{
       .attributes = {.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
                      .max_mtu = IBV_MTU_4096,
@@ -129,8 +141,8 @@ abi::QueryPort::Reply Adapter::describe_port() const {
                          static_cast<uint32_t>(counters[transport::Counter::kDropBadQkey]),
                      .pkey_tbl_len = 1,
                      .max_vl_num = 1,
-                     .active_width = kWidth4x,
-                     .active_speed = kSpeed25Gbps,
+                     .active_width = link.width,
+                     .active_speed = link.speed,
                      .phys_state = up ? kPhysicalLinkUp : kPhysicalDisabled,
                      .link_layer = IBV_LINK_LAYER_ETHERNET,
                      .flags = IBV_QPF_GRH_REQUIRED},

@@ -1,5 +1,5 @@
 // A device as the control plane sees it: what it reports, and what its programs share.
-// All but the name, the GUID and the netdev is for the holder of the control lock.
+// All but the name, the GUID, the netdev and the speed is for the holder of the control lock.
 #pragma once
 
 #include <array>
@@ -12,8 +12,10 @@
 #include "abi/commands.h"
 #include "abi/fd.h"
 #include "ctrl/injected_failures.h"
+#include "ctrl/link_speed.h"
 #include "ctrl/stalled.h"
 #include "dataplane/device.h"
+#include "dataplane/fabric_control.h"
 #include "transport/queues/receive_queue.h"
 
 namespace urnic::ctrl {
@@ -54,13 +56,17 @@ class Adapter {
     std::optional<mad::McMemberRecord> record;  ///< once it has succeeded
   };
 
-  Adapter(dataplane::Device& device, Explainer& explainer)
-      : device_(device), explainer_(explainer) {}
+  Adapter(dataplane::Device& device, Explainer& explainer, dataplane::FabricControl* fabric)
+      : device_(device), explainer_(explainer), fabric_(fabric) {}
 
   [[nodiscard]] dataplane::Device& device() const { return device_; }
   [[nodiscard]] dataplane::Qp1& qp1() const { return device_.qp1(); }
   /// For use outside the control lock.
   [[nodiscard]] Explainer& explainer() const { return explainer_; }
+  /// The daemon's fabric, whether or not this device is on it. Null if there is none.
+  [[nodiscard]] dataplane::FabricControl* fabric() const { return fabric_; }
+  /// Nothing unless the device is a NIC of the fabric.
+  [[nodiscard]] std::optional<fabric::NodeId> fabric_node() const;
   InjectedFailures& failures() { return failures_; }
   std::map<JoinKey, Join>& operator_joins() { return operator_joins_; }
   /// Where its rdma_cm ids are. Null while it has no socket.
@@ -79,6 +85,7 @@ class Adapter {
   /// The kernel interface that sysfs and netlink name for its GIDs.
   [[nodiscard]] std::string netdev() const;
 
+  [[nodiscard]] LinkSpeed link_speed() const;
   [[nodiscard]] ibv_device_attr_ex describe_device() const;
   [[nodiscard]] abi::QueryPort::Reply describe_port() const;
 
@@ -113,6 +120,7 @@ class Adapter {
  private:
   dataplane::Device& device_;
   Explainer& explainer_;
+  dataplane::FabricControl* fabric_;
   InjectedFailures failures_{device_};
   abi::Handle last_handle_ = 0;
   const CmHost* cm_host_ = nullptr;

@@ -22,7 +22,7 @@ Adapters adapters_of(dataplane::Dataplane& dataplane, const config::Config& conf
       const std::scoped_lock lock(device->flows_mutex());
       flows->second.install(device->flows());
     }
-    adapters.push_back(std::make_shared<Adapter>(*device, explainer));
+    adapters.push_back(std::make_shared<Adapter>(*device, explainer, dataplane.fabric()));
   }
   return adapters;
 }

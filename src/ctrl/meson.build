@@ -6,6 +6,7 @@ ctrl = declare_dependency(
     'daemon.cpp',
     'injected_failures.cpp',
     'interface_watcher.cpp',
+    'link_speed.cpp',
     'explain/explainer.cpp',
     'explain/incident_text.cpp',
     'explain/journal.cpp',

@@ -53,7 +53,7 @@ TEST(ConfigReference, IsWhatTheTableOfKeysSays) {
     const std::string header = fmt::format("[{}]", key.name);
     refresh_table(
         page,
-        fmt::format("### `{}`", key.type.shape == Shape::kDevices ? "[" + header + "]" : header),
+        fmt::format("### `{}`", key.type.shape == Shape::kTableList ? "[" + header + "]" : header),
         reference_of(keys, key.name));
   }
   if (std::getenv("URNIC_REFRESH_REFERENCE") != nullptr) std::ofstream(path) << page;

@@ -251,6 +251,7 @@ void Program::call_verb() {
       call(abi::ListDevices{});
       call(abi::QueryDevice{});
       call(abi::QueryPort{});
+      call(abi::QueryClock{});
       call(abi::FindContext{}, any_file());
       call(abi::ImportPd{handle(Op::kAllocPd)});
       call(abi::QueryRegion{handle(Op::kRegisterRegion)});

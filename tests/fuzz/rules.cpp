@@ -1,9 +1,11 @@
-// Rules as text and as ibv_flow_attr, and the configuration file with --set. Whatever is accepted
-// must print in a form that parses back to the same rule or settings.
+// Rules as text and as ibv_flow_attr, the configuration file with --set, and a fabric's file.
+// Whatever is accepted must print in a form that parses back to the same rule or settings.
 #include <infiniband/verbs.h>
 
 #include "abi/commands.h"
 #include "config/config.h"
+#include "config/fabric/fabric_file.h"
+#include "fabric/layout.h"
 #include "fuzzer.h"
 #include "steering/language/language.h"
 #include "steering/verbs_rule.h"
@@ -61,8 +63,8 @@ config::HostInterface pretend_interface(const std::string& name) {
 
 /// The text is a file, and then any arguments of --set, with an '@' before each.
 void read_configuration(std::string_view text) {
-  // This key would open any file, and an escape could spell it.
-  for (const char* word : {"flow_file", "\\u", "\\U", "\\x"}) {
+  // These keys would open any file, and an escape could spell them.
+  for (const char* word : {"flow_file", "fabric", "\\u", "\\U", "\\x"}) {
     if (text.find(word) != std::string_view::npos) return;
   }
   config::Overrides overrides;
@@ -82,6 +84,23 @@ void read_configuration(std::string_view text) {
   require(test::settings_text(config::parse_config(listing, "listing.toml", pretend_interface)) ==
               test::settings_text(config),
           "this loads to the settings that it lists: " + listing);
+}
+
+void read_fabric(std::string_view text) {
+  fabric::Topology topology;
+  try {
+    topology = config::parse_fabric(text, "fuzz.toml");
+  } catch (const abi::Error& error) {
+    const std::string message = error.what();
+    return require(message.starts_with("fuzz.toml:"), "this error names its line: " + message);
+  }
+  const std::string listing = config::list_fabric(topology);
+  require(config::parse_fabric(listing, "listing.toml") == topology,
+          "this loads to the topology that it lists: " + listing);
+  const fabric::Layout layout(topology);
+  for (fabric::PortId port = 0; port < layout.ports().size(); ++port) {
+    require(layout.find_port(layout.ports()[port].name) == port, "a port's name is its own");
+  }
 }
 
 }  // namespace
@@ -131,6 +150,8 @@ void fuzz_rules(Input input) {
   if (input.text().starts_with('!')) {
     input.byte();
     read_flow_attrs(input);
+  } else if (input.text().find("[switch") != std::string_view::npos) {
+    read_fabric(input.text());
   } else if (input.text().find('[') != std::string_view::npos) {
     read_configuration(input.text());
   } else {

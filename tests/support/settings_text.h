@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "config/config.h"
+#include "config/fabric/fabric_file.h"
 #include "steering/language/language.h"
 
 namespace urnic::test {
@@ -49,7 +50,7 @@ inline std::string settings_text(const config::DeviceSettings& device) {
 
 inline std::string settings_text(const config::Config& config) {
   const config::AccessSettings& access = config.access;
-  const auto& [devices, poll, dma, lcores, cpus, huge_pages, telemetry] = config.dataplane;
+  const auto& [devices, fabric, poll, dma, lcores, cpus, huge_pages, telemetry] = config.dataplane;
   std::string text = fmt::format(
       "socket {} log_level {} only_unseen {}\n"
       "owner {} group {} mode {:o} operators {} user {}\n"
@@ -61,6 +62,7 @@ inline std::string settings_text(const config::Config& config) {
       access.run_as ? fmt::format("{}:{}", access.run_as->uid, access.run_as->gid) : "-",
       static_cast<int>(poll), dma == config::DmaMode::kCopy ? "copy" : "mapped", lcores, cpus,
       static_cast<int>(huge_pages), telemetry);
+  if (fabric) text += config::list_fabric(*fabric);
   for (const config::DeviceSettings& device : devices) {
     text += settings_text(device) + fmt::format("  socket {}\n", config.socket_of(device.name));
     for (const steering::Rule& rule : config.flows.at(device.name).rules()) {

@@ -204,7 +204,7 @@ class Assigner {
     const bool is_one_item = shape == Shape::kRuleList && !text.starts_with('[');
     for (const std::string_view item :
          is_one_item ? std::vector{text} : split_list(text, origin_)) {
-      if (shape == Shape::kDevices) {
+      if (shape == Shape::kTableList) {
         set_members(items.emplace_back(Node{Node::Kind::kTable, origin_}), key, item);
       } else {
         items.push_back(shell_item(item, origin_));

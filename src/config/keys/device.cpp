@@ -2,12 +2,14 @@
 
 #include <filesystem>
 
+#include "config/keys/fabric_nics.h"
 #include "config/types/network_types.h"
 
 namespace urnic::config {
 namespace {
 
 constexpr size_t kMaxRemotes = 64;
+constexpr double kLeastRateGbps = 0.001;
 
 /// A locally administered address. It holds the first IPv4 address if there is one, so that it
 /// does not change when devices are reordered.
@@ -126,6 +128,11 @@ void read_device(const Keys& keys, const Value& table, Draft& draft) {
 
   check_members(keys, table);
   check_combinations(table);
+  if (config.dataplane.fabric) {
+    // The name decides a default, so it is read ahead of the other keys.
+    if (const auto name = table["name"]) find_key(keys, "device.name")->type.read(*name);
+    take_link_rate(device, *config.dataplane.fabric);
+  }
   read_members(keys, table);
   draft.rules.check();
   if (device.mac == wire::MacAddress{} && device.interface.empty() && device.dpdk.empty()) {
@@ -201,12 +208,17 @@ Type ethernet_mtu(Draft& draft) {
   return type.shown_if([&] { return mtu != 0; });
 }
 
+Type line_rate(transport::CongestionSettings& congestion) {
+  return number(congestion.line_rate_gbps, kLeastRateGbps, 1600).then([&](const Value&) {
+    congestion.min_rate_gbps = std::min(congestion.min_rate_gbps, congestion.line_rate_gbps);
+  });
+}
+
 Type minimum_rate(transport::CongestionSettings& congestion) {
-  constexpr double kLeast = 0.001;
   const auto read = [&congestion](const Value& value) {
-    congestion.min_rate_gbps = value.number(kLeast, congestion.line_rate_gbps);
+    congestion.min_rate_gbps = value.number(kLeastRateGbps, congestion.line_rate_gbps);
   };
-  return {.values = fmt::format("a number from {} to the line rate", kLeast),
+  return {.values = fmt::format("a number from {} to the line rate", kLeastRateGbps),
           .read = read,
           .show = [&congestion] { return fmt::format("{}", congestion.min_rate_gbps); }};
 }

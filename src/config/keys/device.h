@@ -20,6 +20,7 @@ Type overlay_link(Draft& draft);
 Type underlay_name(Draft& draft);
 Type remote_endpoints(Draft& draft);
 Type ethernet_mtu(Draft& draft);
+Type line_rate(transport::CongestionSettings& congestion);
 Type minimum_rate(transport::CongestionSettings& congestion);
 Type rule_file(Draft& draft);
 Type rule_list(Draft& draft);

@@ -4,6 +4,7 @@
 #include "config/keys/keys.h"
 
 #include "config/keys/device.h"
+#include "config/keys/fabric_nics.h"
 #include "config/types/host_types.h"
 #include "config/types/network_types.h"
 
@@ -38,6 +39,9 @@ Keys keys_of(Draft& draft) {
      "`unseen` leaves out the [explanations](explanations.md) that programs print themselves or "
      "have turned off. The other two are for the daemon of `urnic run`: `once` also shows each "
      "cause once among all programs, and with `only` the log has every line and programs print none"},
+    {"fabric", fabric_path(config),
+     "A [fabric file](fabric.md#in-a-daemon), whose fabric replaces the built-in switch. A relative "
+     "path starts at this file's folder, or with `--set` at the working directory", "none"},
 
     {"dataplane", table_type()},
     {"dataplane.poll", choice(plane.poll, {"auto", "always", "never"}),
@@ -72,7 +76,7 @@ Keys keys_of(Draft& draft) {
     {"access.operators", group_id(access.operators),
      "A group whose members may do all that root and the daemon's user may", "none"},
 
-    {"device", table_type(Shape::kDevices)},
+    {"device", table_type(Shape::kTableList)},
     {"device.name", plain_name(device.name, kMaxDeviceNameLength),
      "The verbs device name", "`urnicN`, by position"},
     {"device.addresses", own_addresses(written.addresses, device),
@@ -139,8 +143,9 @@ Keys keys_of(Draft& draft) {
     {"device.congestion", table_type()},
     {"device.congestion.algorithm", choice(congestion.algorithm, {"off", "dcqcn"}),
      "How QPs react to congestion"},
-    {"device.congestion.line_rate", number(congestion.line_rate_gbps, 0.01, 1600),
-     "Gb/s. A QP that recovers to this rate is no longer paced"},
+    {"device.congestion.line_rate", line_rate(congestion),
+     "Gb/s. A QP that recovers to this rate is no longer paced",
+     "`25`, or on a fabric the link's rate"},
     {"device.congestion.min_rate", minimum_rate(congestion),
      "Gb/s. No QP is slowed below this rate"},
     {"device.congestion.cnp_interval", integer(congestion.cnp_interval_us, 1, 100'000),

@@ -11,9 +11,14 @@ std::string_view last_part_of(std::string_view name) { return name.substr(name.r
   const Key& nearest = nearest_key(keys, member.key());
   std::string place;
   if (nearest.table() != table.key() && !nearest.has_members()) {
-    place = nearest.table().empty()       ? ", which goes above the first table"
-            : nearest.table() == "device" ? ", which goes under [[device]]"
-                                          : fmt::format(", which goes under [{}]", nearest.table());
+    const Key* holder = find_key(keys, nearest.table());
+    if (holder == nullptr) {
+      place = ", which goes above the first table";
+    } else if (holder->type.shape == Shape::kTableList) {
+      place = fmt::format(", which goes under [[{}]]", holder->name);
+    } else {
+      place = fmt::format(", which goes under [{}]", holder->name);
+    }
   }
   member.fail(fmt::format("unknown key; the nearest is {}{}", nearest.name, place));
 }

@@ -15,10 +15,10 @@ namespace urnic::config {
 /// How --set takes a value apart.
 enum class Shape : uint8_t {
   kScalar,
-  kList,      ///< commas separate the items, with or without brackets around them
-  kRuleList,  ///< an item has commas of its own, so without brackets the value is one item
-  kTable,     ///< its members are keys of their own
-  kDevices,   ///< a list of such tables
+  kList,       ///< commas separate the items, with or without brackets around them
+  kRuleList,   ///< an item has commas of its own, so without brackets the value is one item
+  kTable,      ///< its members are keys of their own
+  kTableList,  ///< a list of such tables
 };
 
 /// A value in TOML's syntax, or nothing for a key that is not set.
@@ -51,7 +51,7 @@ struct Key {
   [[nodiscard]] std::string_view table() const;
   [[nodiscard]] std::string_view last_part() const;
   [[nodiscard]] bool has_members() const {
-    return type.shape == Shape::kTable || type.shape == Shape::kDevices;
+    return type.shape == Shape::kTable || type.shape == Shape::kTableList;
   }
 };
 
@@ -67,7 +67,7 @@ const Key& nearest_key(const Keys& keys, std::string_view typed);
 void check_members(const Keys& keys, const Value& table);
 
 /// Checks and reads the members of `table` in the order of the `keys`, and those of the tables in
-/// it, but for the devices.
+/// it, but for lists of tables.
 void read_members(const Keys& keys, const Value& table);
 
 // The common types. Each takes the variable, and must not outlive it.

@@ -40,6 +40,9 @@ class Value {
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] const Origin& origin() const { return node_->origin; }
   [[nodiscard]] bool is_integer() const { return node_->integer.has_value(); }
+  [[nodiscard]] bool is_text() const { return node_->text.has_value(); }
+  [[nodiscard]] bool is_boolean() const { return node_->boolean.has_value(); }
+  [[nodiscard]] bool is_table() const { return node_->kind == Node::Kind::kTable; }
   [[nodiscard]] bool is_list() const { return node_->kind == Node::Kind::kList; }
 
   /// Never empty.

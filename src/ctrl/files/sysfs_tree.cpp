@@ -173,7 +173,7 @@ void SysfsTree::add_port(Adapter& adapter, const std::string& folder) {
   add_file(folder + "state", by_link("4: ACTIVE", "1: DOWN"));
   add_file(folder + "phys_state", by_link("5: LinkUp", "3: Disabled"));
   add_file(folder + "link_layer", fixed("Ethernet"));
-  add_file(folder + "rate", fixed("100 Gb/sec (4X EDR)"));
+  add_file(folder + "rate", fixed(adapter.link_speed().text));
   add_file(folder + "lid", fixed("0x0"));
   add_file(folder + "lid_mask_count", fixed("0"));
   add_file(folder + "sm_sl", fixed("0"));

@@ -49,4 +49,13 @@ std::vector<Adapter*> Request::chosen_adapters() const {
   return all;
 }
 
+dataplane::FabricControl& Request::fabric() const {
+  for (const auto& each : adapters) {
+    if (each->fabric_node()) return *each->fabric();
+  }
+  throw abi::Error(ENODEV,
+                   "these devices are on no fabric; use `urnic run --fabric FILE`, or start urnicd "
+                   "with the key `fabric`");
+}
+
 }  // namespace urnic::ctrl

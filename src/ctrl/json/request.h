@@ -35,6 +35,8 @@ struct Request {
   [[nodiscard]] Adapter& adapter() const { return find_adapter(adapters, text("device")); }
   /// That one, or all if there is no "device".
   [[nodiscard]] std::vector<Adapter*> chosen_adapters() const;
+  /// Throws ENODEV if the daemon has none, or none of this socket's devices is on it.
+  [[nodiscard]] dataplane::FabricControl& fabric() const;
 };
 
 template <typename Value>

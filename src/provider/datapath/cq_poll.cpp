@@ -160,7 +160,11 @@ uint64_t wallclock_offset() {
 }
 
 uint64_t read_wallclock(ibv_cq_ex* cq) {
-  return Cq::of(cq).current->timestamp + wallclock_offset();
+  const Cq& queue = Cq::of(cq);
+  // Fabric time falls behind whenever it is slowed, so only the daemon knows the offset now.
+  const std::optional<uint64_t> fabric_time = queue.owner.fabric_time();
+  return queue.current->timestamp +
+         (fabric_time ? nanoseconds_on(CLOCK_REALTIME) - *fabric_time : wallclock_offset());
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ Attachment::Attachment(const ibv_device& device, const std::string& socket_path,
   const auto reply = connection.call(command, std::span(fds).first(memory.file ? 2 : 1), &received);
   if (reply.maps_pages != 0) regions.enable_sharing();
   if (reply.serves_one_run != 0) expect_daemon_to_stop();
+  keeps_fabric_time = reply.keeps_fabric_time != 0;
   doorbells.set_first(page_file, take_fd(received, 0));
   async_fd = install_file({this->async_file, take_fd(received, 1)});
 }
@@ -85,6 +86,13 @@ void Context::prepare_doorbell(const abi::Created& qp) {
     connection().call(abi::Destroy{qp.handle});
     throw;
   }
+}
+
+std::optional<uint64_t> Context::fabric_time() const {
+  if (!attachment_->keeps_fabric_time) return std::nullopt;
+  abi::QueryClock::Reply reply{};
+  if (attachment_->connection.try_call(abi::QueryClock{}, reply).error != 0) return std::nullopt;
+  return reply.nanoseconds;
 }
 
 bool Context::is_daemon_gone() {

@@ -32,6 +32,7 @@ struct Attachment {
   DoorbellPages doorbells;
   std::shared_ptr<EventFile> async_file;
   int async_fd = -1;
+  bool keeps_fabric_time = false;
 };
 
 /// A forked child that uses the context attaches anew. It can then make objects of its own, while
@@ -64,6 +65,10 @@ class Context : public verbs_context {
   [[nodiscard]] abi::Contention contention() const {
     return attachment_->doorbells.first().contention();
   }
+
+  /// The device's clock in nanoseconds, if that is a fabric's and the daemon is there to ask.
+  /// Otherwise the device's clock is CLOCK_MONOTONIC.
+  [[nodiscard]] std::optional<uint64_t> fabric_time() const;
 
   /// Whether the daemon has gone or is going. It costs one load.
   [[nodiscard]] bool is_daemon_leaving() const {

@@ -92,7 +92,7 @@ abi::Open::Reply open_device(Session& session, const abi::Open& command) {
   });
   spdlog::debug("{}: opened by process {}", name, client.process.pid);
   return {session.services.dma == config::DmaMode::kMapped ? 1U : 0U,
-          journal.serves_one_run() ? 1U : 0U};
+          journal.serves_one_run() ? 1U : 0U, adapter.fabric() != nullptr ? 1U : 0U};
 }
 
 abi::Done pass_doorbell_page(Session& session, const abi::GetDoorbellPage& command) {
@@ -113,6 +113,13 @@ ibv_device_attr_ex query_device(Context& context, const abi::QueryDevice& /*comm
 
 abi::QueryPort::Reply query_port(Context& context, const abi::QueryPort& /*command*/) {
   return context.adapter().describe_port();
+}
+
+abi::QueryClock::Reply query_clock(Session& session, const abi::QueryClock& /*command*/) {
+  const dataplane::FabricControl* fabric = session.context().adapter().fabric();
+  const std::chrono::nanoseconds now =
+      fabric != nullptr ? fabric->nic_clock() : std::chrono::steady_clock::now().time_since_epoch();
+  return {static_cast<uint64_t>(now.count())};
 }
 
 /// Cleaning up still works after a fatal error.
@@ -156,7 +163,7 @@ std::span<const VerbCommand> device_verbs() {
       command_row<open_device>("open_device"),   command_row<pass_doorbell_page>("create_qp"),
       command_row<query_device>("query_device"), command_row<query_port>("query_port"),
       command_row<destroy_object>("destroy"),    command_row<explain_next>("a call"),
-      command_row<note_shim_refusal>("a call"),
+      command_row<note_shim_refusal>("a call"),  command_row<query_clock>("query_rt_values_ex"),
   };
   return kRows;
 }

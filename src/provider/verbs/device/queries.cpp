@@ -59,13 +59,17 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*inp
   });
 }
 
-int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
   return errno_of("query_rt_values_ex", [&] {
     check_mask("comp_mask", values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK);
     timespec now{};
     ::clock_gettime(CLOCK_MONOTONIC, &now);
+    Context& owner = Context::of(context);
+    // This attaches a forked child, which cannot ask on its parent's connection.
+    owner.connection();
+    const uint64_t ticks = owner.fabric_time().value_or(now.tv_sec * 1'000'000'000 + now.tv_nsec);
     // As on mlx5, the whole count of ticks goes in tv_nsec.
-    values->raw_clock = {0, now.tv_sec * 1'000'000'000 + now.tv_nsec};
+    values->raw_clock = {0, static_cast<long>(ticks)};
   });
 }
 
