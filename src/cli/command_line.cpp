@@ -12,11 +12,20 @@ namespace {
 
 constexpr int kUsageStatus = 2;
 
+/// What follows the name of a subcommand that ends in another program's command line.
+std::string launcher_arguments(const CLI::App& app) {
+  std::string positionals;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_positional()) positionals += " " + option->get_name();
+  }
+  return (positionals.empty() ? " [OPTIONS]" : positionals) + " -- COMMAND...";
+}
+
 /// Help for a command that ends in another program's command line.
 class LauncherFormatter : public config::HelpFormatter {
  public:
-  std::string make_usage(const CLI::App* /*app*/, std::string name) const override {
-    return "Usage: " + name + " [OPTIONS] -- COMMAND...\n";
+  std::string make_usage(const CLI::App* app, std::string name) const override {
+    return "Usage: " + name + launcher_arguments(*app) + "\n";
   }
 };
 
@@ -81,7 +90,7 @@ CLI::App& CommandLine::add_launcher(const char* name, const char* summary,
   app->allow_extras();
   app->preparse_callback([this](size_t /*remaining*/) { launching_ = true; });
   app->callback([this, app, name, action] {
-    const std::string usage = std::string("write: urnic ") + name + " [OPTIONS] -- COMMAND...";
+    const std::string usage = std::string("write: urnic ") + name + launcher_arguments(*app);
     if (const Command extras = app->remaining(); !extras.empty()) {
       throw CLI::ValidationError("'" + extras.front() + "' is not an option; " + usage);
     }

@@ -22,6 +22,8 @@ struct AccessSettings {
 
   std::optional<gid_t> operators;  ///< besides root and the daemon's user
   std::optional<User> run_as;      ///< once the ports and sockets are open
+  /// Operators on a device's own socket see the devices of the other sockets too.
+  bool operators_see_all = false;
 };
 
 }  // namespace urnic::config

@@ -13,6 +13,7 @@ constexpr size_t kMaxFileBytes = 1 << 20;
 Config read_config(Node tree, const std::vector<std::string>& defaults, const Overrides& overrides,
                    const InterfaceLookup& lookup) {
   Draft draft{.lookup = lookup};
+  draft.config.dataplane.fabric = overrides.fabric;
   const Keys keys = keys_of(draft);
   for (const std::string& assignment : defaults) assign_default(keys, tree, assignment);
   assign_overrides(keys, tree, overrides);

@@ -65,6 +65,8 @@ struct Overrides {
   std::vector<std::string> assignments;  ///< what follows each --set, in order
   /// The keys and tables that the assignments must leave alone, each with the reason.
   std::map<std::string, std::string, std::less<>> refusals;
+  /// A fabric that has been read already, in place of the key `fabric`.
+  std::optional<fabric::Topology> fabric;
 
   /// Does nothing if the option was not given.
   void add_option(const std::string& name, const std::string& key,

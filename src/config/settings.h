@@ -56,6 +56,7 @@ struct Overlay {
 
 struct DeviceSettings {
   std::string name;
+  std::string verbs_name;  ///< empty if programs use `name`, as operators do
   // A device with none of these three is a port on the built-in switch.
   std::string interface;  ///< a kernel interface
   std::string dpdk;       ///< DPDK's device arguments
@@ -89,6 +90,9 @@ struct DeviceSettings {
   /// The kernel interface that has the same addresses, if any does and it is not one of the above.
   std::string netdev;
 
+  [[nodiscard]] const std::string& name_for_programs() const {
+    return verbs_name.empty() ? name : verbs_name;
+  }
   [[nodiscard]] bool is_on_switch() const { return interface.empty() && dpdk.empty() && !overlay; }
   [[nodiscard]] std::string describe_link() const {
     if (overlay) return "vxlan " + std::to_string(overlay->vni) + " over " + overlay->underlay;

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <functional>
+
 namespace urnic::ctrl {
 namespace {
 
@@ -31,6 +33,16 @@ constexpr std::array<Limit, static_cast<size_t>(Resource::kCount)> kLimits{{
     {steering::FlowTable::kMaxRules, "sets of counters"},
     {abi::kMaxIndirectionTables, "indirection tables"},
 }};
+
+Adapter& find_adapter_by(const std::string& (Adapter::*name_of)() const, const Adapters& adapters,
+                         std::string_view name) {
+  std::string names;
+  for (const auto& adapter : adapters) {
+    if (std::invoke(name_of, adapter) == name) return *adapter;
+    names += (names.empty() ? "" : ", ") + std::invoke(name_of, adapter);
+  }
+  throw abi::Error(ENODEV, fmt::format("there is no device '{}'; the daemon has {}", name, names));
+}
 
 }  // namespace
 
@@ -190,12 +202,11 @@ std::shared_ptr<transport::XrcDomain> Adapter::open_xrc_domain(abi::Fd& file, Fi
 }
 
 Adapter& find_adapter(const Adapters& adapters, std::string_view name) {
-  std::string names;
-  for (const auto& adapter : adapters) {
-    if (adapter->name() == name) return *adapter;
-    names += (names.empty() ? "" : ", ") + adapter->name();
-  }
-  throw abi::Error(ENODEV, fmt::format("there is no device '{}'; the daemon has {}", name, names));
+  return find_adapter_by(&Adapter::name, adapters, name);
+}
+
+Adapter& find_adapter_by_verbs_name(const Adapters& adapters, std::string_view name) {
+  return find_adapter_by(&Adapter::verbs_name, adapters, name);
 }
 
 }  // namespace urnic::ctrl

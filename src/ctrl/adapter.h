@@ -1,5 +1,5 @@
 // A device as the control plane sees it: what it reports, and what its programs share.
-// All but the name, the GUID, the netdev and the speed is for the holder of the control lock.
+// All but the names, the GUID, the netdev and the speed is for the holder of the control lock.
 #pragma once
 
 #include <array>
@@ -79,7 +79,12 @@ class Adapter {
     const auto place = contexts_.emplace(++last_context_, &context).first;
     return {nullptr, [this, place](void*) { contexts_.erase(place); }};
   }
+  /// What operators, explanations and the log call it.
   [[nodiscard]] const std::string& name() const { return device_.settings().name; }
+  /// What the programs on its socket call it.
+  [[nodiscard]] const std::string& verbs_name() const {
+    return device_.settings().name_for_programs();
+  }
   /// In network order.
   [[nodiscard]] uint64_t guid() const;
   /// The kernel interface that sysfs and netlink name for its GIDs.
@@ -137,5 +142,7 @@ using Adapters = std::vector<std::shared_ptr<Adapter>>;
 
 /// Throws ENODEV, naming the devices that there are.
 Adapter& find_adapter(const Adapters& adapters, std::string_view name);
+/// The same for a name that a program gives.
+Adapter& find_adapter_by_verbs_name(const Adapters& adapters, std::string_view name);
 
 }  // namespace urnic::ctrl

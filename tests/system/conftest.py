@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.applications import compile_program  # noqa: E402
+from harness.cluster import Cluster  # noqa: E402
 from harness.hosts import new_host  # noqa: E402
 from harness.nic import Urnic  # noqa: E402
 from harness.podman import machine_with_images  # noqa: E402
@@ -80,6 +81,12 @@ def podman(tarball, workspace):
 @pytest.fixture(scope="session")
 def steps(workspace):
     return compile_program("steps", workspace, "-libverbs", "-pthread")
+
+
+@pytest.fixture
+def cluster(urnic, scratch):
+    """Runs shell scripts in clusters of hosts, as an ordinary user, in the folder `scratch`."""
+    return Cluster(urnic, scratch)
 
 
 @pytest.fixture

@@ -105,7 +105,7 @@ def test_a_program_is_told_why_there_is_no_other_user(urnic, lending, ids, obsta
     start = [*lending(ids, obstacle), urnic.cli, "run", "--netns", "--", PYTHON, "-c"]
     assert run([*start, "import os; os.setuid(0)"]).stderr == ""
     said = run([*start, f"import os; os.{call}"], status=1).stderr.splitlines()[0]
-    assert "--netns has no user but root" in said and reason in said
+    assert "this run has no user but root" in said and reason in said
 
 
 @needs_root

@@ -12,8 +12,16 @@ void add_run_commands(CommandLine& line) {
                                       line.refuse_option("--socket", "run");
                                       return run_with_private_daemon(options, command);
                                     });
-  run.add_option("--nodes", options.nodes, "How many devices to make (default: 2)")
-      ->check(CLI::Range(size_t{1}, config::kMaxDevices));
+  auto* nodes = run.add_option("--nodes", options.nodes, "How many devices to make (default: 2)")
+                    ->check(CLI::Range(size_t{1}, config::kMaxDevices));
+  run.add_option("--hosts", options.hosts,
+                 "Make a cluster of this many hosts, each with a name, an address and a urnic0")
+      ->check(CLI::Range(size_t{1}, config::kMaxDevices))
+      ->excludes(nodes);
+  run.add_option("--fabric", options.fabric,
+                 "Make a cluster whose hosts are on the modelled switches and links of this file")
+      ->type_name("FILE")
+      ->excludes(nodes);
   run.add_option("--set", options.assignments,
                  "Set a configuration key, such as device.mtu=1500 or device.urnic1.mtu=1500")
       ->type_name("KEY=VALUE")
@@ -44,7 +52,10 @@ void add_run_commands(CommandLine& line) {
   run.add_flag("--verbose", options.verbose, "Show the daemon's debug log");
   run.footer(
       "The devices are urnic0, urnic1, ... on one switch. COMMAND finds their IPv4 addresses in\n"
-      "URNIC0_ADDR, URNIC1_ADDR, ... The exit status is COMMAND's, or 125 if urnic fails.");
+      "URNIC0_ADDR, URNIC1_ADDR, ... The exit status is COMMAND's, or 125 if urnic fails.\n"
+      "A cluster's hosts are host0, host1, ..., which URNIC_HOSTS lists. COMMAND runs on the "
+      "first,\n"
+      "and reaches the others with `urnic on`, mpirun or ssh.");
 }
 
 }  // namespace urnic::cli

@@ -113,6 +113,19 @@ void check_tenants_apart(const Value& table, const DeviceSettings& device, const
   }
 }
 
+/// A program opens a device by its name among those of the socket.
+void check_verbs_name(const Value& table, const DeviceSettings& device, const Config& config) {
+  for (const DeviceSettings& other : config.dataplane.devices) {
+    if (device.name_for_programs() != other.name_for_programs() ||
+        config.socket_of(device.name) != config.socket_of(other.name)) {
+      continue;
+    }
+    table["verbs_name"].value_or(table).fail(
+        fmt::format("programs on this socket already know {} as {}; set another `verbs_name`",
+                    other.name, other.name_for_programs()));
+  }
+}
+
 }  // namespace
 
 std::string default_device_name(size_t position) { return fmt::format("urnic{}", position); }
@@ -147,6 +160,7 @@ void read_device(const Keys& keys, const Value& table, Draft& draft) {
   for (const DeviceSettings& other : config.dataplane.devices) check_distinct(device, table, other);
   config.written[device.name] = draft.written;
   check_tenants_apart(table, device, config);
+  check_verbs_name(table, device, config);
   config.flows[device.name] = std::move(draft.rules);
   config.dataplane.devices.push_back(device);
 }

@@ -75,10 +75,15 @@ Keys keys_of(Draft& draft) {
      R"(`"0600"`, or `"0660"` with a `group`)"},
     {"access.operators", group_id(access.operators),
      "A group whose members may do all that root and the daemon's user may", "none"},
+    {"access.operators_see_all", boolean(access.operators_see_all),
+     "Whether operators on a device's own `socket` see every device, as those on the daemon's do"},
 
     {"device", table_type(Shape::kTableList)},
     {"device.name", plain_name(device.name, kMaxDeviceNameLength),
-     "The verbs device name", "`urnicN`, by position"},
+     "The device's name", "`urnicN`, by position"},
+    {"device.verbs_name", plain_name(device.verbs_name, kMaxDeviceNameLength),
+     "The name that programs see in verbs, sysfs and netlink. Devices on different sockets can "
+     "share one", "the `name`"},
     {"device.addresses", own_addresses(written.addresses, device),
      "The device's addresses", "none, or the interface's"},
     {"device.vlan", integer(device.vlan, 1, 4094),

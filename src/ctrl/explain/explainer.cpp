@@ -49,7 +49,8 @@ Explainer::Explainer(dataplane::Dataplane& dataplane, const config::Config& conf
       journal_(config.logged_explanations),
       wake_(abi::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd")) {
   for (const auto& device : dataplane_.devices()) {
-    sockets_[device.get()] = config.socket_of(device->settings().name);
+    sockets_[device.get()] =
+        config.access.operators_see_all ? config.socket : config.socket_of(device->settings().name);
   }
   watch_incidents([this] {
     if (!has_incidents_.exchange(true)) ::eventfd_write(wake_.get(), 1);

@@ -127,18 +127,18 @@ void SysfsTree::add_adapter(Adapter& adapter, uint32_t position) {
   add_file(parent + "/local_cpus", fixed(cpu_mask(cpus)));
   add_file(parent + "/local_cpulist", fixed(cpus == 1 ? "0" : fmt::format("0-{}", cpus - 1)));
   add_interface(adapter, fmt::format("{}/net/{}/", parent, adapter.netdev()));
-  add_device(adapter, add_to_class("infiniband", parent, adapter.name()));
+  add_device(adapter, add_to_class("infiniband", parent, adapter.verbs_name()));
 
   const std::string uverbs_name = fmt::format("uverbs{}", abi::uverbs_number(position));
   const std::string uverbs = add_to_class("infiniband_verbs", parent, uverbs_name);
   add_node(uverbs, uverbs_name, abi::uverbs_node(position));
-  add_file(uverbs + "ibdev", fixed(adapter.name()));
+  add_file(uverbs + "ibdev", fixed(adapter.verbs_name()));
   add_file(uverbs + "abi_version", fixed("1"));
 
   const std::string umad_name = fmt::format("umad{}", abi::umad_number(position));
   const std::string umad = add_to_class("infiniband_mad", parent, umad_name);
   add_node(umad, umad_name, abi::umad_node(position));
-  add_file(umad + "ibdev", fixed(adapter.name()));
+  add_file(umad + "ibdev", fixed(adapter.verbs_name()));
   add_file(umad + "port", fixed("1"));
 }
 
@@ -153,7 +153,7 @@ void SysfsTree::add_interface(Adapter& adapter, const std::string& folder) {
 
 void SysfsTree::add_device(Adapter& adapter, const std::string& folder) {
   const std::string guid = in_groups_of_four(adapter.device().settings().mac.eui64());
-  add_file(folder + "uevent", fixed("NAME=" + adapter.name()));
+  add_file(folder + "uevent", fixed("NAME=" + adapter.verbs_name()));
   add_file(folder + "node_type", fixed("1: CA"));
   add_file(folder + "node_guid", fixed(guid));
   add_file(folder + "sys_image_guid", fixed(guid));

@@ -117,7 +117,7 @@ class Nldev {
     Adapter& adapter = *services_.adapters[position];
     Attributes reply = Attributes()
                            .u32(RDMA_NLDEV_ATTR_DEV_INDEX, abi::device_index(position))
-                           .text(RDMA_NLDEV_ATTR_DEV_NAME, adapter.name());
+                           .text(RDMA_NLDEV_ATTR_DEV_NAME, adapter.verbs_name());
     if (const ResourceKind* kind = resource_kind_of(operation()))
       return list_resources(adapter, *kind, reply);
     switch (operation()) {

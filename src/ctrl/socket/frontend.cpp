@@ -36,7 +36,7 @@ Frontend::Frontend(const std::string& path, const SocketFile& socket, const conf
   std::ranges::copy_if(all, std::back_inserter(adapters_), [&](const auto& adapter) {
     return config.socket_of(adapter->name()) == path;
   });
-  operated_ = path == config.socket ? all : adapters_;
+  operated_ = path == config.socket || access_.operators_see_all ? all : adapters_;
   control_.call([&] { cm_.emplace(adapters_); });
   listener_.emplace(
       socket,

@@ -1,6 +1,7 @@
 #include "provider/explain/process_lines.h"
 
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -43,9 +44,18 @@ auto with_process_lines(const Body& body) {
   return body(lines);
 }
 
+/// Such as "host1: " in a cluster, whose hosts share one standard error. It is empty if `text`
+/// starts with the name of one of the host's devices.
+std::string host_prefix(std::string_view text) {
+  utsname machine{};
+  if (::secure_getenv("URNIC_HOSTS") == nullptr || ::uname(&machine) != 0) return "";
+  const std::string host = machine.nodename;
+  return text.starts_with(host + ": ") || text.starts_with(host + '_') ? "" : host + ": ";
+}
+
 /// One write, so that the lines of several processes do not mix. It is no cancellation point.
 void print_line(std::string_view text) {
-  const std::string line = "urnic: " + std::string(text) + '\n';
+  const std::string line = "urnic: " + host_prefix(text) + std::string(text) + '\n';
   ::syscall(SYS_write, STDERR_FILENO, line.data(), line.size());
 }
 

@@ -16,12 +16,12 @@ namespace urnic::provider {
 namespace {
 
 /// Passes on the result of a call that changes the user or the groups. If the call failed because
-/// `urnic run --netns` has no other user, it says so.
+/// the namespace of `urnic run` has no other user, it says so.
 int explain_id_change(const char* name, int result) {
   const char* reason = result == -1 ? ::secure_getenv(abi::kOneUserVariable) : nullptr;
   if (reason == nullptr) return result;
   const int code = errno;
-  report(name, abi::Error(code, std::string("--netns has no user but root, as ") + reason));
+  report(name, abi::Error(code, std::string("this run has no user but root, as ") + reason));
   return result;
 }
 

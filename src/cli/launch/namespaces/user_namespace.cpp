@@ -140,7 +140,7 @@ std::string enter_user_namespace(const SignalQueue& signals) {
 
 }  // namespace
 
-void enter_network_namespace_as_root(const SignalQueue& signals) {
+void enter_network_namespace_as_root(std::string_view option, const SignalQueue& signals) {
   try {
     if (::geteuid() != 0 || !has_capability(CAP_SYS_ADMIN) || !has_capability(CAP_NET_ADMIN)) {
       const std::string reason = enter_user_namespace(signals);
@@ -151,12 +151,11 @@ void enter_network_namespace_as_root(const SignalQueue& signals) {
   } catch (const abi::Error& error) {
     throw abi::Error(
         error.code(),
-        fmt::format("--netns {}; allow namespaces (see the sysctls "
-                    "user.max_user_namespaces and "
-                    "kernel.apparmor_restrict_unprivileged_userns, and any container's "
-                    "policy), run as root with CAP_SYS_ADMIN and CAP_NET_ADMIN, or "
-                    "leave --netns out",
-                    error.what()));
+        fmt::format("{0} {1}; allow namespaces (see the sysctls user.max_user_namespaces and "
+                    "kernel.apparmor_restrict_unprivileged_userns, and any container's policy), "
+                    "run as root "
+                    "with CAP_SYS_ADMIN and CAP_NET_ADMIN, or leave {0} out",
+                    option, error.what()));
   }
 }
 

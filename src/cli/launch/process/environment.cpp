@@ -80,6 +80,17 @@ void set_variable(const std::string& name, const std::string& value) {
   abi::checked(::setenv(name.c_str(), value.c_str(), 1), "cannot extend the environment");
 }
 
+void export_addresses(const std::vector<std::string>& addresses) {
+  const auto name = [](size_t device) { return fmt::format("URNIC{}_ADDR", device); };
+  for (size_t device = 0; device < addresses.size(); ++device) {
+    set_variable(name(device), addresses[device]);
+  }
+  // An enclosing run or another host may have more devices, which the command cannot reach.
+  for (size_t device = addresses.size(); std::getenv(name(device).c_str()) != nullptr; ++device) {
+    ::unsetenv(name(device).c_str());
+  }
+}
+
 bool fits_in_preload(const fs::path& path) {
   return path.native().find_first_of(" :$") == std::string::npos;
 }

@@ -3,10 +3,14 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace urnic::cli {
 
 void set_variable(const std::string& name, const std::string& value);
+
+/// Sets URNIC0_ADDR, URNIC1_ADDR and so on, and removes any later ones.
+void export_addresses(const std::vector<std::string>& addresses);
 
 /// LD_PRELOAD has no quoting: it splits at spaces and colons, and expands '$'.
 bool fits_in_preload(const std::filesystem::path& path);

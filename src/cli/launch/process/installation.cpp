@@ -11,12 +11,7 @@ namespace fs = std::filesystem;
 
 /// `folders` are relative to this program's, and the first is that of an installed prefix.
 fs::path find_part(const char* name, std::initializer_list<const char*> folders) {
-  std::error_code error;
-  const fs::path here = fs::read_symlink("/proc/self/exe", error).parent_path();
-  if (error) {
-    throw abi::Error(error.value(), fmt::format("cannot find {}: /proc/self/exe: {}; mount /proc",
-                                                name, error.message()));
-  }
+  const fs::path here = find_self().parent_path();
   const auto path_in = [&](const char* folder) {
     return (here / folder / name).lexically_normal();
   };
@@ -35,6 +30,15 @@ constexpr const char* kBuiltDaemon = "../daemon";
 constexpr const char* kBuiltShim = "../provider";
 
 }  // namespace
+
+fs::path find_self() {
+  std::error_code error;
+  fs::path self = fs::read_symlink("/proc/self/exe", error);
+  if (!error) return self;
+  throw abi::Error(error.value(), fmt::format("cannot find urnic's files: /proc/self/exe: {}; "
+                                              "mount /proc",
+                                              error.message()));
+}
 
 fs::path find_daemon() { return find_part("urnicd", {".", kBuiltDaemon}); }
 

@@ -7,7 +7,8 @@ namespace urnic::cli {
 
 inline constexpr const char* kShimName = "liburnic.so.0";
 
-/// Both give an absolute path, or throw abi::Error.
+/// Each gives an absolute path, or throws abi::Error.
+std::filesystem::path find_self();
 std::filesystem::path find_daemon();
 std::filesystem::path find_shim();
 

@@ -1,12 +1,23 @@
 #include "cli/launch/process/process.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <cstring>
 
 namespace urnic::cli {
+namespace {
+
+/// The terminal signals its whole foreground group, so a child has already had these signals.
+bool came_from_keyboard(const signalfd_siginfo& signal) {
+  return signal.ssi_code == SI_KERNEL &&
+         (signal.ssi_signo == SIGINT || signal.ssi_signo == SIGQUIT);
+}
+
+}  // namespace
 
 void replace_process(const Command& command) {
   std::vector<char*> arguments;
@@ -28,6 +39,19 @@ std::string describe_end(int wait_status) {
   const char* name = ::sigabbrev_np(WTERMSIG(wait_status));
   return name != nullptr ? fmt::format("was killed by SIG{}", name)
                          : fmt::format("was killed by signal {}", WTERMSIG(wait_status));
+}
+
+void leave_process_group() {
+  ::setpgid(0, 0);
+  // The process may still write to the terminal.
+  std::signal(SIGTTOU, SIG_IGN);
+}
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  abi::checked(::pipe2(ends.data(), O_CLOEXEC), "cannot create a pipe");
+  reader = abi::Fd(ends[0]);
+  writer = abi::Fd(ends[1]);
 }
 
 // If SIGCHLD were inherited as ignored, the kernel would discard the children's statuses.
@@ -62,7 +86,8 @@ Child::Child(const std::function<void()>& body) {
   // Nothing may unwind from here: the destructors above belong to the parent.
   try {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (::getppid() == parent) body();
+    // The parent has no number if the child is in a new PID namespace.
+    if (::getppid() == parent || ::getppid() == 0) body();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "urnic: %s\n", error.what());
   }
@@ -79,6 +104,12 @@ Child::Child(const Command& command, const SignalQueue& signals,
 
 void Child::send(int signal) const {
   if (!status_) ::kill(pid_, signal);
+}
+
+void Child::forward(const signalfd_siginfo& signal) const {
+  if (signal.ssi_signo != SIGCHLD && !came_from_keyboard(signal)) {
+    send(static_cast<int>(signal.ssi_signo));
+  }
 }
 
 std::optional<int> Child::status() {

@@ -23,6 +23,17 @@ int shell_status(int wait_status);
 /// "exited with status 1" or "was killed by SIGSEGV".
 std::string describe_end(int wait_status);
 
+/// Keeps the signals of the terminal, and those for the whole process group, from this process.
+void leave_process_group();
+
+/// Both ends close on exec.
+struct Pipe {
+  Pipe();
+
+  abi::Fd reader;
+  abi::Fd writer;
+};
+
 /// Holds back SIGCHLD and the signals that would end this process, for the rest of its life, so
 /// that it always gets to clean up.
 class SignalQueue {
@@ -53,7 +64,11 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child() { kill(); }
 
+  [[nodiscard]] pid_t pid() const { return pid_; }
   void send(int signal) const;
+  /// Passes on a signal that this process has taken, unless it is not meant for the child or the
+  /// child has had it too.
+  void forward(const signalfd_siginfo& signal) const;
   /// Its status from waitpid, once it has ended. Never blocks.
   std::optional<int> status();
   /// Its status from waitpid, however long that takes.

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <fstream>
 
 #include "abi/error.h"
 #include "cli/launch/process/environment.h"
@@ -68,6 +69,15 @@ std::filesystem::path PrivateDirectory::share(const std::filesystem::path& file)
 PrivateDirectory::~PrivateDirectory() {
   std::error_code ignored;
   std::filesystem::remove_all(outer_path_, ignored);
+}
+
+void write_run_file(const std::filesystem::path& path, std::string_view text) {
+  std::ofstream file(path);
+  if (!(file << text).flush() ||
+      ::chmod(path.c_str(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH) != 0) {
+    const int code = errno;
+    throw abi::system_error("cannot write " + path.string(), code);
+  }
 }
 
 }  // namespace urnic::cli

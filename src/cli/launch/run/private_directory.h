@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 
 namespace urnic::cli {
 
@@ -16,6 +17,7 @@ class PrivateDirectory {
   ~PrivateDirectory();
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] bool admits_others() const { return path_ != outer_path_; }
 
   /// Links the file beside the directory, under a random name that serves as a key, and returns the
   /// link. Requires `admits_others`.
@@ -27,5 +29,8 @@ class PrivateDirectory {
   std::filesystem::path outer_path_;  ///< the parent of `path_`, or the same if it admits no others
   std::filesystem::path path_;
 };
+
+/// Makes a file in such a directory, which any user who can reach it may read. Throws abi::Error.
+void write_run_file(const std::filesystem::path& path, std::string_view text);
 
 }  // namespace urnic::cli

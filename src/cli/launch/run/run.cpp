@@ -1,25 +1,23 @@
 #include "cli/launch/run/run.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
 
-#include <array>
-#include <future>
 #include <nlohmann/json.hpp>
 
 #include "abi/explanation.h"
 #include "abi/socket.h"
-#include "cli/client/capture_stream.h"
 #include "cli/client/control_client.h"
 #include "cli/input/rule_file.h"
+#include "cli/launch/cluster/cluster.h"
 #include "cli/launch/namespaces/mount_namespace.h"
 #include "cli/launch/namespaces/network_namespace.h"
+#include "cli/launch/namespaces/pid_namespace.h"
 #include "cli/launch/namespaces/user_namespace.h"
 #include "cli/launch/process/environment.h"
 #include "cli/launch/process/installation.h"
-#include "cli/launch/process/process.h"
+#include "cli/launch/run/private_daemon.h"
 #include "cli/launch/run/private_directory.h"
+#include "cli/launch/run/run_capture.h"
 #include "cli/launch/run/run_plan.h"
 #include "cli/launch/run/run_report.h"
 #include "cli/output/run_log.h"
@@ -29,75 +27,12 @@ namespace urnic::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
-
-constexpr std::chrono::milliseconds kStartTimeout = 60s;
-constexpr std::chrono::milliseconds kStopTimeout = 5s;
-
-/// Runs in the daemon's process before it starts.
-void detach_daemon(const abi::Fd& ready) {
-  // Ctrl-C then reaches only the command, which may still need its devices to shut down.
-  ::setpgid(0, 0);
-  std::signal(SIGTTOU, SIG_IGN);
-  // DPDK's drivers load libibverbs, and must get the real one.
-  unload_shim();
-  // The notification socket is for the command to use, if the command is a service.
-  ::unsetenv("NOTIFY_SOCKET");
-  abi::checked(::fcntl(ready.get(), F_SETFD, 0), "cannot pass a descriptor to urnicd");
-  // Standard input and output belong to the command.
-  ::dup2(run_log_file() ? run_log_file().get() : STDERR_FILENO, STDOUT_FILENO);
-  ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-}
-
-/// Returns 0 once the daemon is ready, or else the signal that interrupted the wait.
-int await_ready(Child& daemon, const abi::Fd& ready, const SignalQueue& signals) {
-  while (true) {
-    std::array<pollfd, 2> events{{{signals.fd(), POLLIN}, {ready.get(), POLLIN}}};
-    const int count =
-        TEMP_FAILURE_RETRY(::poll(events.data(), events.size(), kStartTimeout.count()));
-    if (abi::checked(count, "cannot wait for urnicd") == 0) {
-      throw abi::Error(ETIMEDOUT, "urnicd did not become ready; --verbose shows how far it gets");
-    }
-    if (events[0].revents != 0) {
-      if (const uint32_t signal = signals.take().ssi_signo; signal != SIGCHLD) {
-        return static_cast<int>(signal);
-      }
-    } else if ((events[1].revents & POLLIN) != 0) {
-      return 0;
-    } else {
-      throw abi::Error(ECHILD, fmt::format("urnicd {} while starting; --verbose shows its full log",
-                                           describe_end(daemon.stop(kStopTimeout))));
-    }
-  }
-}
-
-void export_devices(const std::vector<config::DeviceSettings>& devices) {
-  const auto name = [](size_t node) { return fmt::format("URNIC{}_ADDR", node); };
-  for (size_t node = 0; node < devices.size(); ++node) {
-    set_variable(name(node), main_address(devices[node]).to_string());
-  }
-  // An enclosing run may have more devices, which the command cannot reach.
-  for (size_t node = devices.size(); std::getenv(name(node).c_str()) != nullptr; ++node) {
-    ::unsetenv(name(node).c_str());
-  }
-}
 
 fs::path preloadable(const fs::path& shim, const PrivateDirectory& directory) {
   if (fits_in_preload(shim)) return shim;
   fs::path link = directory.outer_path() / kShimName;
   fs::create_symlink(shim, link);
   return link;
-}
-
-/// The terminal signals its whole foreground group, so the command has already had these signals.
-bool came_from_keyboard(const signalfd_siginfo& signal) {
-  return signal.ssi_code == SI_KERNEL &&
-         (signal.ssi_signo == SIGINT || signal.ssi_signo == SIGQUIT);
-}
-
-void report_daemon_end(int wait_status, const char* when) {
-  complain(
-      fmt::format("urnicd {} {}; --verbose shows its full log", describe_end(wait_status), when));
 }
 
 std::optional<std::string> loss_rule(const RunOptions& options) {
@@ -111,116 +46,129 @@ std::optional<std::string> loss_rule(const RunOptions& options) {
   }
 }
 
-/// Writes the capture on a thread of its own.
-class RunCapture {
- public:
-  RunCapture(const fs::path& socket, const std::string& file) : stream_(socket, {.file = file}) {}
-
-  /// Call this only after the command has been forked.
-  void start() {
-    copying_ = std::async(std::launch::async, [this] { return stream_.copy(); });
+/// Returns the process that serves the devices' files, if there is one.
+std::unique_ptr<Child> enter_netns_mounts(const fs::path& socket) {
+  const auto warn = [](const std::string& warning) { remark("--netns: " + warning); };
+  try {
+    enter_mount_namespace();
+  } catch (const abi::Error& error) {
+    warn(fmt::format("{}, so /sys and /dev are the machine's", error.what()));
+    return nullptr;
   }
-  /// False if the file is incomplete.
-  bool finish() {
-    stream_.stop();
-    try {
-      warn_of_missed(copying_.get());
-      return true;
-    } catch (const abi::Error& error) {
-      complain(error.what());
-      return false;
+  return mount_device_files(socket, warn);
+}
+
+/// Forwards signals until the command ends, and returns its status.
+int supervise(Child& command, PrivateDaemon& daemon, const SignalQueue& signals) {
+  while (true) {
+    const std::optional<int> status = command.status();
+    daemon.report_early_end();
+    if (status) return shell_status(*status);
+    command.forward(signals.take());
+  }
+}
+
+/// One run. Its constructor checks all that can be checked before anything is started.
+class Run {
+ public:
+  Run(const RunOptions& options, const Command& command)
+      : options_(options), command_(command), plan_(options), report_(options, plan_.rule_files()) {
+    if (options.flows) flows_.emplace(*options.flows);
+    if (options.capture == "-") {
+      throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");
     }
   }
-  ~RunCapture() { stream_.stop(); }
+
+  [[nodiscard]] int execute() const;
 
  private:
-  CaptureStream stream_;
-  std::future<CaptureStream::Totals> copying_;
+  /// Starts the daemon and then the command, and stops both.
+  [[nodiscard]] int execute_in(const PrivateDirectory& directory, const SignalQueue& signals) const;
+  void install_rules(const fs::path& socket) const;
+  void prepare_environment(const PrivateDirectory& directory, const fs::path& socket) const;
+
+  const RunOptions& options_;
+  const Command& command_;
+  const RunPlan plan_;
+  const RunReport report_;
+  const fs::path urnicd_ = find_daemon();
+  const fs::path shim_ = find_shim();
+  const std::optional<std::string> loss_ = loss_rule(options_);
+  std::optional<RuleFile> flows_;
 };
 
-/// Forwards signals until the command ends, has `conclude` turn its status into the run's, and then
-/// stops the daemon.
-int supervise(Child& command, Child& daemon, const SignalQueue& signals,
-              const std::function<int(int)>& conclude) {
-  bool daemon_alive = true;
-  while (true) {
-    const std::optional<int> command_status = command.status();
-    if (daemon_alive && daemon.status()) {
-      daemon_alive = false;
-      report_daemon_end(*daemon.status(), "while the command was running");
-    }
-    if (command_status) {
-      const int status = conclude(shell_status(*command_status));
-      const int daemon_status = daemon.stop(kStopTimeout);
-      if (daemon_alive && daemon_status != 0) report_daemon_end(daemon_status, "as the run ended");
-      const bool is_log_cut_short = run_log_file() && daemon_status != 0;
-      return status == 0 && is_log_cut_short ? kLauncherFailedStatus : status;
-    }
-    const signalfd_siginfo signal = signals.take();
-    if (signal.ssi_signo != SIGCHLD && !came_from_keyboard(signal)) {
-      command.send(static_cast<int>(signal.ssi_signo));
-    }
+int Run::execute() const {
+  const SignalQueue signals;
+  if (const char* option = options_.namespace_option()) {
+    enter_network_namespace_as_root(option, signals);
+  }
+  // The sockets are removed with this directory, even if the daemon is killed.
+  const PrivateDirectory directory(can_change_user());
+  if (options_.makes_cluster()) {
+    return run_in_pid_namespace(signals, [&] { return execute_in(directory, signals); });
+  }
+  if (options_.netns) add_private_interfaces(plan_.devices());
+  return execute_in(directory, signals);
+}
+
+int Run::execute_in(const PrivateDirectory& directory, const SignalQueue& signals) const {
+  const fs::path config = directory.path() / "urnicd.toml";
+  const fs::path socket = directory.path() / "control.sock";
+  plan_.write_config(config, directory.admits_others());
+  PrivateDaemon daemon({urnicd_, "--config", config, "--socket", socket}, signals);
+  if (const int signal = daemon.await_ready(signals)) return 128 + signal;
+  install_rules(socket);
+
+  std::vector<fs::path> socket_names{socket};
+  if (directory.admits_others()) socket_names.push_back(directory.share(socket));
+  std::optional<Cluster> cluster;
+  std::unique_ptr<Child> file_server;
+  if (options_.makes_cluster()) {
+    cluster.emplace(plan_.hosts(), directory, socket_names);
+  } else if (options_.netns) {
+    file_server = enter_netns_mounts(socket);
+  }
+  std::optional<RunCapture> capture;
+  if (options_.capture) capture.emplace(socket, *options_.capture);
+
+  prepare_environment(directory, socket);
+  if (directory.admits_others()) {
+    set_variable(abi::kSocketKeyVariable, socket_names.back().filename());
+  }
+  Child child(command_, signals, [&] {
+    if (cluster) cluster->enter_first_host();
+  });
+  // The process outside the PID namespace forwards the group's signals already.
+  if (cluster) leave_process_group();
+  if (capture) capture->start();
+  int status = supervise(child, daemon, signals);
+
+  if (capture && !capture->finish() && status == 0) status = kLauncherFailedStatus;
+  status = report_.finish(socket, status);
+  const bool is_log_cut_short = !daemon.stop() && run_log_file();
+  return status == 0 && is_log_cut_short ? kLauncherFailedStatus : status;
+}
+
+void Run::install_rules(const fs::path& socket) const {
+  for (const config::DeviceSettings& device : plan_.devices()) {
+    if (flows_) flows_->load(socket, device.name);
+    if (!loss_) continue;
+    ask_daemon(socket, {{"command", "flow.add"}, {"device", device.name}, {"rule", *loss_}});
+  }
+}
+
+void Run::prepare_environment(const PrivateDirectory& directory, const fs::path& socket) const {
+  load_shim(preloadable(shim_, directory), socket);
+  export_addresses(main_addresses(plan_.devices()));
+  if (options_.no_explain || std::getenv(abi::kExplainVariable) == nullptr) {
+    set_variable(abi::kExplainVariable, options_.no_explain ? "0" : "1");
   }
 }
 
 }  // namespace
 
 int run_with_private_daemon(const RunOptions& options, const Command& command) {
-  const RunPlan plan(options);
-  const RunReport report(options, plan.rule_files());
-  const fs::path urnicd = find_daemon();
-  const fs::path shim = find_shim();
-  std::optional<RuleFile> flows;
-  if (options.flows) flows.emplace(*options.flows);
-  const std::optional<std::string> loss = loss_rule(options);
-  if (options.capture == "-") {
-    throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");
-  }
-  const SignalQueue signals;
-  if (options.netns) enter_private_network(plan.devices(), signals);
-  // The socket is removed with this directory, even if the daemon is killed.
-  const bool admits_others = can_change_user();
-  const PrivateDirectory directory(admits_others);
-  const fs::path config = directory.path() / "urnicd.toml";
-  const fs::path socket = directory.path() / "control.sock";
-  plan.write_config(config, admits_others);
-
-  std::array<int, 2> pipe{};
-  abi::checked(::pipe2(pipe.data(), O_CLOEXEC), "cannot create a pipe");
-  const abi::Fd ready_reader(pipe[0]);
-  abi::Fd ready_writer(pipe[1]);
-  Command daemon_command{urnicd,
-                         "--config",
-                         config,
-                         "--socket",
-                         socket,
-                         "--ready-fd",
-                         std::to_string(ready_writer.get())};
-  if (options.log) daemon_command.emplace_back("--log-fd=1");
-  Child daemon(daemon_command, signals, [&] { detach_daemon(ready_writer); });
-  ready_writer = {};
-  if (const int signal = await_ready(daemon, ready_reader, signals)) return 128 + signal;
-  for (const config::DeviceSettings& device : plan.devices()) {
-    if (flows) flows->load(socket, device.name);
-    if (!loss) continue;
-    ask_daemon(socket, {{"command", "flow.add"}, {"device", device.name}, {"rule", *loss}});
-  }
-  const std::unique_ptr<Child> file_server = options.netns ? enter_private_mounts(socket) : nullptr;
-  std::optional<RunCapture> capture;
-  if (options.capture) capture.emplace(socket, *options.capture);
-
-  load_shim(preloadable(shim, directory), socket);
-  if (admits_others) set_variable(abi::kSocketKeyVariable, directory.share(socket).filename());
-  export_devices(plan.devices());
-  if (options.no_explain || std::getenv(abi::kExplainVariable) == nullptr) {
-    set_variable(abi::kExplainVariable, options.no_explain ? "0" : "1");
-  }
-  Child child(command, signals);
-  if (capture) capture->start();
-  return supervise(child, daemon, signals, [&](int status) {
-    const bool captured = !capture || capture->finish();
-    return report.finish(socket, status == 0 && !captured ? kLauncherFailedStatus : status);
-  });
+  return Run(options, command).execute();
 }
 
 }  // namespace urnic::cli

@@ -12,6 +12,8 @@ namespace urnic::cli {
 
 struct RunOptions {
   unsigned nodes = 2;
+  std::optional<unsigned> hosts;
+  std::optional<std::string> fabric;
   std::optional<unsigned> lcores;
   std::optional<std::string> dma;
   std::vector<std::string> assignments;  ///< what follows each --set
@@ -25,6 +27,14 @@ struct RunOptions {
   bool netns = false;
   bool no_explain = false;
   bool verbose = false;
+
+  [[nodiscard]] bool makes_cluster() const { return hosts || fabric; }
+  /// The option for which the run needs namespaces, or null.
+  [[nodiscard]] const char* namespace_option() const {
+    if (fabric) return "--fabric";
+    if (hosts) return "--hosts";
+    return netns ? "--netns" : nullptr;
+  }
 };
 
 /// Returns the command's status, as a shell would give it.

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <sched.h>
 
-#include <fstream>
-
 #include "cli/launch/namespaces/network_namespace.h"
+#include "cli/launch/run/private_directory.h"
+#include "config/fabric/fabric_file.h"
 #include "steering/language/language.h"
 
 namespace urnic::cli {
@@ -14,9 +14,9 @@ namespace {
 using config::DeviceSettings;
 
 /// With no `loopback`, the addresses are for a private namespace, where nothing else has them.
-std::vector<std::string> run_defaults(unsigned nodes,
-                                      const std::optional<LoopbackSubnet>& loopback) {
-  std::vector<std::string> defaults{"log_level=warn", "log_explanations=once"};
+std::vector<std::string> node_defaults(unsigned nodes,
+                                       const std::optional<LoopbackSubnet>& loopback) {
+  std::vector<std::string> defaults;
   for (unsigned node = 0; node < nodes; ++node) {
     defaults.push_back(fmt::format(
         "device+={{addresses=[{}/24, {}/64]}}",
@@ -26,8 +26,20 @@ std::vector<std::string> run_defaults(unsigned nodes,
   return defaults;
 }
 
+/// Nothing if the run's devices are on the built-in switch.
+std::optional<fabric::Topology> choose_fabric(const RunOptions& options) {
+  if (!options.fabric) return std::nullopt;
+  fabric::Topology topology = config::load_fabric(*options.fabric);
+  if (const size_t count = topology.hosts().size(); options.hosts.value_or(count) != count) {
+    throw abi::Error(EINVAL, fmt::format("--hosts {} disagrees with {}, which names {}; leave "
+                                         "--hosts out, since a fabric's file implies it",
+                                         *options.hosts, *options.fabric, count));
+  }
+  return topology;
+}
+
 config::Overrides run_overrides(const RunOptions& options) {
-  config::Overrides overrides{.assignments = options.assignments};
+  config::Overrides overrides{.assignments = options.assignments, .fabric = choose_fabric(options)};
   if (options.lcores) {
     overrides.add_option("--lcores", "dataplane.lcores", std::to_string(*options.lcores));
   }
@@ -40,11 +52,19 @@ config::Overrides run_overrides(const RunOptions& options) {
   };
   const std::string way_out = "; start urnicd with this key, and use `urnic exec`";
   refuse({"socket", "device.socket"}, "a run has one private socket, in URNIC_SOCKET" + way_out);
+  refuse({"fabric"}, "a run must make the fabric's hosts; use --fabric FILE");
   refuse({"access"}, "a run's daemon serves only the run's command" + way_out);
   refuse({"device.interface", "device.dpdk", "device.tap"},
          "a run's devices stay on a private switch, away from any network" + way_out);
-  refuse({"device"},
-         "a run makes its own devices; use --nodes, and keys such as device.urnic0.mtu");
+  if (options.makes_cluster()) {
+    refuse({"device"}, "a cluster makes its own devices; use keys such as device.host0.mtu");
+    refuse({"device.name"},
+           "a cluster's devices are named after their hosts; set "
+           "device.verbs_name to change the name that programs see");
+  } else {
+    refuse({"device"},
+           "a run makes its own devices; use --nodes, and keys such as device.urnic0.mtu");
+  }
   if (options.flows) {
     refuse({"device.flows", "device.flow_file"},
            "this conflicts with --flows, which replaces every device's rules; give the file as "
@@ -92,17 +112,19 @@ wire::IpAddress choose_administrator(const DeviceSettings& device,
   return main_address(device);
 }
 
-void write_whole_file(const std::filesystem::path& path, std::string_view text) {
-  std::ofstream file(path);
-  if (!(file << text).flush()) throw abi::system_error("cannot write " + path.string());
-}
-
 }  // namespace
 
 RunPlan::RunPlan(const RunOptions& options) {
-  if (!options.netns) loopback_.emplace();
-  config_ = config::config_from_defaults("--set", run_defaults(options.nodes, loopback_),
-                                         run_overrides(options));
+  const bool has_namespace = options.namespace_option() != nullptr;
+  if (!has_namespace) loopback_.emplace();
+  const config::Overrides overrides = run_overrides(options);
+  // The built-in switch has the NICs that a fabric of one switch would have.
+  const std::vector<fabric::Nic> nics =
+      overrides.fabric.value_or(numbered_hosts_on_one_switch(options.hosts.value_or(0))).nics();
+  std::vector<std::string> defaults =
+      options.makes_cluster() ? cluster_defaults(nics) : node_defaults(options.nodes, loopback_);
+  defaults.insert(defaults.end(), {"log_level=warn", "log_explanations=once"});
+  config_ = config::config_from_defaults("--set", defaults, overrides);
   if (options.log && (config_.log_level == "error" || config_.log_level == "off")) {
     throw abi::Error(EINVAL,
                      "--set log_level: --log would lose the explanations, which are warnings; set "
@@ -116,9 +138,11 @@ RunPlan::RunPlan(const RunOptions& options) {
                                            device.name));
     }
     if (!device.administrator) device.administrator = choose_administrator(device, devices());
-    if (options.netns && device.netdev.empty()) device.netdev = device.name;
+    if (has_namespace && device.netdev.empty()) device.netdev = device.name_for_programs();
   }
-  if (options.netns) check_interface_names(devices());
+  hosts_ = group_into_hosts(nics, config_);
+  for (const Host& host : hosts_) check_interface_names(options.namespace_option(), host.devices);
+  if (has_namespace && hosts_.empty()) check_interface_names("--netns", devices());
 }
 
 std::vector<std::string> RunPlan::rule_files() const {
@@ -132,7 +156,14 @@ std::vector<std::string> RunPlan::rule_files() const {
 void RunPlan::write_config(const std::filesystem::path& path, bool admits_others) const {
   config::Config config = config_;
   if (admits_others) config.access.mode = 0666;
-  // The daemon gets the rules that were checked, since their file may have been a pipe.
+  for (auto& [device, written] : config.written) {
+    if (!written.socket.empty()) written.socket = path.parent_path() / written.socket;
+  }
+  // The daemon gets the fabric and the rules that were checked, since a file may have been a pipe.
+  if (config.dataplane.fabric) {
+    config.fabric_file = path.parent_path() / "fabric.toml";
+    write_run_file(config.fabric_file, config::list_fabric(*config.dataplane.fabric));
+  }
   for (const auto& [device, flows] : config.flows) {
     if (config.written[device].flow_file.empty()) continue;
     std::string lines;
@@ -140,15 +171,9 @@ void RunPlan::write_config(const std::filesystem::path& path, bool admits_others
     config::WrittenDevice& written = config.written[device];
     written.flows.clear();
     written.flow_file = path.parent_path() / (device + ".rules");
-    write_whole_file(written.flow_file, lines);
+    write_run_file(written.flow_file, lines);
   }
-  write_whole_file(path, config::list_config(config));
-}
-
-const wire::IpAddress& main_address(const DeviceSettings& device) {
-  const auto ipv4 = std::ranges::find_if(
-      device.addresses, [](const config::Address& address) { return address.ip.is_ipv4(); });
-  return ipv4 != device.addresses.end() ? ipv4->ip : device.addresses.front().ip;
+  write_run_file(path, config::list_config(config));
 }
 
 }  // namespace urnic::cli

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "cli/launch/cluster/hosts.h"
 #include "cli/launch/run/loopback_subnet.h"
 #include "cli/launch/run/run.h"
 #include "config/config.h"
@@ -17,24 +18,23 @@ class RunPlan {
   /// Other runs cannot use the default addresses for as long as the plan lives.
   explicit RunPlan(const RunOptions& options);
 
-  /// Each device has an address. With --netns, each also has a `netdev` to create.
+  /// Each device has an address. With --netns or in a cluster, each also has a `netdev` to create.
   [[nodiscard]] const std::vector<config::DeviceSettings>& devices() const {
     return config_.dataplane.devices;
   }
+  /// Empty unless the run makes a cluster.
+  [[nodiscard]] const std::vector<Host>& hosts() const { return hosts_; }
 
   [[nodiscard]] std::vector<std::string> rule_files() const;
 
-  /// Puts the devices' rule files beside `path`. If the socket `admits_others`, its directory must
-  /// keep out those who lack the key.
+  /// Puts the fabric's file, the rule files and the hosts' sockets beside `path`. If the socket
+  /// `admits_others`, its directory must keep out those who lack the key.
   void write_config(const std::filesystem::path& path, bool admits_others) const;
 
  private:
   std::optional<LoopbackSubnet> loopback_;  ///< a private network namespace needs none
   config::Config config_;
+  std::vector<Host> hosts_;
 };
-
-/// The address by which the command knows a device: its first IPv4 address, or else its first
-/// address.
-const wire::IpAddress& main_address(const config::DeviceSettings& device);
 
 }  // namespace urnic::cli

@@ -28,8 +28,9 @@ void check_files_differ(const RunOptions& options, const std::vector<std::string
   };
   for (const std::string& path : rule_files) add("--set device.flow_file", path);
   for (const auto& [option, path] :
-       {std::pair("--flows", options.flows), std::pair("--capture", options.capture),
-        std::pair("--stats", options.stats), std::pair("--log", options.log)}) {
+       {std::pair("--fabric", options.fabric), std::pair("--flows", options.flows),
+        std::pair("--capture", options.capture), std::pair("--stats", options.stats),
+        std::pair("--log", options.log)}) {
     if (!path) continue;
     if (const char* other = add(option, *path)) {
       throw abi::Error(EINVAL, fmt::format("{} and {} both name '{}'; give each a file of its own",
@@ -71,7 +72,8 @@ int RunReport::finish(const std::string& socket, int status) const {
   try {
     if (stats_) stats_->write(ask_for_stats(socket).dump(2) + '\n');
     if (status != 0 || !options_.require_traffic) return status;
-    const std::optional<std::string> reason = explain_missing_traffic(socket, options_.netns);
+    const std::optional<std::string> reason =
+        explain_missing_traffic(socket, options_.namespace_option() != nullptr);
     if (!reason) return status;
     show_withheld_lines(socket);
     complain(

@@ -16,7 +16,7 @@ abi::ListDevices::Reply list_device_names(Session& session, const abi::ListDevic
   for (const auto& adapter : session.services.adapters) {
     ++adapter->listings();
     abi::ListDevices::Device& device = list.devices.at(list.count++);
-    adapter->name().copy(device.name.data(), device.name.size() - 1);
+    adapter->verbs_name().copy(device.name.data(), device.name.size() - 1);
     device.guid = adapter->guid();
   }
   return list;
@@ -72,7 +72,7 @@ abi::Open::Reply open_device(Session& session, const abi::Open& command) {
   if (session.open_context) throw abi::Error(EPROTO, "a device is already open");
   const Client& client = session.client;
   const std::string_view name = abi::text_in(command.device);
-  Adapter& adapter = find_adapter(session.services.adapters, name);
+  Adapter& adapter = find_adapter_by_verbs_name(session.services.adapters, name);
   session.adapter = &adapter;
   Journal& journal = adapter.explainer().journal();
   session.reader = journal.new_reader(adapter.name());
@@ -90,7 +90,7 @@ abi::Open::Reply open_device(Session& session, const abi::Open& command) {
     session.liveness.emplace(doorbells.page().liveness_word());
     session.open_context = std::move(context);
   });
-  spdlog::debug("{}: opened by process {}", name, client.process.pid);
+  spdlog::debug("{}: opened by process {}", adapter.name(), client.process.pid);
   return {session.services.dma == config::DmaMode::kMapped ? 1U : 0U,
           journal.serves_one_run() ? 1U : 0U, adapter.fabric() != nullptr ? 1U : 0U};
 }
@@ -147,11 +147,15 @@ abi::NoteRefusal::Reply note_shim_refusal(Session& session, const abi::NoteRefus
   if (command.is_known == 0) {
     const std::string_view device = abi::text_in(command.device);
     session.note_refusal(
-        device.empty() ? nullptr : &find_adapter(session.services.adapters, device), line,
-        command.weight == abi::Weight::kMinor);
+        device.empty() ? nullptr : &find_adapter_by_verbs_name(session.services.adapters, device),
+        line, command.weight == abi::Weight::kMinor);
   }
-  return {session.services.adapters.front()->explainer().journal().rule_on(
-      {line, command.weight}, {.pid = session.client.process.pid, .verbosity = command.verbosity})};
+  // The log of a cluster must say which host the program is on.
+  const Adapter& first = *session.services.adapters.front();
+  const bool lacks_host = first.name() != first.verbs_name() && !line.starts_with(first.name());
+  return {first.explainer().journal().rule_on(
+      {lacks_host ? first.name() + ": " + line : line, command.weight},
+      {.pid = session.client.process.pid, .verbosity = command.verbosity})};
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ abi::Done export_context(Session& session, const abi::ExportContext& /*command*/
 abi::FindContext::Reply find_context(Session& session, const abi::FindContext& /*command*/) {
   abi::FindContext::Reply found{};
   session.services.groups.adapter_of(session.fds.take(0))
-      .name()
+      .verbs_name()
       .copy(found.device.data(), found.device.size() - 1);
   return found;
 }

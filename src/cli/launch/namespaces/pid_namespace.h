@@ -1,0 +1,18 @@
+// A PID namespace, in which no process can outlive a run. When the namespace's first process ends,
+// the kernel kills all others there, however they have detached themselves.
+#pragma once
+
+#include <functional>
+
+#include "cli/launch/process/process.h"
+
+namespace urnic::cli {
+
+/// Runs `body` in a child that has a new PID namespace, and a new mount namespace for its /proc.
+/// Forwards signals to the child, and returns what `body` does once the namespace is empty. The
+/// namespace also ends if this process is killed.
+///
+/// This process must have one thread and CAP_SYS_ADMIN, and can start no other child afterwards.
+int run_in_pid_namespace(const SignalQueue& signals, const std::function<int()>& body);
+
+}  // namespace urnic::cli
