@@ -48,7 +48,7 @@ class Cluster:
         """Also gives each device's counters at the end, by the device's name."""
         stats = self.folder / "stats.json"
         process = self.run(script, "--stats", stats, *options, **others)
-        return process, {row["device"]: row["counters"] for row in json.loads(stats.read_text())}
+        return process, {row["name"]: row["counters"] for row in json.loads(stats.read_text())}
 
     def write_fabric(self, text, name="fabric.toml"):
         """Returns the path to give to --fabric."""
