@@ -22,6 +22,7 @@ int main(int argc, char** argv) {
   add_mcast_commands(line);
   add_path_commands(line);
   add_stats_commands(line);
+  add_report_commands(line);
   add_capture_commands(line);
   add_events_commands(line);
   add_fault_commands(line);

@@ -1,5 +1,5 @@
 ctrl_headers = layer_headers
-ctrl_deps = [layer_headers, config, dataplane, steering, transport]
+ctrl_deps = [layer_headers, config, dataplane, report, steering, transport]
 ctrl = declare_dependency(
   link_with: static_library('ctrl',
     'adapter.cpp',
@@ -15,6 +15,7 @@ ctrl = declare_dependency(
     'json/capture.cpp',
     'json/connections.cpp',
     'json/devices.cpp',
+    'json/fabric_report.cpp',
     'json/faults.cpp',
     'json/flows.cpp',
     'json/listing.cpp',

@@ -17,6 +17,7 @@ void add_mcast_commands(CommandLine& line);
 void add_neighbour_commands(CommandLine& line);
 void add_on_commands(CommandLine& line);
 void add_path_commands(CommandLine& line);
+void add_report_commands(CommandLine& line);
 void add_resource_commands(CommandLine& line);
 void add_run_commands(CommandLine& line);
 void add_stats_commands(CommandLine& line);
