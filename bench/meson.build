@@ -1,7 +1,7 @@
 # What scripts/bench runs beside the stock programs. Those that use verbs link the stock library.
 bench_programs = []
 foreach name, needs : {'churn': ibverbs, 'core_round_trip': threads,
-                       'growth': [ibverbs, dependency('librdmacm')],
+                       'fabric_model': fabric, 'growth': [ibverbs, dependency('librdmacm')],
                        'idle_contexts': ibverbs, 'idle_qps': ibverbs, 'machine_limit': wire,
                        'process_costs': ibverbs, 'registration': ibverbs, 'udp_rate': threads,
                        'vxlan_rate': ibverbs, 'write_stream': ibverbs}

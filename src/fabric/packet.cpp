@@ -1,0 +1,82 @@
+#include "fabric/packet.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "wire/checksum.h"
+#include "wire/icrc.h"
+
+namespace urnic::fabric {
+namespace {
+
+uint32_t hash_of_addresses_and_ports(const wire::Headers& headers) {
+  struct {
+    wire::IpAddress source;
+    wire::IpAddress destination;
+    std::array<uint8_t, 4> ports;
+  } fields{headers.source(), headers.destination(), {}};
+  if (headers.udp != nullptr || headers.tcp != nullptr) {
+    std::copy_n(headers.ip_payload.begin(), fields.ports.size(), fields.ports.begin());
+  }
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(&fields), sizeof(fields)});
+}
+
+}  // namespace
+
+uint32_t Packet::bytes_on_wire() const {
+  constexpr uint32_t kShortestFrame = 60;
+  constexpr uint32_t kPreambleCheckAndGap = 8 + 4 + 12;
+  return std::max<uint32_t>(length, kShortestFrame) + kPreambleCheckAndGap;
+}
+
+void Packet::describe(const wire::Headers& headers) {
+  priorities = {wire::priority_of(headers, wire::Trust::kDscp),
+                wire::priority_of(headers, wire::Trust::kPcp)};
+  is_pause = headers.ethernet->destination == wire::kPauseDestination;
+  if (!headers.is_ip()) return;
+  ip_offset = headers.ether_payload.data() - bytes().data();
+  is_ecn_capable = (headers.traffic_class() & wire::kEcnMask) != 0;
+  hash = hash_of_addresses_and_ports(headers);
+  payload_bytes = headers.roce.payload.size();
+}
+
+void Packet::mark_congestion() {
+  is_marked = true;
+  uint8_t* ip = bytes().data() + ip_offset;
+  auto& ipv4 = *reinterpret_cast<wire::Ipv4Header*>(ip);
+  if (ipv4.version() == 6) {
+    // The traffic class straddles the first two bytes.
+    ip[1] |= wire::kEcnCongested << 4;
+    return;
+  }
+  ipv4.tos |= wire::kEcnCongested;
+  ipv4.checksum.set(0);
+  ipv4.checksum.set(wire::Checksum().add({ip, ipv4.header_bytes()}).finish());
+}
+
+void Packet::finish() {
+  if (!std::exchange(lacks_icrc, false)) return;
+  wire::write_icrc(bytes().subspan(ip_offset, wire::parse(bytes()).outer.roce.datagram.size()));
+}
+
+PacketPointer PacketPool::make(uint16_t length) {
+  PacketPointer packet(new (memory_.allocate(sizeof(Packet) + length)) Packet);
+  packet->pool = this;
+  packet->length = length;
+  ++in_use_;
+  return packet;
+}
+
+PacketPointer PacketPool::copy(Packet& original) {
+  PacketPointer packet = make(original.length);
+  *packet = original;
+  std::ranges::copy(original.bytes(), packet->bytes().begin());
+  return packet;
+}
+
+void PacketPool::free(Packet* packet) {
+  --in_use_;
+  memory_.deallocate(packet, sizeof(Packet) + packet->length);
+}
+
+}  // namespace urnic::fabric
