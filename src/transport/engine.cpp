@@ -81,7 +81,7 @@ std::shared_ptr<SendWindow> Engine::window_for(const wire::IpAddress& peer) {
     std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
     windows_after_sweep_ = windows_.size();
   }
-  auto window = std::make_shared<SendWindow>();
+  auto window = std::make_shared<SendWindow>(/*is_limited=*/!modelled_link());
   windows_[peer.bytes] = window;
   return window;
 }
@@ -124,7 +124,18 @@ void Engine::poll_transmit(TxBatch& batch) {
   scheduler_.fill(batch, *this);
   finish_copies(batch.frames());
   finish_frames(batch);
+  if (const std::optional<wire::Trust> trust = modelled_link()) note_priorities(batch, *trust);
   publish();
+}
+
+/// Those of the QPs that have no path, and choose one for each frame.
+void Engine::note_priorities(TxBatch& batch, wire::Trust trust) const {
+  for (const TxBatch::Frame& frame : batch.frames()) {
+    if (frame.length == 0 || frame.sender == nullptr || frame.sender->connected() != nullptr)
+      continue;
+    find_qp(frame.sender->number())->links().priority =
+        wire::priority_of(wire::parse({frame.data, frame.length}).outer, trust);
+  }
 }
 
 /// Counts the frames, and gives the RoCE packets the ICRCs and payloads that the batch asks for.

@@ -43,6 +43,8 @@ struct EngineLinks {
   QpList::Link turn;
   QpList::Link acknowledgement;
   Timers::Timer timer;
+  /// On a modelled link, that of its path. A UD or raw QP has that of its last frame.
+  uint8_t priority = 0;
 };
 
 class Engine {
@@ -56,6 +58,11 @@ class Engine {
     /// frame. It is called before a request fails or a window's key is revoked, since the program
     /// may then reuse the buffer.
     std::function<void()> copy_lent_payloads{};
+    /// Set for a modelled link, to the field that gives a frame its priority there. The engine's
+    /// time is then exact and its peers' buffers are the model's, so it sends as hardware does:
+    /// without the windows that protect a software peer, and without bursts to make up for
+    /// lateness.
+    std::optional<wire::Trust> modelled_link{};
   };
 
   /// The work that has been done and not yet settled.
@@ -116,6 +123,7 @@ class Engine {
   [[nodiscard]] const Port& port() const { return setup_.port; }
   Port& port() { return setup_.port; }
   [[nodiscard]] const CongestionSettings& congestion() const { return setup_.congestion; }
+  [[nodiscard]] std::optional<wire::Trust> modelled_link() const { return setup_.modelled_link; }
   Counters& counters() { return counters_; }
   [[nodiscard]] DeviceTables& tables() const { return tables_; }
 
@@ -165,6 +173,7 @@ class Engine {
   bool is_taken_by(QueuePair& qp, const wire::RocePacket& packet, uint32_t flow_tag);
   void finish_copies(std::span<TxBatch::Frame> frames);
   void finish_frames(TxBatch& batch);
+  [[gnu::noinline]] void note_priorities(TxBatch& batch, wire::Trust trust) const;
   void publish();
 
   Setup setup_;
@@ -174,7 +183,7 @@ class Engine {
   Burst burst_;
   Holds holds_;
   std::vector<const void*> stalled_xrc_domains_;
-  Scheduler scheduler_;
+  Scheduler scheduler_{setup_.modelled_link.has_value()};
   Timers timers_;
   std::map<decltype(wire::IpAddress::bytes), std::weak_ptr<SendWindow>> windows_;
   size_t windows_after_sweep_ = 0;

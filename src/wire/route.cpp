@@ -72,4 +72,10 @@ uint8_t* RoceRoute::stamp(uint8_t* frame, size_t body_bytes) const {
   return frame + udp_offset_ + sizeof(UdpHeader);
 }
 
+uint8_t RoceRoute::priority(Trust trust) const {
+  std::array<uint8_t, kMaxBytes> frame{};
+  stamp(frame.data(), 0);
+  return priority_of(parse(frame).outer, trust);
+}
+
 }  // namespace urnic::wire

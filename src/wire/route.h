@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "wire/net_headers.h"
+#include "wire/priority.h"
 #include "wire/psn.h"
 
 namespace urnic::wire {
@@ -52,6 +53,7 @@ class RoceRoute {
   /// Writes the headers for `body_bytes` of UDP payload and returns where that goes. `frame` has
   /// room for at least kMaxBytes.
   uint8_t* stamp(uint8_t* frame, size_t body_bytes) const;
+  [[nodiscard]] uint8_t priority(Trust trust) const;
   [[nodiscard]] uint8_t ip_offset() const { return ip_offset_; }
   [[nodiscard]] uint8_t size() const { return udp_offset_ + sizeof(UdpHeader); }
 

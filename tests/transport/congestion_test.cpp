@@ -117,7 +117,7 @@ TEST(Dcqcn, APacedQueuePairStillAcknowledgesAtOnce) {
 
 /// Eight hosts send to host 0, by their WRITEs or its READs.
 /// Prints a row of the incast table in docs/reference/performance.md.
-Fabric::Report run_incast(FabricOptions options, ibv_wr_opcode opcode) {
+Fabric::Report run_incast(SwitchOptions options, ibv_wr_opcode opcode) {
   options.hosts = 9;
   options.queue_frames = 512;
   Fabric fabric(options);
@@ -126,7 +126,7 @@ Fabric::Report run_incast(FabricOptions options, ibv_wr_opcode opcode) {
   const auto stretch = std::max(static_cast<int>(10 / options.link_gbps), 1);
   const Fabric::Report start = fabric.run_for(20ms * stretch);
   Fabric::Report report = fabric.run_for(50ms * stretch);
-  fmt::print("| {} | {} Gb/s, {} µs | {} | {:.1f}% | {:.3f} | {} + {} | {:.0f}, {} |\n",
+  fmt::print("| {} | {} Gb/s, {} µs | {} | {:.1f}% | {:.3f} | {} + {} | {:.0f}, {:.0f} |\n",
              reads ? "READ" : "WRITE", options.link_gbps, 4 * options.delay / 1us,
              options.congestion.algorithm == kControlOff.algorithm ? "off" : "DCQCN",
              100 * report.gbps / options.link_gbps, report.fairness, start.overflows,
@@ -135,7 +135,7 @@ Fabric::Report run_incast(FabricOptions options, ibv_wr_opcode opcode) {
 }
 
 TEST(Incast, DcqcnFillsTheLinkFairlyWhereNoControlOverflowsTheQueue) {
-  const std::vector<std::pair<FabricOptions, ibv_wr_opcode>> cases = {
+  const std::vector<std::pair<SwitchOptions, ibv_wr_opcode>> cases = {
       {{}, IBV_WR_RDMA_WRITE},
       {{}, IBV_WR_RDMA_READ},
       {{.delay = 50us}, IBV_WR_RDMA_WRITE},

@@ -263,7 +263,7 @@ TEST(Delivery, MessagesLongerThanTheWindowArriveExactly) {
     Connection link({.psn = wire::kMask24 - 200, .memory_bytes = 1U << 22}, rough_link(seed));
     Model model(link, seed);
     for (const ibv_wr_opcode opcode : kTransfers) {
-      model.transfer(opcode, 2 * transport::LossRecovery::kWindowPackets * kMtu + 7);
+      model.transfer(opcode, 2 * transport::SendWindow::kPacketsPerQp * kMtu + 7);
     }
     model.finish_and_check();
   }

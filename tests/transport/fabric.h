@@ -1,31 +1,31 @@
-// Several hosts round one switch, in virtual time. Links have a rate and a delay, and each port of
-// the switch has a finite queue that marks packets as it fills.
+// Hosts on the model of a fabric, in virtual time.
 #pragma once
 
 #include <deque>
 
+#include "fabric/network.h"
 #include "harness.h"
 
 namespace urnic::test {
 
-struct FabricOptions {
+/// Hosts that take their links for real ones, round one lossy switch that marks packets.
+struct SwitchOptions {
   uint8_t hosts = 2;
   transport::CongestionSettings congestion{};
   double link_gbps = 10;
-  /// The rate of the switch's port to host 0, if that is slower than the links.
+  /// The rate of host 0's link, if that is slower than the others.
   std::optional<double> bottleneck_gbps;
   Time delay = 10us;  ///< of each link, so a round trip has four
   uint32_t queue_frames = 1024;
-  /// The chance of a mark rises from nothing to `mark_chance` between these depths, and then is 1.
-  uint32_t mark_from = 20;
-  uint32_t mark_all_from = 400;
-  double mark_chance = 0.05;
-  double loss = 0;
+  double loss = 0;  ///< on host 0's link
 };
+
+/// host0, host1 and so on, from `first`.
+std::vector<std::string> host_names(unsigned first, unsigned count);
 
 class Fabric {
  public:
-  /// A connection whose requester always has work posted.
+  /// A connection whose requester always has `depth` requests posted.
   struct Flow {
     Flow(Host& from, Host& to, ibv_wr_opcode opcode, uint32_t length, const Options& options);
     void top_up();
@@ -43,46 +43,37 @@ class Fabric {
     std::vector<double> flow_gbps;
     double gbps = 0;
     double fairness = 0;    ///< Jain's index
-    double mean_depth = 0;  ///< in frames, as arriving frames found it
-    size_t max_depth = 0;
-    uint64_t overflows = 0;
+    double mean_depth = 0;  ///< in full frames, sampled every 10 µs
+    double max_depth = 0;
+    uint64_t overflows = 0;  ///< at any port
   };
 
-  explicit Fabric(const FabricOptions& options);
+  /// Its hosts know that their links are modelled, and take their line rates from them.
+  explicit Fabric(const fabric::Topology& topology);
+  explicit Fabric(const SwitchOptions& options);
 
+  Host& host(size_t index) { return hosts_[index]; }
+  fabric::Network& network() { return network_; }
   Flow& add_flow(size_t from, size_t to, ibv_wr_opcode opcode, uint32_t length,
                  const Options& options = {});
   Report run_for(Time duration);
+
   /// Over all hosts.
   uint64_t count(Counter counter);
+  /// Over all ports.
+  [[nodiscard]] uint64_t count(fabric::PortCounter counter) const;
+  [[nodiscard]] fabric::PortCounters counters_of(std::string_view port) const;
+
+  /// Stands for the hosts' programs. It runs whenever that host may have new completions.
+  std::function<void(size_t host)> program = [](size_t) {};
 
  private:
-  struct Station {
-    Station(uint8_t id, const transport::CongestionSettings& congestion);
+  void serve(fabric::NodeId nic);
+  void add_rates(Report& report, Time duration) const;
 
-    Host host;
-    Time uplink_free{};
-    std::deque<Time> departures;  ///< of the frames queued for this host
-  };
-
-  struct Flight {
-    Frame frame;
-    bool switched;
-  };
-
-  void transmit(Station& station);
-  void forward(Frame frame);
-  [[nodiscard]] Time next_event() const;
-  bool happens(double chance) { return random_() < chance * std::mt19937::max(); }
-
-  FabricOptions options_;
-  std::mt19937 random_{1};
-  Time now_{};
-  std::deque<Station> stations_;
+  fabric::Network network_;
+  std::deque<Host> hosts_;
   std::deque<Flow> flows_;
-  std::multimap<Time, Flight> flights_;
-  Report report_;
-  uint64_t arrivals_ = 0;
 };
 
 }  // namespace urnic::test

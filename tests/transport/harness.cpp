@@ -21,12 +21,13 @@ ibv_qp_cap cap_for(const Options& options) {
 }
 
 transport::Engine::Setup engine_setup(uint8_t id, const transport::CongestionSettings& congestion,
-                                      Host& host) {
-  return {.port = {.mac = {{2, 0, 192, 0, 2, id}},
+                                      std::optional<wire::Trust> modelled_link, Host& host) {
+  return {.port = {.mac = Host::mac_of(id),
                    .gids = {wire::IpAddress::from_ipv4({192, 0, 2, id}),
                             wire::IpAddress::parse(fmt::format("2001:db8::{}", id)).value()}},
           .congestion = congestion,
-          .copy_lent_payloads = [&host] { host.copy_lent_payloads(); }};
+          .copy_lent_payloads = [&host] { host.copy_lent_payloads(); },
+          .modelled_link = modelled_link};
 }
 
 }  // namespace
@@ -114,9 +115,10 @@ void Frame::mark_congestion() {
   });
 }
 
-Host::Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings& congestion)
+Host::Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings& congestion,
+           std::optional<wire::Trust> modelled_link)
     : tables({.first_qp_number = id * 0x100U, .random_key = std::mt19937(id)}),
-      engine(engine_setup(id, congestion, *this), tables),
+      engine(engine_setup(id, congestion, modelled_link, *this), tables),
       memory(std::make_shared<Memory>(memory_bytes, id)),
       pd(std::make_shared<transport::ProtectionDomain>(transport::ProtectionDomain{memory})),
       key(add_region(0, 2 * kUnmapped, kAllAccess)) {
@@ -279,7 +281,10 @@ Endpoint::Endpoint(Host& host, const Options& options, std::shared_ptr<Receives>
 }
 
 ibv_ah_attr Endpoint::peer_address() const {
-  ibv_ah_attr address{.grh = {.sgid_index = options.gid_index}, .is_global = 1, .port_num = 1};
+  ibv_ah_attr address{
+      .grh = {.sgid_index = options.gid_index, .traffic_class = options.traffic_class},
+      .is_global = 1,
+      .port_num = 1};
   std::ranges::copy(peer_->host.engine.port().gids[options.gid_index].bytes, address.grh.dgid.raw);
   return address;
 }

@@ -86,7 +86,9 @@ Header& writable(const Header& header) {
 
 struct Host {
   /// Host n has the addresses 192.0.2.n and 2001:db8::n, as GIDs 0 and 1.
-  Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings& congestion = {});
+  Host(uint8_t id, size_t memory_bytes, const transport::CongestionSettings& congestion = {},
+       std::optional<wire::Trust> modelled_link = {});
+  static wire::MacAddress mac_of(uint8_t id) { return {{2, 0, 192, 0, 2, id}}; }
 
   /// A key that lasts as long as the host.
   uint32_t add_key(transport::Grant grant, MemoryKey::Kind kind = MemoryKey::Kind::kRegion);
@@ -187,6 +189,7 @@ struct Options {
   uint32_t psn = kFirstPsn;
   uint32_t access = kRemoteAccess;
   uint8_t gid_index = 0;
+  uint8_t traffic_class = 0;
   uint8_t timeout = 14;
   uint8_t retry_cnt = 7;
   uint8_t rnr_retry = 7;

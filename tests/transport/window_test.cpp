@@ -21,7 +21,7 @@ class Window : public testing::TestWithParam<ibv_wr_opcode> {
 };
 
 TEST_P(Window, SixtyFourQueuePairsShareASlowPortAndDoNotOverrunItsRing) {
-  Fabric fabric({.congestion = kWindowsAlone, .bottleneck_gbps = 2});
+  Fabric fabric(SwitchOptions{.congestion = kWindowsAlone, .bottleneck_gbps = 2});
   for (int i = 0; i < 64; ++i) add_flow(fabric, 32 * kMtu);
   const Fabric::Report report = fabric.run_for(100ms);
   EXPECT_EQ(report.overflows, 0);
@@ -31,7 +31,7 @@ TEST_P(Window, SixtyFourQueuePairsShareASlowPortAndDoNotOverrunItsRing) {
 }
 
 TEST_P(Window, HoldsForMessagesAsLargeAsTheRing) {
-  Fabric fabric({.congestion = kWindowsAlone, .bottleneck_gbps = 2});
+  Fabric fabric(SwitchOptions{.congestion = kWindowsAlone, .bottleneck_gbps = 2});
   for (int i = 0; i < 8; ++i) add_flow(fabric, 1024 * kMtu);
   const Fabric::Report report = fabric.run_for(50ms);
   EXPECT_EQ(report.overflows, 0);
@@ -39,7 +39,8 @@ TEST_P(Window, HoldsForMessagesAsLargeAsTheRing) {
 }
 
 TEST_P(Window, ShrinksToFitASmallRing) {
-  Fabric fabric({.congestion = kWindowsAlone, .bottleneck_gbps = 2, .queue_frames = 200});
+  Fabric fabric(
+      SwitchOptions{.congestion = kWindowsAlone, .bottleneck_gbps = 2, .queue_frames = 200});
   for (int i = 0; i < 16; ++i) add_flow(fabric, 32 * kMtu);
   EXPECT_GE(fabric.run_for(100ms).gbps, 0.7 * 2);
   EXPECT_EQ(fabric.count(Counter::kAckTimeout), 0);
@@ -47,7 +48,7 @@ TEST_P(Window, ShrinksToFitASmallRing) {
 
 TEST_P(Window, OneLossInAThousandCostsLittle) {
   const auto gbps_at = [](double loss) {
-    Fabric fabric({.congestion = kWindowsAlone, .bottleneck_gbps = 5, .loss = loss});
+    Fabric fabric(SwitchOptions{.congestion = kWindowsAlone, .bottleneck_gbps = 5, .loss = loss});
     add_flow(fabric, 64 * kMtu);
     return fabric.run_for(100ms).gbps;
   };
@@ -60,7 +61,7 @@ TEST_P(Window, OneLossInAThousandCostsLittle) {
 
 TEST_P(Window, BusyQueuePairsDoNotStarveAQuietOne) {
   for (const int busy : {1, 8}) {
-    Fabric fabric({.congestion = kWindowsAlone, .bottleneck_gbps = 5});
+    Fabric fabric(SwitchOptions{.congestion = kWindowsAlone, .bottleneck_gbps = 5});
     for (int i = 0; i < busy; ++i) add_flow(fabric, 1024 * kMtu);
     Fabric::Flow& quiet = add_flow(fabric, 8);
     quiet.depth = 1;
@@ -143,19 +144,53 @@ TEST(SharedWindow, ADeadHostHoldsUpNoOtherHost) {
   EXPECT_EQ(link.first.transmit().size(), 100);
 }
 
-TEST(Probe, AnyOneOrTwoLostFramesAreRepairedLongBeforeTheTimeout) {
+/// Has the path lose a packet that a NAK reports, and then measures its round trip.
+void make_path_lossy(Connection& link) {
+  link.drops = [is_first = true](const Frame&) mutable { return std::exchange(is_first, false); };
+  for (int i = 0; i < 3; ++i) {
+    link.a.post({IBV_WR_RDMA_WRITE});
+    if (i != 0) link.run_for(1ms);
+  }
+  ASSERT_EQ(link.a.send_cq.statuses(), Statuses(3, kSuccess));
+  ASSERT_EQ(link.first.count(Counter::kSequenceNakReceived), 1);
+}
+
+/// The frames that a WRITE takes if its ACK comes just before its timeout.
+size_t frames_for_a_write_whose_ack_is_late(Connection& link) {
+  link.first.sent.clear();
+  link.a.post({IBV_WR_RDMA_WRITE});
+  const Frames request = link.first.transmit();
+  link.drops = [](const Frame&) { return true; };
+  link.run_for(transport::ack_timeout(14) - 1us);
+  link.first.receive(link.second.answer(request));
+  EXPECT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess));
+  return link.first.sent.size();
+}
+
+TEST(Probe, NoneIsSentUnlessThePathHasLostAPacketLately) {
+  Connection link;
+  link.a.post({IBV_WR_RDMA_WRITE});
+  link.run_for(1ms);
+  link.a.send_cq.poll();
+  EXPECT_EQ(frames_for_a_write_whose_ack_is_late(link), 1);
+  make_path_lossy(link);
+  EXPECT_GT(frames_for_a_write_whose_ack_is_late(link), 1);
+  link.run_for(transport::SendWindow::kLossMemory);
+  EXPECT_EQ(frames_for_a_write_whose_ack_is_late(link), 1);
+}
+
+TEST(Probe, OnALossyPathAnyOneOrTwoLostFramesAreRepairedLongBeforeTheTimeout) {
   constexpr uint32_t kLength = 5 * kMtu;
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
     for (int pair = 0; pair < 12 * 12; ++pair) {
       SCOPED_TRACE(testing::Message() << opcode << " loses " << pair / 12 << ", " << pair % 12);
       Connection link({.memory_bytes = kLength});
-      link.a.post({IBV_WR_RDMA_WRITE});
-      link.run_for(1ms);
+      make_path_lossy(link);
       int frame = -1;
       link.drops = [&](const Frame&) { return ++frame == pair / 12 || frame == pair % 12; };
       link.a.post({opcode, {link.first.sge(0, kLength)}});
       link.run_for(5ms);
-      ASSERT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess, kSuccess));
+      ASSERT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess));
       EXPECT_TRUE(same_bytes(link.a.memory().bytes, link.b.memory().bytes));
     }
   }
@@ -163,9 +198,7 @@ TEST(Probe, AnyOneOrTwoLostFramesAreRepairedLongBeforeTheTimeout) {
 
 TEST(Probe, APeerThatDiesStillGetsEveryRetryAndItsWholeTime) {
   Connection link({.retry_cnt = 2});
-  link.a.post({IBV_WR_RDMA_WRITE});
-  link.run_for(1ms);
-  link.a.send_cq.poll();
+  make_path_lossy(link);
   link.drops = [](const Frame&) { return true; };
   link.a.post({IBV_WR_RDMA_WRITE});
   link.run_for(3 * transport::ack_timeout(14) - 1ns);
@@ -176,13 +209,17 @@ TEST(Probe, APeerThatDiesStillGetsEveryRetryAndItsWholeTime) {
 }
 
 TEST(Probe, ManyQueuePairsDoNotFloodAPeerThatIsAway) {
-  Fabric fabric({.congestion = kWindowsAlone});
+  Fabric fabric(SwitchOptions{.congestion = kWindowsAlone});
   std::vector<Fabric::Flow*> flows(40);
   for (Fabric::Flow*& flow : flows) flow = &fabric.add_flow(1, 0, IBV_WR_RDMA_WRITE, 8);
-  fabric.run_for(200us);
+  for (const double loss : {0.01, 0.0}) {
+    fabric.network().set_link_fault(0, {.loss = loss});
+    fabric.run_for(5ms);
+  }
+  const uint64_t earlier_probes = fabric.count(Counter::kLossProbe);
   for (Fabric::Flow* flow : flows) flow->responder.move_to(IBV_QPS_RESET);
   fabric.run_for(15ms);
-  EXPECT_EQ(fabric.count(Counter::kLossProbe), 64);
+  EXPECT_EQ(fabric.count(Counter::kLossProbe) - earlier_probes, 64);
 }
 
 TEST(Probe, ANeedlessOneForAReadDoesNotFailAPeerThatHasSinceGivenUpTheKey) {

@@ -16,6 +16,8 @@ constexpr Time kTallyPeriod = 500us;
 constexpr Time kTallyLifetime = 4ms;
 /// How much lateness a paced QP may make up for in a burst. A sleeping loop wakes about this late.
 constexpr Time kPacingCredit = 100us;
+/// On a modelled link no timer is late, and a QP waits only for a few frames of its rivals.
+constexpr Time kModelledPacingCredit = 2us;
 
 }  // namespace
 
@@ -75,7 +77,8 @@ uint32_t CongestionControl::pace(uint32_t budget) {
   state_.dcqcn.advance(qp_.engine().congestion(), now);
   if (!state_.dcqcn.is_limiting()) return budget;
   if (now < state_.release) return 0;
-  state_.release = std::max(state_.release, now - kPacingCredit);
+  const Time credit = qp_.engine().modelled_link() ? kModelledPacingCredit : kPacingCredit;
+  state_.release = std::max(state_.release, now - credit);
   const double bytes =
       static_cast<double>((now - state_.release).count()) * state_.dcqcn.rate() / 8;
   return static_cast<uint32_t>(std::min<double>(budget, 1 + bytes / path_.mtu_bytes));

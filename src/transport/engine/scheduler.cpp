@@ -10,7 +10,11 @@ constexpr uint32_t kTurnPackets = 32;
 
 }  // namespace
 
-void Scheduler::schedule(QueuePair& qp) { turns_.add(qp.links().turn); }
+void Scheduler::schedule(QueuePair& qp) {
+  if (by_priority_) [[unlikely]]
+    return by_priority_->add(qp.links().turn, qp.links().priority);
+  turns_.add(qp.links().turn);
+}
 
 void Scheduler::schedule_acknowledgement(QueuePair& qp) {
   acknowledgements_.add(qp.links().acknowledgement);
@@ -38,11 +42,23 @@ void Scheduler::give_turns(TxBatch& batch, Engine& engine) {
     qp.links().acknowledgement.unlink();
     qp.transmit_acknowledgement(batch);
   }
+  if (by_priority_) [[unlikely]]
+    return give_turns_by_priority(batch, engine);
   // Turns are bounded too, since one can be all local operations or flushes.
   for (uint32_t turn = 0; turn < TxBatch::kMaxFrames && batch.room() != 0 && !turns_.empty();
        ++turn) {
     QueuePair& qp = turns_.front().qp;
     if (!engine.join_burst(qp)) return;
+    qp.links().turn.unlink();
+    if (qp.transmit(batch, std::min(kTurnPackets, batch.room()))) schedule(qp);
+  }
+}
+
+void Scheduler::give_turns_by_priority(TxBatch& batch, Engine& engine) {
+  for (uint32_t turn = 0; turn < TxBatch::kMaxFrames && batch.room() != 0; ++turn) {
+    QpList* line = by_priority_->next_line();
+    if (line == nullptr || !engine.join_burst(line->front().qp)) return;
+    QueuePair& qp = line->front().qp;
     qp.links().turn.unlink();
     if (qp.transmit(batch, std::min(kTurnPackets, batch.room()))) schedule(qp);
   }

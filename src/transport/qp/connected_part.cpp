@@ -21,6 +21,9 @@ void ConnectedPart::update_path(uint32_t mask, const wire::MacAddress& peer_mac)
   }
   congestion_.connect(vector);
   path_.route = port.route_for(vector).value();
+  if (const std::optional<wire::Trust> trust = qp_.engine().modelled_link()) {
+    qp_.links().priority = path_.route.priority(*trust);
+  }
   path_.own_address = port.gids[vector.source_gid_index];
   path_.peer_address = {vector.gid};
   if (qp_.is_reliable()) requester_.join_window(qp_.engine().window_for(path_.peer_address));

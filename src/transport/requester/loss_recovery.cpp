@@ -26,6 +26,7 @@ void LossRecovery::start() {
 void LossRecovery::join_window(std::shared_ptr<SendWindow> window) {
   release_window();
   window_ = std::move(window);
+  if (window_) window_packets_ = window_->packets_per_qp();
 }
 
 void LossRecovery::release_window() {
@@ -131,7 +132,7 @@ void LossRecovery::check_for_answer() {
     check_at_ = now + window_->answer_time();
   } else if (waited < std::max(kShortestStall, 4 * window_->answer_time())) {
     check_at_ = now + waited;
-    if (deadline_ != kNever && window_->admit_probe()) start_probe();
+    if (deadline_ != kNever && window_->admit_probe(qp_.engine().now())) start_probe();
   } else {
     stall();
   }
@@ -155,7 +156,7 @@ void LossRecovery::stall() {
 void LossRecovery::retry() {
   if (retries_++ >= qp_.attributes().retry_cnt)
     return qp_.failures().fail_send(Fault::kRetriesExhausted);
-  window_->note_loss();
+  window_->note_loss(qp_.engine().now());
   go_back();
   has_gone_back_ = true;
   qp_.engine().scheduler().schedule(qp_);

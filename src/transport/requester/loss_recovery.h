@@ -1,8 +1,10 @@
 // Decides when a reliable requester takes its packets for lost, and how much it may have in flight.
 // A NAK makes it go back at once. While no answer comes at all, three things happen in turn:
 //
-//   1. Loss probes, at doubling intervals from a little more than a round trip. They are duplicates
-//      that draw an answer from any responder, and spend no retry.
+//   1. Loss probes, at doubling intervals from a little more than a round trip, if the path has
+//   lost
+//      packets lately. They are duplicates that draw an answer from any responder, and spend no
+//      retry.
 //   2. The QP is taken for stalled, and gives up its part of the shared window.
 //   3. The ACK timeout, which spends a retry.
 #pragma once
@@ -17,8 +19,6 @@ namespace urnic::transport {
 
 class LossRecovery {
  public:
-  /// The most packets that may be unacknowledged before a new one is sent.
-  static constexpr uint32_t kWindowPackets = 128;
   /// The window of a stalled QP, which is outside the shared one.
   static constexpr uint32_t kStalledPackets = 8;
 
@@ -52,8 +52,9 @@ class LossRecovery {
   /// False if the QP must wait in line for the shared window. Otherwise end_turn() must follow.
   bool begin_turn(bool wants_to_send);
   void end_turn() { charge_window(); }
+  /// The most packets that may be unacknowledged before a new one is sent.
   [[nodiscard]] uint32_t max_in_flight() const {
-    return mode_ == Mode::kStalled ? kStalledPackets : kWindowPackets;
+    return mode_ == Mode::kStalled ? kStalledPackets : window_packets_;
   }
   /// New packets may not ride on a probe's turn, which the shared window did not grant.
   [[nodiscard]] bool is_at_end_of_probe() const {
@@ -96,6 +97,7 @@ class LossRecovery {
   SendProgress& progress_;
   std::shared_ptr<SendWindow> window_;  ///< null unless the QP is reliable and has a peer
   SendWindow::Share share_;
+  uint32_t window_packets_ = SendWindow::kPacketsPerQp;
   Mode mode_ = Mode::kNormal;
   uint8_t retries_ = 0;
   uint8_t rnr_retries_ = 0;

@@ -24,8 +24,9 @@ void SendWindow::charge(Share& share, uint32_t packets) {
   call_next();
 }
 
-bool SendWindow::admit_probe() {
-  if (!round_trip_ || unanswered_probes_ == kMaxUnansweredProbes) return false;
+bool SendWindow::admit_probe(Time now) {
+  if (now >= probes_end_at_ || !round_trip_ || unanswered_probes_ == kMaxUnansweredProbes)
+    return false;
   ++unanswered_probes_;
   return true;
 }
@@ -42,7 +43,8 @@ void SendWindow::note_delivery(uint32_t packets, Time now) {
   unanswered_probes_ = 0;
 }
 
-void SendWindow::note_loss() {
+void SendWindow::note_loss(Time now) {
+  probes_end_at_ = now + kLossMemory;
   // Losses among packets that were in flight together have one cause.
   if (departed_ < next_cut_) return;
   next_cut_ = departed_ + packets_;

@@ -1,6 +1,7 @@
 // The packets that all of an engine's reliable queue pairs together may have on the way to or from
 // one peer. The limit halves on loss and grows back as packets get through. While the window is
 // full, queue pairs wait in line, and each gets one turn when it comes to the front.
+// It also holds what they know of the path: its round trip, and whether it has lost packets lately.
 #pragma once
 
 #include <optional>
@@ -15,6 +16,9 @@ class SendWindow {
   /// The last turn may overshoot by one READ, and all must fit a receive ring of 1,024 frames.
   static constexpr uint32_t kMaxPackets = 512;
   static constexpr uint32_t kMinPackets = 32;
+  static constexpr uint32_t kPacketsPerQp = 128;
+  /// For how long after a loss a late answer is taken as a sign of another.
+  static constexpr Time kLossMemory = std::chrono::seconds(10);
 
   /// One queue pair's part in the window.
   class Share {
@@ -29,6 +33,13 @@ class SendWindow {
     uint64_t overtaken_at_ = 0;
   };
 
+  /// One that is not limited never fills, and lets each QP fill any link that can be modelled.
+  explicit SendWindow(bool is_limited) : is_limited_(is_limited) {}
+
+  /// The most packets that one QP may have unacknowledged before it sends a new one.
+  [[nodiscard]] uint32_t packets_per_qp() const {
+    return is_limited_ ? kPacketsPerQp : kPacketsPerQpWithoutLimit;
+  }
   /// Whether the QP may take a turn now. If not, it is put in line and scheduled when it may.
   bool admit(Share& share) { return (line_.empty() && has_room()) || admit_from_line(share); }
   void leave_line(Share& share);
@@ -36,7 +47,7 @@ class SendWindow {
   void charge(Share& share, uint32_t packets);
 
   void note_delivery(uint32_t packets, Time now);
-  void note_loss();
+  void note_loss(Time now);
   void note_round_trip(Time sample);
 
   /// The QP starts to wait for an answer, behind what the others have in flight.
@@ -47,8 +58,9 @@ class SendWindow {
   [[nodiscard]] bool is_queued(const Share& share, Time now) const {
     return departed_ <= share.overtaken_at_ && now - heard_at_ < answer_time();
   }
-  /// Refuses while there is no round trip to go by, and before probes fill an absent peer's ring.
-  bool admit_probe();
+  /// Refuses on a path that has lost nothing lately, where an answer is only late. It also refuses
+  /// while there is no round trip to go by, and before probes fill an absent peer's ring.
+  bool admit_probe(Time now);
   /// An answer that takes longer than this was probably lost.
   [[nodiscard]] Time answer_time() const {
     return kAnswerMargin + 2 * round_trip_.value_or(Time{});
@@ -57,13 +69,18 @@ class SendWindow {
  private:
   static constexpr Time kAnswerMargin = std::chrono::milliseconds(1);
   static constexpr uint32_t kMaxUnansweredProbes = 64;
+  /// Well within the half of the PSNs that a responder takes for duplicates.
+  static constexpr uint32_t kPacketsPerQpWithoutLimit = 1 << 20;
   /// How many delivered packets widen the window by one.
   static constexpr uint32_t kPacketsPerStep = 16;
 
-  [[nodiscard]] bool has_room() const { return packets_ * kPacketsPerStep < steps_; }
+  [[nodiscard]] bool has_room() const {
+    return packets_ * kPacketsPerStep < steps_ || !is_limited_;
+  }
   bool admit_from_line(Share& share);
   void call_next();
 
+  bool is_limited_;
   QpList line_;
   uint32_t packets_ = 0;
   uint32_t steps_ = kMaxPackets * kPacketsPerStep;  ///< the limit, in fractions of a packet
@@ -71,6 +88,7 @@ class SendWindow {
   uint64_t next_cut_ = 0;                           ///< in terms of `departed_`
   uint32_t unanswered_probes_ = 0;
   Time heard_at_{};
+  Time probes_end_at_{};
   std::optional<Time> round_trip_;
 };
 
