@@ -48,6 +48,7 @@ size_t memory_needed(const config::Settings& settings) {
 Dataplane::Dataplane(const config::Settings& settings)
     : eal_(settings, memory_needed(settings)), threads_(settings), switch_(threads_.lcores) {
   for (const Mempool::Size& size : pool_sizes(settings)) pools_.emplace_back(size);
+  if (settings.fabric) fabric_ = std::make_unique<FabricTask>(settings, lcores()[0]);
   auto own_pool = pools_.begin();
   unsigned packet_rings_left = std::ranges::count_if(settings.devices, needs_packet_ring);
   for (config::DeviceSettings device : settings.devices) {
@@ -76,6 +77,7 @@ std::unique_ptr<Link> Dataplane::open_link(config::DeviceSettings& settings, con
   if (!settings.interface.empty())
     return open_kernel_port(settings, pool, users, packet_rings_left);
   if (!settings.dpdk.empty()) return open_dpdk_port(settings, pool, users, packet_rings_left);
+  if (!settings.overlay && fabric_) return fabric_->open_link(settings.name, pool);
   if (!settings.overlay) return switch_.add_port(settings.mac);
   const auto underlay = std::ranges::find_if(devices_.list, [&](const auto& device) {
     return device->settings().name == settings.overlay->underlay;
@@ -87,6 +89,10 @@ void Dataplane::start_lcore(unsigned index) {
   Lcore& lcore = lcores()[index];
   std::vector<Lane*> lanes;
   for (const auto& device : devices_.list) {
+    if (fabric_ && device->settings().is_on_switch()) {
+      fabric_->connect(*device);
+      continue;
+    }
     lanes.push_back(&device->lane(index));
     if (const Link::ReceiveQueue* queue = device->link().queue_of(index)) {
       for (const int fd : queue->wake_fds) lcore.wake_on(fd);
@@ -98,6 +104,7 @@ void Dataplane::start_lcore(unsigned index) {
     lcore.add(devices_.receivers.emplace_back(threads_.handovers.end(index), lanes));
     lcore.add(switch_.receiving_task(index));
   }
+  if (fabric_) lcore.add(*fabric_);
   for (Lane* lane : lanes) lcore.add(*lane);
   if (has_others) {
     lcore.add(switch_.sending_task(index));

@@ -7,6 +7,7 @@
 //   control   the thread that runs those, and its queues to the lcores
 //   capture   the buffers of `urnic capture`
 //   pipeline  the path of a frame through one lcore
+//   fabric    the modelled fabric, which runs its devices' lanes in fabric time
 //   memory    how the daemon reaches programs' memory
 #pragma once
 
@@ -17,7 +18,7 @@
 
 #include "dataplane/device.h"
 #include "dataplane/dpdk/eal.h"
-#include "dataplane/fabric_control.h"
+#include "dataplane/fabric/fabric_task.h"
 #include "dataplane/links/switch.h"
 #include "dataplane/telemetry.h"
 
@@ -56,7 +57,7 @@ class Dataplane {
   std::list<Mempool> pools_;
   Threads threads_;
   Switch switch_;
-  std::unique_ptr<FabricControl> fabric_;
+  std::unique_ptr<FabricTask> fabric_;
   Devices devices_{threads_};
   std::optional<Telemetry> telemetry_;
 };

@@ -12,7 +12,7 @@ uint64_t Captures::detach(Recorder& recorder) {
 }
 
 void Captures::record(const wire::Packet& packet, Recorder::Note note, bool is_echo) {
-  if (note.time == Time{}) note.time = read_clock();
+  if (note.time == Time{}) note.time = clock_();
   steering::Key key{};
   key.extract(packet, steering::kAllWords);
   const bool is_plain_echo = is_echo && note.impairments == 0 && !note.drop;

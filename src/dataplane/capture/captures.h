@@ -1,4 +1,4 @@
-// The captures that are watching one lcore's share of one device.
+// The captures that are watching one lcore's share of one device, or one port of a fabric.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,8 @@ class Captures {
  public:
   static constexpr size_t kMaxAtOnce = 8;
 
-  Captures(transport::Counters& counters, unsigned lcore) : counters_(counters), lcore_(lcore) {}
+  Captures(transport::Counters& counters, unsigned lcore, std::function<Time()> clock)
+      : counters_(counters), lcore_(lcore), clock_(std::move(clock)) {}
 
   [[nodiscard]] size_t size() const { return watchers_.size(); }
   [[nodiscard]] bool empty() const { return watchers_.empty(); }
@@ -34,6 +35,7 @@ class Captures {
 
   transport::Counters& counters_;
   unsigned lcore_;
+  std::function<Time()> clock_;
   std::vector<Watcher> watchers_;
 };
 

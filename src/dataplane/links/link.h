@@ -1,5 +1,6 @@
-// Where a device's frames come from and go to: a DPDK port, the switch, or a VXLAN segment. Every
-// lcore can send on a link, and those for which it has a receive queue take frames from it.
+// Where a device's frames come from and go to: a DPDK port, the switch, the modelled fabric or a
+// VXLAN segment. Every lcore can send on a link, and those for which it has a receive queue take
+// frames from it.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "dataplane/lcore/task.h"
 #include "dataplane/links/frame_queue.h"
 #include "transport/device_tables.h"
 #include "transport/timeouts.h"
+#include "wire/priority.h"
 
 namespace urnic::dataplane {
 
@@ -44,9 +47,11 @@ class Link {
     bool is_in_memory =
         false;  ///< only this lcore's own work adds to a receive queue during a pass
     bool fills_checksums = false;
-    bool takes_unfinished_frames = false;  ///< as links/unfinished_frame.h describes them
-    uint16_t min_frame_bytes = 0;          ///< shorter frames must be padded for it
-    unsigned interface_index = 0;          ///< the kernel's
+    bool takes_unfinished_frames = false;       ///< as links/unfinished_frame.h describes them
+    uint16_t min_frame_bytes = 0;               ///< shorter frames must be padded for it
+    unsigned interface_index = 0;               ///< the kernel's
+    uint16_t burst_frames = kBurst;             ///< the most to build for it at once
+    std::optional<wire::Trust> modelled_trust;  ///< as for transport::Engine::Setup::modelled_link
 
     /// Null if that lcore has none.
     [[nodiscard]] const ReceiveQueue* queue_of(unsigned lcore) const {
@@ -77,6 +82,8 @@ class Link {
   virtual void deliver(unsigned /*lcore*/, transport::Time /*now*/) {}
   /// Of the frames that are in the link.
   virtual void copy_lent_payloads(unsigned /*lcore*/) {}
+  /// The clock of the device that has this link.
+  [[nodiscard]] virtual Time read_clock() const { return dataplane::read_clock(); }
 
   // These are called under the control lock, so they must not wait for hardware.
   [[nodiscard]] virtual bool is_up() = 0;

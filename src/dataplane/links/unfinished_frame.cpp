@@ -45,4 +45,15 @@ void copy_lent_payloads(std::span<rte_mbuf* const> frames) {
   for (rte_mbuf* frame : frames) copy_lent_payload(frame);
 }
 
+void copy_with_lent_payload(rte_mbuf* frame, uint8_t* destination) {
+  wire::Bytes rest = bytes_in(frame);
+  if (const uint8_t* lent = source_of(frame).lent_payload) {
+    const wire::Bytes room = RoceParts(frame).payload;
+    wire::put_bytes(destination, {rest.data(), room.data()});
+    wire::put_bytes(destination, {lent, room.size()});
+    rest = {room.data() + room.size(), rest.data() + rest.size()};
+  }
+  wire::put_bytes(destination, rest);
+}
+
 }  // namespace urnic::dataplane

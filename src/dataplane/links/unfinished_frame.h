@@ -23,5 +23,7 @@ void finish_frame(rte_mbuf* frame);
 /// The frame goes on without its ICRC.
 void copy_lent_payload(rte_mbuf* frame);
 void copy_lent_payloads(std::span<rte_mbuf* const> frames);
+/// Copies the frame out of its buffer. The copy has its payload, and may still lack its ICRC.
+void copy_with_lent_payload(rte_mbuf* frame, uint8_t* destination);
 
 }  // namespace urnic::dataplane

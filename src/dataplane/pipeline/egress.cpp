@@ -100,10 +100,10 @@ bool Egress::build_burst() {
   // A program's turn may send nothing, so their number is bounded apart from the frames'.
   constexpr unsigned kMostPrograms = 32;
   if (!spares_->refill(lane_.wiring.pool)) return false;
+  const uint32_t most = lane_.wiring.link.traits().burst_frames;
   for (unsigned programs = 0;
-       programs < kMostPrograms && spares_->spent != kBurst && lane_.engine.has_work();
-       ++programs) {
-    build_for_one_program();
+       programs < kMostPrograms && spares_->spent < most && lane_.engine.has_work(); ++programs) {
+    build_for_one_program(most - spares_->spent);
   }
   return true;
 }
@@ -116,9 +116,9 @@ transport::TxBatch::Unfinished Egress::frames_to_leave_unfinished() const {
   return lane_.wiring.link.traits().takes_unfinished_frames ? kAll : kToOwnMac;
 }
 
-void Egress::build_for_one_program() {
+void Egress::build_for_one_program(uint32_t most) {
   Spares& spares = *spares_;
-  transport::TxBatch batch(std::span(spares.starts).subspan(spares.spent),
+  transport::TxBatch batch(std::span(spares.starts).subspan(spares.spent, most),
                            frames_to_leave_unfinished());
   spares.is_in_use = true;
   lane_.engine.poll_transmit(batch);

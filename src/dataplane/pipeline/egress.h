@@ -73,7 +73,7 @@ class Egress {
   bool send_host_frames();
   bool build_burst();
   [[nodiscard]] transport::TxBatch::Unfinished frames_to_leave_unfinished() const;
-  void build_for_one_program();
+  void build_for_one_program(uint32_t most);
   [[gnu::noinline]] void emit(steering::RuleReader& rules, const Frame& frame);
   [[gnu::noinline]] void depart_passed(steering::RuleReader& rules);
   void depart(steering::RuleReader& rules, const Frame& frame);

@@ -222,7 +222,7 @@ void Ingress::steer_by_rules(size_t most) {
 void Ingress::steer_and_capture() {
   const Frame frame = arrivals_[next_arrival_];
   const wire::Packet& packet = *dispatcher_.room_for_packets();
-  const Time arrived_at = read_clock();
+  const Time arrived_at = lane_.wiring.link.read_clock();
   finish_frame(frame.buffer);
   lane_.engine.counters().last_drop.reset();
   steer_by_rules(1);

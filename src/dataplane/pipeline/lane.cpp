@@ -72,7 +72,7 @@ std::function<void()> Lane::suspend() {
       Suspended{state_.engine.suspend_burst(), dispatcher_.suspend(), egress_.suspend()});
   return [this, work] {
     // The lcore may have slept since its last pass, and the hold is to count all of that time.
-    state_.engine.set_time(std::max(read_clock(), state_.engine.now()));
+    state_.engine.set_time(std::max(state_.wiring.link.read_clock(), state_.engine.now()));
     state_.engine.resume_burst(std::move(work->engine));
     dispatcher_.resume(std::move(work->dispatcher));
     egress_.resume(std::move(work->spares));

@@ -13,9 +13,9 @@ LaneState::LaneState(const Wiring& wiring, const transport::Port& port,
     : wiring(wiring),
       lcore(wiring.lcore.index()),
       engine({port, wiring.settings.congestion, static_cast<uint8_t>(lcore), &watch,
-              std::move(copy_lent_payloads)},
+              std::move(copy_lent_payloads), wiring.link.traits().modelled_trust},
              wiring.tables),
-      captures(engine.counters(), lcore) {}
+      captures(engine.counters(), lcore, [&link = wiring.link] { return link.read_clock(); }) {}
 
 void LaneState::drop(const Frame& frame, bool is_sent, Counter reason) {
   count(reason);

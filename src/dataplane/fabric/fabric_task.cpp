@@ -1,0 +1,153 @@
+#include "dataplane/fabric/fabric_task.h"
+
+#include <algorithm>
+
+namespace urnic::dataplane {
+namespace {
+
+/// How long fabric time stands still for a program whose memory is held.
+constexpr Time kLongestWaitForMemory = std::chrono::milliseconds(100);
+
+std::vector<wire::MacAddress> macs_of_nics(const config::Settings& settings) {
+  std::vector<wire::MacAddress> macs;
+  for (const fabric::Nic& nic : settings.fabric.value().nics()) {
+    macs.push_back(
+        std::ranges::find(settings.devices, nic.name, &config::DeviceSettings::name)->mac);
+  }
+  return macs;
+}
+
+}  // namespace
+
+FabricTask::FabricTask(const config::Settings& settings, Lcore& lcore)
+    : lcore_(lcore),
+      network_(settings.fabric.value(), macs_of_nics(settings), &captures_),
+      nics_(layout().nics().size()) {}
+
+std::unique_ptr<Link> FabricTask::open_link(const std::string& device, const Mempool& pool) {
+  const fabric::NodeId id = layout().find_node(device).value();
+  auto link = std::make_unique<NicLink>(network_, id, clock_, pool);
+  nics_[id].link = link.get();
+  return link;
+}
+
+void FabricTask::connect(Device& device) {
+  Nic& nic = nics_[layout().find_node(device.settings().name).value()];
+  nic.device = &device;
+  nic.lane = &device.lane(lcore_.index());
+}
+
+bool FabricTask::poll(Time wall) {
+  bool busy = !waits_for_memory(wall) && run_events(wall);
+  // For doorbells, calls and the control thread's frames.
+  for (fabric::NodeId id = 0; id < nics_.size(); ++id) busy |= serve(id);
+  clock_.note_progress(wall, network_.now(), network_.next_event());
+  return busy;
+}
+
+/// Hardware never waits for a program to move its pages or for a page fault, so neither should take
+/// fabric time, in which the frames for that program would pile up.
+bool FabricTask::waits_for_memory(Time wall) {
+  const bool is_held = network_.has_frames() && std::ranges::any_of(nics_, [](const Nic& nic) {
+                         return nic.lane->engine().has_holds();
+                       });
+  held_since_ = is_held ? std::min(held_since_, wall) : transport::kNever;
+  return is_held && wall - held_since_ < kLongestWaitForMemory;
+}
+
+/// Their number is bounded, so that doorbells and calls do not wait long.
+bool FabricTask::run_events(Time wall) {
+  constexpr unsigned kMostServedInPass = 128;
+  for (unsigned served = 0; served < kMostServedInPass; ++served) {
+    const std::optional<fabric::NodeId> id = network_.run_until(clock_.model_time_due(wall));
+    if (!id) return served != 0;
+    serve(*id);
+  }
+  return true;
+}
+
+bool FabricTask::serve(fabric::NodeId id) {
+  // For a NIC whose frames took no time on its link, as when it sends to itself.
+  constexpr Time kTimeOffTheLink = std::chrono::microseconds(1);
+  const Nic& nic = nics_[id];
+  transport::Engine& engine = nic.lane->engine();
+  nic.link->collect_arrivals();
+  engine.scheduler().set_backlogged(network_.backlogged(id));
+  const bool busy = nic.lane->poll(nic_time());
+  engine.scheduler().set_backlogged(network_.backlogged(id));
+
+  Time next = clock_.to_model_time(nic.lane->next_deadline(nic_time()));
+  if (engine.has_work()) {
+    const Time link_free_at = network_.link_free_at(id);
+    next = std::min(
+        next, link_free_at > network_.now() ? link_free_at : network_.now() + kTimeOffTheLink);
+  }
+  network_.wake_nic_at(id, next);
+  return busy;
+}
+
+Time FabricTask::next_deadline(Time wall) const {
+  const bool stands_still =
+      held_since_ != transport::kNever && wall - held_since_ < kLongestWaitForMemory;
+  Time next = stands_still ? held_since_ + kLongestWaitForMemory
+                           : clock_.to_wall_time(clock_.to_nic_time(network_.next_event()));
+  // The control thread may have left a frame since the pass.
+  for (const Nic& nic : nics_) {
+    if (nic.lane->next_deadline(nic_time()) <= nic_time()) next = wall;
+  }
+  return next;
+}
+
+fabric::Status FabricTask::status() {
+  fabric::Status status;
+  lcore_.call([&] { status = network_.status(); });
+  return status;
+}
+
+fabric::History FabricTask::history() {
+  fabric::History history;
+  lcore_.call([&] { history = network_.history(); });
+  return history;
+}
+
+FabricPace FabricTask::pace() {
+  FabricPace pace;
+  lcore_.call([&] {
+    pace = {.wall = network_.now() + clock_.lag(),
+            .busy_fabric = network_.time_busy(),
+            .busy_wall = network_.time_busy() + clock_.lag()};
+  });
+  return pace;
+}
+
+void FabricTask::set_link_fault(size_t link, const fabric::Fault& fault) {
+  lcore_.call([&] { network_.set_link_fault(link, fault); });
+  announce_link_states();
+}
+
+void FabricTask::set_switch_fault(fabric::NodeId node, const fabric::Fault& fault) {
+  lcore_.call([&] { network_.set_switch_fault(node, fault); });
+  announce_link_states();
+}
+
+void FabricTask::announce_link_states() {
+  for (const Nic& nic : nics_) nic.device->is_up();
+}
+
+void FabricTask::attach_capture(fabric::PortId port, Recorder& recorder, uint8_t interface) {
+  lcore_.call([&] {
+    captures_.attach(port, recorder, interface);
+    network_.watch(port, true);
+  });
+}
+
+uint64_t FabricTask::detach_capture(fabric::PortId port, Recorder& recorder) {
+  uint64_t missed = 0;
+  lcore_.call([&] {
+    missed = captures_.detach(port, recorder);
+    network_.watch(port, captures_.count(port) != 0);
+  });
+  return missed;
+}
+
+}  // namespace urnic::dataplane
