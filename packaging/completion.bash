@@ -50,6 +50,7 @@ _PROGRAM() {
     DEVICE | PORT)
         source=(-W "$("$1" "${socket[@]}" device 2>/dev/null | sed -n 's/^\([[:alnum:]_-]*\): .*/\1/p')")
         ;;
+    HOST) source=(-W "${URNIC_HOSTS-}") ;;
     NAME) [[ $option == --interface ]] && source=(-W "$(cd /sys/class/net && compgen -d)") || return 0 ;;
     [[:upper:]]*) return 0 ;;
     esac

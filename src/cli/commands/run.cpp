@@ -41,6 +41,10 @@ void add_run_commands(CommandLine& line) {
       ->type_name("FILE");
   run.add_option("--stats", options.stats, "At the end, write every device's counters here as JSON")
       ->type_name("FILE");
+  run.add_option("--report", options.report,
+                 "At the end, write a page about the cluster's fabric to this .html file, and its "
+                 "data beside it")
+      ->type_name("FILE");
   run.add_flag("--require-traffic", options.require_traffic,
                "Give status 66 if COMMAND succeeds but no QP has received a RoCE packet");
   run.add_option("--log", options.log,

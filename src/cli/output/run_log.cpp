@@ -39,6 +39,11 @@ void remark(std::string_view line) {
   if (!add_to_run_log("warning", line)) print_on_standard_error(line);
 }
 
+void announce(std::string_view line) {
+  add_to_run_log("warning", line);
+  print_on_standard_error(line);
+}
+
 void complain(std::string_view line) {
   add_to_run_log("error", line);
   print_on_standard_error(line);

@@ -31,9 +31,11 @@ std::vector<MpiDefault> mpi_defaults(const std::filesystem::path& folder) {
       {{{"OMPI_MCA_orte_default_hostfile", open_mpi_hosts},
         {"PRTE_MCA_prte_default_hostfile", open_mpi_hosts}}},
       {{{"HYDRA_HOST_FILE", folder / "mpich.hosts"}}},
+      // The ranks have the environment already. A copy would bring the first host's addresses.
+      {{{"HYDRA_ENV", "none"}}},
       // Each host has one slot, and takes its share of any further ranks.
       {{{"OMPI_MCA_rmaps_base_oversubscribe", "1"},
-        {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"}},
+        {"PRTE_MCA_rmaps_default_mapping_policy", "slot:oversubscribe"}},
        {"OMPI_MCA_rmaps_base_no_oversubscribe"}},
       // Every host would bind its first rank to the machine's first core.
       {{{"OMPI_MCA_hwloc_base_binding_policy", "none"},
@@ -45,8 +47,8 @@ std::vector<MpiDefault> mpi_defaults(const std::filesystem::path& folder) {
       {{{"OMPI_ALLOW_RUN_AS_ROOT", "1"}}},
       {{{"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"}}},
       // Debian's configuration file excludes UCX. These exclusions replace its own.
-      {{{"OMPI_MCA_pml", "^cm"}}, {"OMPI_MCA_mtl"}},
-      {{{"OMPI_MCA_osc", "^pt2pt"}}, {"OMPI_MCA_pml"}},
+      {{{"OMPI_MCA_pml", "^cm"}}, {"OMPI_MCA_btl", "OMPI_MCA_mtl"}},
+      {{{"OMPI_MCA_osc", "^pt2pt"}}, {"OMPI_MCA_btl", "OMPI_MCA_pml"}},
       // TCP would pass the fabric by, and UCX prefers it to a slow link.
       {{{"UCX_TLS", "^tcp"}}, {"UCX_NET_DEVICES"}},
   };

@@ -72,7 +72,10 @@ int supervise(Child& command, PrivateDaemon& daemon, const SignalQueue& signals)
 class Run {
  public:
   Run(const RunOptions& options, const Command& command)
-      : options_(options), command_(command), plan_(options), report_(options, plan_.rule_files()) {
+      : options_(options),
+        command_(command),
+        plan_(options),
+        report_(options, command, plan_.rule_files()) {
     if (options.flows) flows_.emplace(*options.flows);
     if (options.capture == "-") {
       throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");

@@ -22,6 +22,7 @@ struct RunOptions {
   uint32_t seed = 0;
   std::optional<std::string> capture;
   std::optional<std::string> stats;
+  std::optional<std::string> report;
   std::optional<std::string> log;
   bool require_traffic = false;
   bool netns = false;
@@ -29,6 +30,8 @@ struct RunOptions {
   bool verbose = false;
 
   [[nodiscard]] bool makes_cluster() const { return hosts || fabric; }
+  /// Without one, the devices are on the built-in switch.
+  [[nodiscard]] bool has_fabric() const { return fabric || report; }
   /// The option for which the run needs namespaces, or null.
   [[nodiscard]] const char* namespace_option() const {
     if (fabric) return "--fabric";

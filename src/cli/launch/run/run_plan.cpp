@@ -28,7 +28,12 @@ std::vector<std::string> node_defaults(unsigned nodes,
 
 /// Nothing if the run's devices are on the built-in switch.
 std::optional<fabric::Topology> choose_fabric(const RunOptions& options) {
-  if (!options.fabric) return std::nullopt;
+  if (!options.has_fabric()) return std::nullopt;
+  if (!options.makes_cluster()) {
+    throw abi::Error(EINVAL,
+                     "--report describes a cluster's fabric; add --hosts N or --fabric FILE");
+  }
+  if (!options.fabric) return numbered_hosts_on_one_switch(*options.hosts);
   fabric::Topology topology = config::load_fabric(*options.fabric);
   if (const size_t count = topology.hosts().size(); options.hosts.value_or(count) != count) {
     throw abi::Error(EINVAL, fmt::format("--hosts {} disagrees with {}, which names {}; leave "

@@ -1,6 +1,7 @@
 #include "cli/launch/run/run_report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 #include <nlohmann/json.hpp>
@@ -27,23 +28,23 @@ void check_files_differ(const RunOptions& options, const std::vector<std::string
     return is_new ? nullptr : first->second;
   };
   for (const std::string& path : rule_files) add("--set device.flow_file", path);
-  for (const auto& [option, path] :
-       {std::pair("--fabric", options.fabric), std::pair("--flows", options.flows),
-        std::pair("--capture", options.capture), std::pair("--stats", options.stats),
-        std::pair("--log", options.log)}) {
+  std::vector<std::pair<const char*, std::optional<std::string>>> named{
+      {"--fabric", options.fabric},
+      {"--flows", options.flows},
+      {"--capture", options.capture},
+      {"--stats", options.stats},
+      {"--log", options.log}};
+  if (options.report) {
+    for (const std::string& path : FabricReport::files_of(*options.report)) {
+      named.emplace_back("--report", path);
+    }
+  }
+  for (const auto& [option, path] : named) {
     if (!path) continue;
     if (const char* other = add(option, *path)) {
       throw abi::Error(EINVAL, fmt::format("{} and {} both name '{}'; give each a file of its own",
                                            other, option, *path));
     }
-  }
-}
-
-Json ask_for_stats(const std::string& socket) {
-  try {
-    return ask_daemon(socket, {{"command", "stats"}});
-  } catch (const abi::Error& error) {
-    throw abi::Error(error.code(), fmt::format("--stats has nothing to write: {}", error.what()));
   }
 }
 
@@ -60,18 +61,48 @@ void show_withheld_lines(const std::string& socket) {
 
 }  // namespace
 
-RunReport::RunReport(const RunOptions& options, const std::vector<std::string>& rule_files)
-    : options_(options) {
+RunReport::RunReport(const RunOptions& options, const Command& command,
+                     const std::vector<std::string>& rule_files)
+    : options_(options), command_(command) {
   check_files_differ(options, rule_files);
   if (options.stats) stats_.emplace("--stats", *options.stats);
+  if (options.report) fabric_report_.emplace(*options.report);
   if (options.log) open_run_log(*options.log);
+}
+
+void RunReport::write_stats(const std::string& socket) const {
+  if (!stats_) return;
+  Json stats;
+  try {
+    stats = ask_daemon(socket, {{"command", "stats"}});
+  } catch (const abi::Error& error) {
+    throw abi::Error(error.code(), fmt::format("--stats has nothing to write: {}", error.what()));
+  }
+  stats_->write(stats.dump(2) + '\n');
+}
+
+void RunReport::report_on_fabric(const std::string& socket) const {
+  if (!options_.has_fabric()) return;
+  if (fabric_report_) fabric_report_->write(socket, fmt::to_string(fmt::join(command_, " ")));
+  try {
+    if (const std::optional<std::string> slowdown = describe_slowdown(socket)) announce(*slowdown);
+  } catch (const abi::Error&) {  // NOLINT(bugprone-empty-catch): the daemon's end is reported.
+  }
 }
 
 int RunReport::finish(const std::string& socket, int status) const {
   if (status != 0) show_withheld_lines(socket);
+  // If one file cannot be written, the other still is.
+  for (const auto write : {&RunReport::write_stats, &RunReport::report_on_fabric}) {
+    try {
+      (this->*write)(socket);
+    } catch (const abi::Error& error) {
+      complain(error.what());
+      if (status == 0) status = kLauncherFailedStatus;
+    }
+  }
+  if (status != 0 || !options_.require_traffic) return status;
   try {
-    if (stats_) stats_->write(ask_for_stats(socket).dump(2) + '\n');
-    if (status != 0 || !options_.require_traffic) return status;
     const std::optional<std::string> reason =
         explain_missing_traffic(socket, options_.namespace_option() != nullptr);
     if (!reason) return status;
@@ -81,7 +112,7 @@ int RunReport::finish(const std::string& socket, int status) const {
     return kCheckFailedStatus;
   } catch (const abi::Error& error) {
     complain(error.what());
-    return status != 0 ? status : kLauncherFailedStatus;
+    return kLauncherFailedStatus;
   }
 }
 
