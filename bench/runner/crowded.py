@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from .lab import TCP_PORTS, Lab
 from .lcores import device_stats
@@ -23,9 +24,14 @@ OVER_TCP = ("--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo",
             " -x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo")
 
 
-def allreduce(lab: Lab, ranks: int, transport: str, env: Environment) -> Figures:
+def allreduce_program(lab: Lab) -> Path:
     if not (program := lab.build / "bench/allreduce").exists():
         raise Unavailable("needs a build that was set up with Open MPI installed")
+    return program
+
+
+def allreduce(lab: Lab, ranks: int, transport: str, env: Environment) -> Figures:
+    program = allreduce_program(lab)
     output = run(["env", f"HOME={lab.scratch}", f"TMPDIR={lab.scratch}", *MPIRUN.split(),
                   *transport.split(), "-n", ranks, program, lab.seconds / 2], env)
     return {f"{figure}_{size}": printed(f"{figure}_{size}", output)

@@ -1,6 +1,6 @@
 """What is measured, and against what. Rows that share a peer stand together."""
 
-from . import crowded, footprint, guest, isolation, lcores, memory, ports, programs, stock
+from . import cluster, crowded, footprint, guest, isolation, lcores, memory, ports, programs, stock
 from .measure import Probe, Row
 from .stock import ONE_SECOND
 
@@ -184,6 +184,21 @@ def footprint_rows() -> list[Row]:
     ]
 
 
+def cluster_rows() -> list[Row]:
+    hosts = f"{cluster.HOSTS} hosts"
+    start, work = Probe(cluster.start_and_stop), Probe(cluster.allreduce)
+    memory = f"The daemon's memory for each of {hosts}"
+    return [
+        Row("cluster_start", f"`urnic run --hosts {cluster.HOSTS} -- true`", "s",
+            (start, "seconds")),
+        Row("cluster_memory", memory, "MiB", (work, "mib_at_start"), rounds=1),
+        Row("cluster_memory_peak", f"{memory}, at the peak of an all-reduce", "MiB",
+            (work, "mib_at_peak"), rounds=1),
+        *(Row(f"cluster_allreduce_{size}", f"All-reduce of {label} on {hosts}", "µs",
+              (work, f"us_{size}"), rounds=1) for label, size in crowded.ALLREDUCE_BYTES.items()),
+    ]
+
+
 def registration_rows(label: str, size: int, state: str) -> list[Row]:
     probe = Probe(lambda lab, dma: memory.registration(lab, dma, size, state))
     name, work = f"{label[0]}{label[2].lower()}_{state}", f"{label}, {state}"
@@ -242,5 +257,6 @@ def row_groups() -> list[list[Row]]:
     return [bandwidth_rows(), small_message_rows(), allreduce_rows(4), allreduce_rows(8),
             busy_machine_rows(), steering_rows(),
             *isolation_groups(), *lcore_groups(),
-            [port_row(port) for port in ports.PORTS], footprint_rows(), *memory_groups(),
+            [port_row(port) for port in ports.PORTS], footprint_rows(), cluster_rows(),
+            *memory_groups(),
             emulated_rows(), *(sweep_rows(4 ** power) for power in range(3, 11))]
