@@ -60,23 +60,27 @@ void Packet::finish() {
 }
 
 PacketPointer PacketPool::make(uint16_t length) {
-  PacketPointer packet(new (memory_.allocate(sizeof(Packet) + length)) Packet);
+  PacketPointer packet(new (memory_.allocate(sizeof(Packet), alignof(Packet))) Packet);
   packet->pool = this;
+  packet->data = static_cast<uint8_t*>(memory_.allocate(length));
   packet->length = length;
   ++in_use_;
   return packet;
 }
 
-PacketPointer PacketPool::copy(Packet& original) {
+PacketPointer PacketPool::copy(const Packet& original) {
   PacketPointer packet = make(original.length);
+  uint8_t* const data = packet->data;
+  std::ranges::copy(original.bytes(), data);
   *packet = original;
-  std::ranges::copy(original.bytes(), packet->bytes().begin());
+  packet->data = data;
   return packet;
 }
 
 void PacketPool::free(Packet* packet) {
   --in_use_;
-  memory_.deallocate(packet, sizeof(Packet) + packet->length);
+  memory_.deallocate(packet->data, packet->length);
+  memory_.deallocate(packet, sizeof(Packet), alignof(Packet));
 }
 
 }  // namespace urnic::fabric

@@ -11,15 +11,13 @@ namespace urnic::fabric {
 
 class PacketPool;
 
-/// The frame's bytes follow it in memory.
-struct Packet : boost::intrusive::slist_base_hook<
-                    boost::intrusive::link_mode<boost::intrusive::normal_link>> {
-  static constexpr NodeId kEveryNic = UINT32_MAX;
-  static constexpr uint32_t kNoFlow = UINT32_MAX;
+/// Its bytes are apart from it, so that the packets of a queue lie close together in the cache.
+struct alignas(64) Packet : boost::intrusive::slist_base_hook<
+                                boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+  static constexpr uint16_t kEveryNic = UINT16_MAX;
+  static constexpr uint16_t kNoFlow = UINT16_MAX;
 
-  [[nodiscard]] wire::MutableBytes bytes() {
-    return {reinterpret_cast<uint8_t*>(this + 1), length};
-  }
+  [[nodiscard]] wire::MutableBytes bytes() const { return {data, length}; }
   [[nodiscard]] uint8_t priority_by(wire::Trust trust) const {
     return priorities[static_cast<size_t>(trust)];
   }
@@ -34,24 +32,26 @@ struct Packet : boost::intrusive::slist_base_hook<
   void finish();
 
   PacketPool* pool = nullptr;
+  uint8_t* data = nullptr;
   Time sent_at{};     ///< by its NIC
   Time arrives_at{};  ///< at the far end of the link that it is on
-  NodeId source = 0;
-  NodeId destination = kEveryNic;
-  PortId ingress = 0;  ///< of the switch that holds it
-  uint32_t flow = kNoFlow;
   uint32_t hash = 0;  ///< of its IP addresses and its ports
+  uint16_t source = 0;
+  uint16_t destination = kEveryNic;
+  uint16_t ingress = 0;  ///< the port of the switch that holds it
+  uint16_t flow = kNoFlow;
   uint16_t length = 0;
   uint16_t payload_bytes = 0;
   std::array<uint8_t, 2> priorities{};  ///< by wire::Trust
   uint8_t ip_offset = 0;
-  bool is_ecn_capable = false;
-  bool is_marked = false;
-  bool is_pause = false;
-  bool is_lost = false;  ///< it takes its time on its link, and does not arrive
+  bool is_ecn_capable : 1 = false;
+  bool is_marked : 1 = false;
+  bool is_pause : 1 = false;
+  bool is_lost : 1 = false;  ///< it takes its time on its link, and does not arrive
   /// A switch changes only fields that the ICRC leaves out, so it can be written at any time.
   bool lacks_icrc = false;
 };
+static_assert(sizeof(Packet) == 64, "it is to take one cache line");
 
 /// Packets must be freed before their pool, or be left in a PacketQueue.
 class PacketPool {
@@ -63,7 +63,7 @@ class PacketPool {
 
   /// The caller writes its bytes.
   Pointer make(uint16_t length);
-  Pointer copy(Packet& original);
+  Pointer copy(const Packet& original);
   [[nodiscard]] size_t in_use() const { return in_use_; }
 
  private:

@@ -2,6 +2,7 @@
 // inner entry is a copy of the earlier of its two children.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <vector>
 
@@ -26,8 +27,13 @@ class Timetable {
     if (tree_[at].time == time) return;
     tree_[at] = {time, source};
     for (; at != 1; at /= 2) {
-      const size_t left = at & ~size_t{1};
-      tree_[at / 2] = tree_[left + size_t{tree_[left + 1].time < tree_[left].time}];
+      // Which of the two wins cannot be predicted, so this is written to need no branch.
+      const Entry& sibling = tree_[at ^ 1];
+      const bool is_right = (at & 1) != 0;
+      const uint32_t sibling_wins = -uint32_t{sibling.time - Time(is_right) < time};
+      source ^= (source ^ sibling.source) & sibling_wins;
+      time = Time(std::min(time.count(), sibling.time.count()));
+      tree_[at / 2] = {time, source};
     }
   }
 

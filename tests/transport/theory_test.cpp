@@ -78,7 +78,7 @@ TEST(Theory, WithPfcEachOfManySendersGetsAnEqualShareAndNothingIsSentTwice) {
       for (size_t i = 1; i <= senders; ++i) {
         fabric.add_flow(reads ? 0 : i, reads ? i : 0, opcode, kMessageBytes);
       }
-      const Time duration = std::chrono::round<Time>(200ms / gbps);
+      const Time duration = std::chrono::round<Time>(senders * 40ms / gbps);
       EXPECT_THAT(shares_of(fabric, gbps, duration / 4, duration),
                   Each(within(0.1, 1.0 / senders)));
       EXPECT_GT(fabric.counters_of("host1:switch0").paused_ns, 0);
