@@ -51,6 +51,9 @@ _PROGRAM() {
         source=(-W "$("$1" "${socket[@]}" device 2>/dev/null | sed -n 's/^\([[:alnum:]_-]*\): .*/\1/p')")
         ;;
     HOST) source=(-W "${URNIC_HOSTS-}") ;;
+    SWITCH)
+        source=(-W "$("$1" "${socket[@]}" fabric 2>/dev/null | sed -n '2,/^$/s/ .*//p')")
+        ;;
     NAME) [[ $option == --interface ]] && source=(-W "$(cd /sys/class/net && compgen -d)") || return 0 ;;
     [[:upper:]]*) return 0 ;;
     esac

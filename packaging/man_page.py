@@ -17,6 +17,7 @@ PAGES = {
                 "ENVIRONMENT AND EXIT STATUS", "What a command inherits"),
     "urnicd.8": ("a RoCEv2 NIC in user space", "SIGNALS AND EXIT STATUS", "urnicd"),
     "urnicd.toml.5": ("the configuration of urnicd", "DESCRIPTION", "The file"),
+    "urnic-fabric.5": ("the links and switches of a modelled fabric", "DESCRIPTION", "The file"),
 }
 
 
@@ -69,7 +70,8 @@ def make_page(page: str, source: str, manual: str, version: str, config_file: st
     program = read_command(source, [name]) if number != "5" else None
     yield f'.TH {name.upper()} {number} "" "urnic {version}"\n.nr HY 0\n.nh\n.ad l'
     yield f".SH NAME\n{name} \\- {purpose}"
-    yield f".SH SYNOPSIS\n{roff.literal(program.usage if program else config_file)}"
+    file_usage = config_file if name == "urnicd.toml" else "urnic run --fabric FILE -- COMMAND..."
+    yield f".SH SYNOPSIS\n{roff.literal(program.usage if program else file_usage)}"
     if program:
         yield from describe_program(program)
     yield f".SH {title}"

@@ -21,8 +21,14 @@ if not meson.is_cross_build()
   manual = files('../docs/reference/configuration.md')
   man_tools = files('help_text.py', 'roff.py')
   man_commands = {}
-  foreach page, source : {'urnic.1': urnic, 'urnicd.8': urnicd, 'urnicd.toml.5': manual}
-    command = [python, files('man_page.py'), page, source, manual, meson.project_version()]
+  fabric_manual = files('../docs/reference/fabric.md')
+  foreach page, sources : {
+    'urnic.1': [urnic, manual],
+    'urnicd.8': [urnicd, manual],
+    'urnicd.toml.5': [manual, manual],
+    'urnic-fabric.5': [fabric_manual, fabric_manual],
+  }
+    command = [python, files('man_page.py'), page, sources, meson.project_version()]
     man_commands += {page: command}
     custom_target(
       output: page,

@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
   add_exec_commands(line);
   add_cdi_commands(line);
   add_device_commands(line);
+  add_fabric_commands(line);
   add_resource_commands(line);
   add_top_commands(line);
   add_flow_commands(line);

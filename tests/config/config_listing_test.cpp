@@ -28,6 +28,7 @@ const std::vector<std::string> kEveryKey{
     "access.group=rdma",
     "access.mode=0644",
     "access.operators=netadm",
+    "access.operators_see_all=true",
     "device.urnic0.interface=eth0",
     "device.urnic0.addresses=192.0.2.9/24,2001:db8::9/64",
     "device.urnic0.vlan=7",
@@ -42,6 +43,7 @@ const std::vector<std::string> kEveryKey{
     "device.urnic1.mtu=1400",
     "device.urnic1.name=second",
     "device.urnic2.vxlan={underlay=urnic0,vni=9,remotes=fe80::5}",
+    "device.urnic2.verbs_name=mlx5_0",
     "device.urnic2.netdev=lab.0",
     "device.urnic2.socket=/run/third.sock",
     "device.dscp=26",
@@ -66,7 +68,8 @@ constexpr std::string_view kThreeDevices = "device = [{}, {}, {}]";
 std::vector<std::filesystem::path> configurations_in(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::directory_iterator(kCheckout / folder)) {
-    if (entry.path().extension() == ".toml") files.push_back(entry.path());
+    const bool is_fabric = entry.path().filename().string().starts_with("fabric-");
+    if (entry.path().extension() == ".toml" && !is_fabric) files.push_back(entry.path());
   }
   EXPECT_GE(files.size(), 6U);
   return files;
@@ -85,6 +88,8 @@ TEST(ConfigListing, NamesEveryKeyWhetherItIsSetOrNot) {
     if (key.has_members()) continue;
     EXPECT_THAT(bare,
                 testing::ContainsRegex(fmt::format("(^|\n)({0} =|# {0}:) [^\n]", key.last_part())));
+    // A fabric allows only one lcore, so fabric_file_test.cpp lists it.
+    if (key.name == "fabric") continue;
     EXPECT_THAT("\n" + full, testing::HasSubstr(fmt::format("\n{} = ", key.last_part())))
         << "add the key to kEveryKey";
   }

@@ -1,9 +1,10 @@
-// Makes the tables of keys in docs/reference/configuration.md, from which the man page and the
-// completion of --set are made in turn.
+// Makes the tables of keys in docs/reference/configuration.md and fabric.md, from which the man
+// pages and the completion of --set are made in turn.
 #include <gtest/gtest.h>
 
 #include <fstream>
 
+#include "config/fabric/keys.h"
 #include "config/keys/keys.h"
 #include "config_support.h"
 
@@ -42,10 +43,8 @@ void refresh_table(std::string& page, const std::string& heading, const std::str
   page.replace(start, page.find("\n\n", start) + 1 - start, table);
 }
 
-TEST(ConfigReference, IsWhatTheTableOfKeysSays) {
-  const std::string path = URNIC_CHECKOUT "/docs/reference/configuration.md";
-  Draft draft;
-  const Keys keys = keys_of(draft);
+void expect_reference(const std::string& file, const Keys& keys) {
+  const std::string path = URNIC_CHECKOUT "/" + file;
   std::string page = contents_of(path);
   refresh_table(page, "## The file", reference_of(keys, ""));
   for (const Key& key : keys) {
@@ -58,9 +57,20 @@ TEST(ConfigReference, IsWhatTheTableOfKeysSays) {
   }
   if (std::getenv("URNIC_REFRESH_REFERENCE") != nullptr) std::ofstream(path) << page;
   EXPECT_EQ(contents_of(path), page)
-      << "docs/reference/configuration.md is stale. To refresh it, run:\n"
+      << file
+      << " is stale. To refresh it, run:\n"
          "  meson compile -C build-test config_test && "
          "URNIC_REFRESH_REFERENCE=1 build-test/tests/config/config_test";
+}
+
+TEST(ConfigReference, IsWhatTheTableOfKeysSays) {
+  Draft draft;
+  expect_reference("docs/reference/configuration.md", keys_of(draft));
+}
+
+TEST(FabricReference, IsWhatTheTableOfKeysSays) {
+  FabricDraft draft;
+  expect_reference("docs/reference/fabric.md", fabric_keys(draft));
 }
 
 }  // namespace

@@ -89,10 +89,11 @@ def test_the_man_pages_keep_values_limits_and_defaults(urnic):
 
 
 def test_every_key_of_the_example_files_is_in_the_man_page(urnic):
-    page = man(urnic, "urnicd.toml")
+    daemon, fabric = man(urnic, "urnicd.toml"), man(urnic, "urnic-fabric")
     examples = list(urnic.prefix.glob("share/doc/urnic/examples/*.toml"))
     assert len(examples) == len(list(CHECKOUT.glob("config/*.toml")))
     for example in examples:
+        page = fabric if example.name.startswith("fabric-") else daemon
         for key in re.findall(r"^(\w+) =", example.read_text(), re.MULTILINE):
             assert re.search(rf"^ +(\[device\.)?{key}\b", page, re.MULTILINE), key
 

@@ -92,6 +92,12 @@ void for_each_item(const std::string& socket, Json request,
   } while (!request["after"].is_null());
 }
 
+bool is_device(const Json& item) { return item.contains("lcores"); }
+
+const Json* fabric_in(const Json& stats) {
+  return !stats.empty() && stats.front().contains("fabric") ? &stats.front().at("fabric") : nullptr;
+}
+
 void check_daemon(const std::string& socket) { ask_daemon(socket, {{"command", "device.list"}}); }
 
 }  // namespace urnic::cli

@@ -33,6 +33,11 @@ abi::Fd open_stream(const std::string& socket, Json request);
 void for_each_item(const std::string& socket, Json request,
                    const std::function<void(const Json&)>& visit);
 
+/// Whether an item of the result of `stats` is a device, and not a switch or a port.
+bool is_device(const Json& item);
+/// The fabric's times and ports in the result of `stats`, or null.
+const Json* fabric_in(const Json& stats);
+
 /// Throws abi::Error unless a daemon answers at `socket`.
 void check_daemon(const std::string& socket);
 

@@ -42,7 +42,8 @@ void add_capture_commands(CommandLine& line) {
   CLI::App& app =
       line.add_query("capture", "Record frames as pcapng, with the reason for each drop",
                      [&options](const QueryOptions& query) { record_capture(query, options); });
-  app.add_option("DEVICE", options.device, "Only this device's");
+  app.add_option("DEVICE", options.device,
+                 "Only this device's, or a switch's or port's such as leaf0:spine0");
   app.add_option("-w,--write", options.file, "Where to write (default: standard output)")
       ->type_name("FILE");
   app.add_option("-f,--filter", options.filter,

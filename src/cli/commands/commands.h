@@ -11,6 +11,7 @@ void add_cdi_commands(CommandLine& line);
 void add_device_commands(CommandLine& line);
 void add_events_commands(CommandLine& line);
 void add_exec_commands(CommandLine& line);
+void add_fabric_commands(CommandLine& line);
 void add_fault_commands(CommandLine& line);
 void add_flow_commands(CommandLine& line);
 void add_mcast_commands(CommandLine& line);

@@ -1,6 +1,7 @@
 #include "config/fabric/quantities.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -52,13 +53,15 @@ uint64_t parse_as(const QuantityKind& kind, std::string_view text) {
   const std::optional<uint64_t> value = steering::parse_quantity(number + unit, kind.units);
   if (value && *value >= kind.min && *value <= kind.max) return *value;
 
+  constexpr size_t kShownBytes = 40;
   std::string advice;
   if (!is_known()) {
     advice = fmt::format("; {}", kind.about_units);
   } else if (number.find_first_of(",_") != std::string::npos) {
     advice = "; write a fraction with a point, and no separator between thousands";
   }
-  throw abi::Error(EINVAL, fmt::format("expected {}, found {:?}{}", kind.values, text, advice));
+  throw abi::Error(EINVAL, fmt::format("expected {}, found {:?}{}", kind.values,
+                                       text.substr(0, kShownBytes), advice));
 }
 
 }  // namespace
@@ -104,6 +107,15 @@ std::string size_text(uint64_t bytes) {
 
 std::string chance_text(double chance) {
   return steering::quantity_text(std::llround(chance * kCertain), steering::kChanceUnits);
+}
+
+std::string fault_text(const fabric::Fault& fault) {
+  std::vector<std::string> parts;
+  if (fault.is_down) parts.emplace_back("down");
+  if (fault.rate_gbps) parts.push_back("rate " + rate_text(*fault.rate_gbps));
+  if (fault.added_delay.count() != 0) parts.push_back("delay +" + delay_text(fault.added_delay));
+  if (fault.loss != 0) parts.push_back("loss " + chance_text(fault.loss));
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 void check_bytes_in_flight(const fabric::LinkSettings& link) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "fabric/topology.h"
+#include "fabric/fault.h"
 
 namespace urnic::config {
 
@@ -26,6 +26,8 @@ std::string rate_text(double gbps);
 std::string delay_text(fabric::Time delay);
 std::string size_text(uint64_t bytes);
 std::string chance_text(double chance);
+/// Such as "down, loss 1%". It is empty if there is no fault.
+std::string fault_text(const fabric::Fault& fault);
 
 /// Throws abi::Error if the link would hold more bytes in flight than the model keeps for one.
 void check_bytes_in_flight(const fabric::LinkSettings& link);

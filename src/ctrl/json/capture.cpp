@@ -6,6 +6,7 @@
 
 #include "abi/socket.h"
 #include "ctrl/json/commands.h"
+#include "ctrl/json/fabric_names.h"
 #include "steering/language/language.h"
 #include "wire/pcapng.h"
 
@@ -16,13 +17,21 @@ using dataplane::Recorder;
 using transport::Counter;
 namespace pcapng = wire::pcapng;
 
-std::string comment_on(const Recorder::Note& note) {
+/// A note has only a device's counters, so for a port each stands for the port's nearest.
+std::string_view name_of_drop(Counter drop, bool is_at_port) {
+  if (is_at_port && drop == Counter::kDropTxOverflow) return "drop_buffer_full";
+  if (is_at_port && drop == Counter::kDropPortDown) return "drop_link_down";
+  if (is_at_port && drop == Counter::kDropNoNeighbour) return "drop_no_route";
+  return name_of(drop);
+}
+
+std::string comment_on(const Recorder::Note& note, bool is_at_port) {
   std::vector<std::string> parts;
   for (size_t index = 0; index < transport::kCounterNames.size(); ++index) {
     const auto counter = static_cast<Counter>(index);
     if ((note.impairments & info_of(counter).mark) != 0) parts.emplace_back(name_of(counter));
   }
-  if (note.drop) parts.push_back(fmt::format("dropped: {}", name_of(*note.drop)));
+  if (note.drop) parts.push_back(fmt::format("dropped: {}", name_of_drop(*note.drop, is_at_port)));
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
@@ -44,20 +53,51 @@ unsigned count_lcores(const Request& request) {
   return request.adapters.empty() ? 1 : request.adapters.front()->device().lcores().size();
 }
 
+/// A device or a port of the fabric. Its functions are for the holder of the control lock.
+struct CaptureSource {
+  std::string name;
+  std::function<size_t()> captures;
+  std::function<void(Recorder&, uint8_t interface)> attach;
+  std::function<uint64_t(Recorder&)> detach;
+};
+
+std::vector<CaptureSource> choose_capture_sources(const Request& request) {
+  using dataplane::Device;
+  using dataplane::FabricControl;
+  std::vector<CaptureSource> sources;
+  if (const auto ports = ports_in_place_of_device(request)) {
+    FabricControl* model = &request.fabric();
+    for (const fabric::PortId port : *ports) {
+      sources.push_back({model->layout().ports()[port].name,
+                         std::bind_front(&FabricControl::capture_count, model, port),
+                         std::bind_front(&FabricControl::attach_capture, model, port),
+                         std::bind_front(&FabricControl::detach_capture, model, port)});
+    }
+    return sources;
+  }
+  for (const Adapter* adapter : request.chosen_adapters()) {
+    Device* device = &adapter->device();
+    sources.push_back({device->settings().name, std::bind_front(&Device::capture_count, device),
+                       std::bind_front(&Device::attach_capture, device),
+                       std::bind_front(&Device::detach_capture, device)});
+  }
+  return sources;
+}
+
 /// It records from when it is made.
 class Capture {
  public:
   explicit Capture(const Request& request)
       : control_(request.control),
         recorder_(read_capture_setup(request), count_lcores(request)),
-        left_(request.has("count") ? request.number("count") : UINT64_MAX) {
-    std::vector<dataplane::Device*> devices;
-    for (const Adapter* adapter : request.chosen_adapters()) devices.push_back(&adapter->device());
+        left_(request.has("count") ? request.number("count") : UINT64_MAX),
+        is_of_ports_(ports_in_place_of_device(request).has_value()) {
+    const std::vector<CaptureSource> sources = choose_capture_sources(request);
     pcapng::add_section(file_, "urnic " URNIC_VERSION);
-    for (const dataplane::Device* device : devices) {
-      pcapng::add_interface(file_, device->settings().name, recorder_.setup().snap_length);
+    for (const CaptureSource& source : sources) {
+      pcapng::add_interface(file_, source.name, recorder_.setup().snap_length);
     }
-    control_.call([&] { attach(devices); });
+    control_.call([&] { attach(sources); });
   }
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
@@ -80,23 +120,21 @@ class Capture {
   }
 
  private:
-  void attach(const std::vector<dataplane::Device*>& devices) {
-    for (dataplane::Device* device : devices) {
-      if (device->capture_count() < dataplane::Captures::kMaxAtOnce) continue;
-      throw abi::Error(EBUSY,
-                       fmt::format("{} already has {} captures; stop one", device->settings().name,
-                                   dataplane::Captures::kMaxAtOnce));
+  void attach(const std::vector<CaptureSource>& sources) {
+    for (const CaptureSource& source : sources) {
+      if (source.captures() < dataplane::Captures::kMaxAtOnce) continue;
+      throw abi::Error(EBUSY, fmt::format("{} already has {} captures; stop one", source.name,
+                                          dataplane::Captures::kMaxAtOnce));
     }
-    devices_ = devices;
-    for (size_t index = 0; index < devices.size(); ++index)
-      devices[index]->attach_capture(recorder_, index);
+    sources_ = sources;
+    for (size_t index = 0; index < sources.size(); ++index) sources[index].attach(recorder_, index);
   }
 
   std::vector<uint64_t> detach() {
     std::vector<uint64_t> missed;
     control_.call([&] {
-      for (dataplane::Device* device : std::exchange(devices_, {})) {
-        missed.push_back(device->detach_capture(recorder_));
+      for (const CaptureSource& source : std::exchange(sources_, {})) {
+        missed.push_back(source.detach(recorder_));
       }
     });
     return missed;
@@ -108,7 +146,7 @@ class Capture {
           if (left_ == 0) return;
           --left_;
           pcapng::add_frame(file_, {note.interface, nanoseconds, frame, note.length, note.is_sent,
-                                    comment_on(note)});
+                                    comment_on(note, is_of_ports_)});
         });
     send_file(socket);
     return any;
@@ -122,7 +160,8 @@ class Capture {
   dataplane::ControlThread& control_;
   Recorder recorder_;
   uint64_t left_;
-  std::vector<dataplane::Device*> devices_;
+  bool is_of_ports_;
+  std::vector<CaptureSource> sources_;
   std::string file_;
 };
 

@@ -25,11 +25,14 @@ std::span<const JsonCommand> flow_commands();
 std::span<const JsonCommand> object_commands();
 std::span<const JsonCommand> connection_commands();
 std::span<const JsonCommand> fault_commands();
+std::span<const JsonCommand> fabric_state_commands();
+std::span<const JsonCommand> fabric_fault_commands();
 std::span<const JsonCommand> management_commands();
 std::span<const JsonCommand> fabric_report_commands();
 
 inline constexpr std::array kCommandFamilies{
-    device_commands,     capture_commands, flow_commands,       object_commands,
-    connection_commands, fault_commands,   management_commands, fabric_report_commands};
+    device_commands,       capture_commands,      flow_commands,       object_commands,
+    connection_commands,   fault_commands,        management_commands, fabric_state_commands,
+    fabric_fault_commands, fabric_report_commands};
 
 }  // namespace urnic::ctrl

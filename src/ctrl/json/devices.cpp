@@ -5,6 +5,8 @@
 #include <set>
 
 #include "ctrl/json/commands.h"
+#include "ctrl/json/fabric_names.h"
+#include "ctrl/json/fabric_state.h"
 #include "ctrl/json/memory.h"
 
 namespace urnic::ctrl {
@@ -109,7 +111,15 @@ Json describe_history(const Adapters& adapters) {
 
 Json list_devices(const Request& request) { return for_devices(request, describe_device); }
 
-Json list_counters(const Request& request) { return for_devices(request, describe_counters); }
+Json list_counters(const Request& request) {
+  if (const auto ports = ports_in_place_of_device(request)) {
+    return Json::array({count_fabric_part(request, *ports)});
+  }
+  Json devices = for_devices(request, describe_counters);
+  // Scripts take each item for a device, so the fabric's ports cannot be items themselves.
+  if (request.has_fabric()) devices.front()["fabric"] = count_fabric_of_devices(request);
+  return devices;
+}
 
 Json count_usage(const Request& request) {
   return request.control.call([&] { return describe_usage(request.adapters); });

@@ -5,6 +5,7 @@
 
 #include "ctrl/explain/explainer.h"
 #include "ctrl/json/commands.h"
+#include "ctrl/json/fabric_names.h"
 
 namespace urnic::ctrl {
 namespace {
@@ -34,9 +35,18 @@ void announce(const Adapter& adapter, Journal::Kind kind, std::string text) {
       {.kind = kind, .device = adapter.name(), .text = std::move(text)});
 }
 
+/// People also try these orders on a part of the fabric, which takes them as a `state`.
+Adapter& device_to_order(const Request& request, std::string_view state) {
+  if (!ports_in_place_of_device(request)) return request.adapter();
+  const std::string& name = request.text("device");
+  throw abi::Error(ENODEV,
+                   fmt::format("{0} is not a device; use `urnic fault {1} {0} {2}`", name,
+                               name.find(':') != std::string::npos ? "link" : "switch", state));
+}
+
 /// The line goes first, so that it is there when a program reads the event.
 void order_port(const Request& request, bool up) {
-  const Adapter& adapter = request.adapter();
+  const Adapter& adapter = device_to_order(request, up ? "up" : "down");
   if (request.control.call([&] { return adapter.device().is_switched_on(); }) == up) return;
   announce(adapter, up ? Journal::Kind::kNotice : Journal::Kind::kDevice,
            up ? "the port was switched on again, on command" : "the port is down, on command");
@@ -127,7 +137,7 @@ Json fault_device(const Request& request) {
 }
 
 Json clear_faults(const Request& request) {
-  Adapter& adapter = request.adapter();
+  Adapter& adapter = device_to_order(request, "clear");
   request.control.call([&] { adapter.failures().clear(); });
   order_port(request, true);
   return Json::object();

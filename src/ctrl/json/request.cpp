@@ -49,10 +49,13 @@ std::vector<Adapter*> Request::chosen_adapters() const {
   return all;
 }
 
+bool Request::has_fabric() const {
+  return std::ranges::any_of(adapters,
+                             [](const auto& each) { return each->fabric_node().has_value(); });
+}
+
 dataplane::FabricControl& Request::fabric() const {
-  for (const auto& each : adapters) {
-    if (each->fabric_node()) return *each->fabric();
-  }
+  if (has_fabric()) return *adapters.front()->fabric();
   throw abi::Error(ENODEV,
                    "these devices are on no fabric; use `urnic run --fabric FILE`, or start urnicd "
                    "with the key `fabric`");

@@ -35,7 +35,9 @@ struct Request {
   [[nodiscard]] Adapter& adapter() const { return find_adapter(adapters, text("device")); }
   /// That one, or all if there is no "device".
   [[nodiscard]] std::vector<Adapter*> chosen_adapters() const;
-  /// Throws ENODEV if the daemon has none, or none of this socket's devices is on it.
+  /// Whether one of this socket's devices is on a fabric.
+  [[nodiscard]] bool has_fabric() const;
+  /// Throws ENODEV if none is.
   [[nodiscard]] dataplane::FabricControl& fabric() const;
 };
 

@@ -89,7 +89,8 @@ void Context::prepare_doorbell(const abi::Created& qp) {
 }
 
 std::optional<uint64_t> Context::fabric_time() const {
-  if (!attachment_->keeps_fabric_time) return std::nullopt;
+  if (!attachment_->keeps_fabric_time || attachment_->connection.is_inherited())
+    return std::nullopt;
   abi::QueryClock::Reply reply{};
   if (attachment_->connection.try_call(abi::QueryClock{}, reply).error != 0) return std::nullopt;
   return reply.nanoseconds;
