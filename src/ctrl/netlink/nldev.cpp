@@ -8,6 +8,8 @@
 #include <rdma/rdma_user_cm.h>
 #include <sys/sysmacros.h>
 
+#include <fstream>
+
 #include "abi/capacity.h"
 #include "abi/device_numbers.h"
 #include "ctrl/netlink/message.h"
@@ -15,6 +17,19 @@
 
 namespace urnic::ctrl::netlink {
 namespace {
+
+/// The interface's index in the daemon's network namespace, or else in that of the process, as on
+/// a host of a cluster. It is 0 if neither has the interface.
+unsigned find_interface(const std::string& name, pid_t process) {
+  if (const unsigned index = ::if_nametoindex(name.c_str())) return index;
+  // This file lists every Ethernet interface that is up, and needs no right to that namespace.
+  std::ifstream groups("/proc/" + std::to_string(process) + "/net/dev_mcast");
+  unsigned index = 0;
+  for (std::string listed, rest; std::getline(groups >> index >> listed, rest);) {
+    if (listed == name) return index;
+  }
+  return 0;
+}
 
 using Answerer = abi::NetlinkRequest::Answerer;
 
@@ -161,7 +176,7 @@ class Nldev {
                                  .u8(RDMA_NLDEV_ATTR_PORT_STATE, port.attributes.state)
                                  .u8(RDMA_NLDEV_ATTR_PORT_PHYS_STATE, port.attributes.phys_state);
     const std::string name = adapter.netdev();
-    if (const unsigned index = ::if_nametoindex(name.c_str()))
+    if (const unsigned index = find_interface(name, viewer_.client.process.pid))
       description.u32(RDMA_NLDEV_ATTR_NDEV_INDEX, index).text(RDMA_NLDEV_ATTR_NDEV_NAME, name);
     return description;
   }

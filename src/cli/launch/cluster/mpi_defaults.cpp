@@ -10,11 +10,13 @@
 namespace urnic::cli {
 namespace {
 
-/// One setting, under the variables that the launchers have for it. If the user has set any of
-/// those or of its `rivals`, none is set, since Open MPI 5 also reads release 4's variables.
+constexpr const char* kOpenMpiHostFile = "open-mpi.hosts";
+constexpr const char* kMpichHostFile = "mpich.hosts";
+
 struct MpiDefault {
-  std::vector<std::pair<const char*, std::string>> variables;
-  std::vector<const char*> rivals;
+  const char* name;
+  std::string value;
+  std::vector<const char*> rivals;  ///< variables with which the user has made this choice too
 };
 
 /// The files of an enclosing cluster are not the user's choice.
@@ -25,33 +27,43 @@ bool is_set_by_user(const char* name) {
          (enclosing == nullptr || !std::string_view(value).starts_with(enclosing));
 }
 
+/// Open MPI 4's launcher reads OMPI_MCA_ variables, Open MPI 5's PRTE_MCA_, and MPICH's HYDRA_.
 std::vector<MpiDefault> mpi_defaults(const std::filesystem::path& folder) {
-  const std::string open_mpi_hosts = folder / "open-mpi.hosts";
   return {
-      {{{"OMPI_MCA_orte_default_hostfile", open_mpi_hosts},
-        {"PRTE_MCA_prte_default_hostfile", open_mpi_hosts}}},
-      {{{"HYDRA_HOST_FILE", folder / "mpich.hosts"}}},
+      {"OMPI_MCA_orte_default_hostfile", folder / kOpenMpiHostFile},
+      {"PRTE_MCA_prte_default_hostfile", folder / kOpenMpiHostFile},
+      {"HYDRA_HOST_FILE", folder / kMpichHostFile},
       // The ranks have the environment already. A copy would bring the first host's addresses.
-      {{{"HYDRA_ENV", "none"}}},
+      {"HYDRA_ENV", "none"},
       // Each host has one slot, and takes its share of any further ranks.
-      {{{"OMPI_MCA_rmaps_base_oversubscribe", "1"},
-        {"PRTE_MCA_rmaps_default_mapping_policy", "slot:oversubscribe"}},
-       {"OMPI_MCA_rmaps_base_no_oversubscribe"}},
+      {"OMPI_MCA_rmaps_base_oversubscribe", "1", {"OMPI_MCA_rmaps_base_no_oversubscribe"}},
+      {"PRTE_MCA_rmaps_default_mapping_policy",
+       "slot:oversubscribe",
+       {"OMPI_MCA_rmaps_base_mapping_policy"}},
       // Every host would bind its first rank to the machine's first core.
-      {{{"OMPI_MCA_hwloc_base_binding_policy", "none"},
-        {"PRTE_MCA_hwloc_default_binding_policy", "none"}}},
+      {"OMPI_MCA_hwloc_base_binding_policy", "none", {"PRTE_MCA_hwloc_default_binding_policy"}},
+      {"PRTE_MCA_hwloc_default_binding_policy", "none", {"OMPI_MCA_hwloc_base_binding_policy"}},
       // Concurrent runs have the same host names, user and process numbers, so their session
       // folders would clash in /tmp.
-      {{{"OMPI_MCA_orte_tmpdir_base", "/dev/shm"}, {"PRTE_MCA_prte_tmpdir_base", "/dev/shm"}}},
+      {"OMPI_MCA_orte_tmpdir_base", "/dev/shm"},
+      {"PRTE_MCA_prte_tmpdir_base", "/dev/shm"},
       // The run's user is root.
-      {{{"OMPI_ALLOW_RUN_AS_ROOT", "1"}}},
-      {{{"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"}}},
+      {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+      {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
       // Debian's configuration file excludes UCX. These exclusions replace its own.
-      {{{"OMPI_MCA_pml", "^cm"}}, {"OMPI_MCA_btl", "OMPI_MCA_mtl"}},
-      {{{"OMPI_MCA_osc", "^pt2pt"}}, {"OMPI_MCA_btl", "OMPI_MCA_pml"}},
+      {"OMPI_MCA_pml", "^cm", {"OMPI_MCA_btl", "OMPI_MCA_mtl"}},
+      {"OMPI_MCA_osc", "^pt2pt", {"OMPI_MCA_btl", "OMPI_MCA_pml"}},
       // TCP would pass the fabric by, and UCX prefers it to a slow link.
-      {{{"UCX_TLS", "^tcp"}}, {"UCX_NET_DEVICES"}},
+      {"UCX_TLS", "^tcp", {"UCX_NET_DEVICES"}},
   };
+}
+
+/// Within a job of Slurm, the launchers would take the hosts of its allocation, and use its means
+/// to start ranks.
+std::vector<MpiDefault> defaults_under_slurm() {
+  return {{"OMPI_MCA_ras", "^slurm"}, {"OMPI_MCA_plm", "^slurm"},
+          {"PRTE_MCA_ras", "^slurm"}, {"PRTE_MCA_plm", "^slurm"},
+          {"HYDRA_RMK", "user"},      {"HYDRA_LAUNCHER", "ssh", {"HYDRA_BOOTSTRAP"}}};
 }
 
 }  // namespace
@@ -63,18 +75,18 @@ void set_mpi_defaults(const std::vector<std::string>& hosts, const std::filesyst
     for_open_mpi += host + " slots=1\n";
     for_mpich += host + '\n';
   }
-  write_run_file(folder / "open-mpi.hosts", for_open_mpi);
-  write_run_file(folder / "mpich.hosts", for_mpich);
+  write_run_file(folder / kOpenMpiHostFile, for_open_mpi);
+  write_run_file(folder / kMpichHostFile, for_mpich);
 
   std::vector<MpiDefault> defaults = mpi_defaults(folder);
-  std::erase_if(defaults, [](const MpiDefault& setting) {
-    return std::ranges::any_of(setting.rivals, is_set_by_user) ||
-           std::ranges::any_of(setting.variables,
-                               [](const auto& variable) { return is_set_by_user(variable.first); });
-  });
-  for (const MpiDefault& setting : defaults) {
-    for (const auto& [name, value] : setting.variables) set_variable(name, value);
+  if (std::getenv("SLURM_JOBID") != nullptr) {
+    std::ranges::move(defaults_under_slurm(), std::back_inserter(defaults));
   }
+  // All are judged before any is set, since one can be another's rival.
+  std::erase_if(defaults, [](const MpiDefault& setting) {
+    return is_set_by_user(setting.name) || std::ranges::any_of(setting.rivals, is_set_by_user);
+  });
+  for (const MpiDefault& setting : defaults) set_variable(setting.name, setting.value);
 }
 
 }  // namespace urnic::cli

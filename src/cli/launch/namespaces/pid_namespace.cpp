@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sched.h>
 
+#include <charconv>
 #include <cstdio>
 
 #include "cli/launch/namespaces/mount_namespace.h"
@@ -11,6 +12,8 @@
 
 namespace urnic::cli {
 namespace {
+
+constexpr pid_t kBodyPid = 2;  ///< it comes after the first process
 
 /// The namespace's first process. It adopts the orphans, and ends when `lifeline` closes.
 void act_as_init(Pipe& lifeline) {
@@ -69,6 +72,18 @@ int run_in_pid_namespace(const SignalQueue& signals, const std::function<int()>&
   init.wait();
   if (had_terminal) take_terminal_back();
   return shell_status(child.wait());
+}
+
+void kill_rest_of_namespace(pid_t spared) {
+  // Elsewhere, this would reach processes that are not the run's.
+  if (::getppid() != 0 || ::getpid() != kBodyPid) return;
+  std::error_code unknown;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", unknown)) {
+    const std::string name = entry.path().filename();
+    pid_t pid = 0;
+    std::from_chars(name.data(), name.data() + name.size(), pid);
+    if (pid > kBodyPid && pid != spared) ::kill(pid, SIGKILL);
+  }
 }
 
 }  // namespace urnic::cli

@@ -15,4 +15,7 @@ namespace urnic::cli {
 /// This process must have one thread and CAP_SYS_ADMIN, and can start no other child afterwards.
 int run_in_pid_namespace(const SignalQueue& signals, const std::function<int()>& body);
 
+/// For the `body` of that function. It kills the namespace's other processes, but for `spared`.
+void kill_rest_of_namespace(pid_t spared);
+
 }  // namespace urnic::cli

@@ -10,6 +10,7 @@ class PrivateDaemon {
   /// Starts `command`, which is urnicd with its configuration and socket. It logs to the run's log.
   PrivateDaemon(const Command& command, const SignalQueue& signals);
 
+  [[nodiscard]] pid_t pid() const { return process_.pid(); }
   /// Returns 0 once the daemon is ready, or else the signal that interrupted the wait. Throws
   /// abi::Error if the daemon does not start.
   int await_ready(const SignalQueue& signals);

@@ -148,6 +148,8 @@ int Run::execute_in(const PrivateDirectory& directory, const SignalQueue& signal
 
   if (capture && !capture->finish() && status == 0) status = kLauncherFailedStatus;
   status = report_.finish(socket, status);
+  // Programs that are still running would complain of the daemon's end.
+  if (cluster) kill_rest_of_namespace(daemon.pid());
   const bool is_log_cut_short = !daemon.stop() && run_log_file();
   return status == 0 && is_log_cut_short ? kLauncherFailedStatus : status;
 }
