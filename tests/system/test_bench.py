@@ -138,3 +138,12 @@ def test_two_runs_are_compared_row_by_row(scratch):
     assert run(command).stdout.splitlines()[3].split() == [
         "both", "mapped", "Gb/s", "40.0", "30.0", "0.750x", "2.00x", "3.00x", "1.50x"]
     assert "name the newer one with --show" in run([BENCH, "--compare", old], status=2).stderr
+
+
+@pytest.mark.usefixtures("host")
+def test_a_cluster_is_measured(build_dir, scratch):
+    start, memory, peak, allreduce = (medians["ours"] for medians in measure_quickly(
+        build_dir, scratch,
+        ["cluster_start", "cluster_memory", "cluster_memory_peak", "cluster_allreduce_8"]).values())
+
+    assert start > 0 and 0 < memory <= peak and allreduce > 0

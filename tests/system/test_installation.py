@@ -104,6 +104,7 @@ def test_values_complete(urnic, scratch):
     assert complete(urnic, "urnicd", "--config", "l", cwd=scratch) == {"lab.toml"}
     assert complete(urnic, "urnic", "flow", "load", "lab0", "", cwd=scratch) == {"lab.toml"}
     assert complete(urnic, "urnic", "run", "--nodes", "") == set()
+    assert complete(urnic, "urnic", "on", "h", env={"URNIC_HOSTS": "host0 left"}) == {"host0"}
     assert complete(urnic, "urnic", "run", "--set", "device.m") == {"device.mac=", "device.mtu="}
     assert complete(urnic, "urnicd", "--set", "log_l") == {"log_level="}
     assert complete(urnic, "urnicd", "--set", "log_level", "=", "") == set()

@@ -84,3 +84,8 @@ def test_the_tutorial(tarball, podman, scratch):
     on_host = [step for step in steps if "podman" not in step[0]]
     paste(on_host, AS_ORDINARY_USER, env={"HOME": str(scratch)}, cwd=checkout)
     paste(steps[len(on_host):], [], env={"PATH": podman.path}, cwd=scratch / "rdma-tutorial")
+
+
+def test_running_on_a_cluster(urnic, scratch):
+    env = {"PATH": f"{urnic.prefix}/bin:{ENVIRONMENT['PATH']}", "HOME": str(scratch)}
+    paste(steps_of("how-to/cluster.md"), AS_ORDINARY_USER, env=env, cwd=scratch)
