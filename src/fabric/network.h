@@ -108,6 +108,7 @@ class Network {
   void switch_frame(PortId ingress, PacketPointer packet);
   void flood(NodeId node, Packet& packet);
   void admit(PortId egress, PacketPointer packet);
+  bool has_room(const Port& port, unsigned priority, uint32_t frame_bytes);
   void release_buffer(const Packet& packet, unsigned priority);
   void mark_if_congested(Port& port, Packet& packet, unsigned priority);
 

@@ -37,7 +37,7 @@ void Network::admit(PortId egress, PacketPointer packet) {
   const SwitchSettings& peer = *ports_[peer_of(packet->ingress)].settings;
   const bool is_lossless = has_pfc && (peer.pfc & wire::set_of(priority)) != 0 &&
                            packet->priority_by(peer.trust) == priority;
-  if (!is_lossless && !buffer.admits(ports_[egress].queues.bytes(priority), packet->length)) {
+  if (!is_lossless && !has_room(ports_[egress], priority, packet->length)) {
     return drop(egress, *packet, &PortCounters::drop_buffer_full);
   }
 
@@ -53,6 +53,15 @@ void Network::admit(PortId egress, PacketPointer packet) {
     ingress.pauses_out.pause(priority);
     plan_transmission(ingress_id);
   }
+}
+
+/// Senders with one rate would keep their phase for ever in an exact model, and the one whose
+/// frames came just after each departure would take every free place. Real clocks drift and jitter.
+/// In place of that, the end of a lossy queue is uncertain by a few frames.
+bool Network::has_room(const Port& port, unsigned priority, uint32_t frame_bytes) {
+  constexpr uint32_t kUncertainFrames = 4;
+  const uint64_t margin = random_() % (uint64_t{kUncertainFrames} * frame_bytes);
+  return buffer_of(port.node).admits(port.queues.bytes(priority), frame_bytes + margin);
 }
 
 void Network::release_buffer(const Packet& packet, unsigned priority) {

@@ -24,7 +24,9 @@ void finish_frame(TxBatch::Frame& frame, const uint8_t* next_source) {
 }  // namespace
 
 Engine::Engine(Setup setup, DeviceTables& tables)
-    : setup_(std::move(setup)), tables_(tables), burst_(counters_, setup_.blocking_watch) {}
+    : setup_(std::move(setup)), tables_(tables), burst_(counters_, setup_.blocking_watch) {
+  setup_.congestion.has_modelled_link = modelled_link().has_value();
+}
 
 bool Engine::join_burst_of_another(const QueuePair& qp) {
   if (burst_.qp == nullptr) burst_.qp = &qp;
@@ -81,7 +83,7 @@ std::shared_ptr<SendWindow> Engine::window_for(const wire::IpAddress& peer) {
     std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
     windows_after_sweep_ = windows_.size();
   }
-  auto window = std::make_shared<SendWindow>(/*is_limited=*/!modelled_link());
+  auto window = std::make_shared<SendWindow>(modelled_link().has_value());
   windows_[peer.bytes] = window;
   return window;
 }

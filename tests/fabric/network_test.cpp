@@ -86,7 +86,7 @@ TEST(Buffer, ALoneLossyQueueTakesHalfOfItAndTwoTakeAThirdEach) {
     for (unsigned i = 0; i < 200; ++i) rig.send(2, send_to(mac_of(i % queues)));
     rig.run_for(1ms);
     const fabric::PortStatus port = rig.network.status().ports[rig.port("s:host0")];
-    EXPECT_NEAR(port.queue_bytes[0], 100'000 / (queues + 1), 1100);
+    EXPECT_NEAR(port.queue_bytes[0], 100'000 / (queues + 1), 2200);
     EXPECT_EQ(port.counters.drop_buffer_full,
               200 / queues - 1 - port.queue_bytes[0] / (1000 + kHeaderBytes));
   }

@@ -116,6 +116,19 @@ TEST(Theory, WithoutPfcOrEcnAnIncastLosesPacketsAndStillDeliversEveryByte) {
   EXPECT_GE(resent, fabric.count(&PortCounters::drop_buffer_full));
 }
 
+TEST(Theory, WithoutPfcOrEcnNoSenderShutsOutTheOthers) {
+  for (const unsigned senders : {2, 5}) {
+    fabric::Topology topology = one_switch(senders + 1, Control::kNone, 10);
+    topology.switches[0].buffer_bytes = 512 << 10;
+    Fabric fabric(topology);
+    for (size_t i = 1; i <= senders; ++i)
+      fabric.add_flow(i, 0, IBV_WR_RDMA_WRITE, 256 * kMtu).depth = 64;
+    const Fabric::Report report = fabric.run_for(100ms);
+    EXPECT_GT(report.overflows, 0);
+    EXPECT_GT(report.fairness, 0.8);
+  }
+}
+
 /// Host 1 is on the receiver's switch, and hosts 2 to 4 are behind the uplink.
 std::vector<double> shares_of_near_and_far_senders(Control control, Time settling, Time duration) {
   constexpr double kGbps = 25;
@@ -133,7 +146,7 @@ TEST(Theory, PfcSharesALinkByPortSoANearSenderGetsAsMuchAsThreeFarOnes) {
 }
 
 TEST(Theory, DcqcnSharesALinkByFlow) {
-  EXPECT_THAT(shares_of_near_and_far_senders(Control::kPfcAndEcn, 30ms, 40ms),
+  EXPECT_THAT(shares_of_near_and_far_senders(Control::kPfcAndEcn, 10ms, 60ms),
               Each(within(0.2, 0.25)));
 }
 
@@ -152,7 +165,7 @@ double share_of_victim(Control control, Time settling, Time duration) {
 TEST(Theory, PfcSlowsAFlowThatSharesOnlyAnUplinkWithAnIncastAndDcqcnFreesIt) {
   // The incast needs a quarter of the uplink. Pauses hold the victim to the same.
   EXPECT_THAT(share_of_victim(Control::kPfc, 2ms, 10ms), within(0.2, 0.25));
-  EXPECT_THAT(share_of_victim(Control::kPfcAndEcn, 30ms, 20ms), within(0.2, 0.75));
+  EXPECT_THAT(share_of_victim(Control::kPfcAndEcn, 10ms, 20ms), within(0.2, 0.75));
 }
 
 TEST(Theory, AMessageOnAnIdlePathTakesItsDelaysAndSerialisationTimes) {

@@ -77,7 +77,8 @@ uint32_t CongestionControl::pace(uint32_t budget) {
   state_.dcqcn.advance(qp_.engine().congestion(), now);
   if (!state_.dcqcn.is_limiting()) return budget;
   if (now < state_.release) return 0;
-  const Time credit = qp_.engine().modelled_link() ? kModelledPacingCredit : kPacingCredit;
+  const Time credit =
+      qp_.engine().congestion().has_modelled_link ? kModelledPacingCredit : kPacingCredit;
   state_.release = std::max(state_.release, now - credit);
   const double bytes =
       static_cast<double>((now - state_.release).count()) * state_.dcqcn.rate() / 8;

@@ -10,7 +10,10 @@ using namespace std::chrono_literals;
 /// Alpha has this period too.
 constexpr Time kDecreasePeriod = 50us;
 constexpr double kAlphaGain = 1.0 / 32;
+/// It must outlast the gaps between the CNPs for one queue, which a software peer makes long.
 constexpr Time kIncreasePeriod = 500us;
+/// That of the paper which introduced DCQCN (Zhu et al., SIGCOMM 2015).
+constexpr Time kModelledIncreasePeriod = 55us;
 constexpr uint32_t kFastRecoverySteps = 3;
 /// Times the root of the target, this is its first step. Each further step is larger by as much.
 /// The root suits any link's rate, and still lets a slow QP gain on a fast one.
@@ -47,7 +50,8 @@ void Dcqcn::handle_cnp(const CongestionSettings& settings, Time now, double meas
 }
 
 void Dcqcn::advance(const CongestionSettings& settings, Time now) {
-  const Time period = stretched(kIncreasePeriod, settings);
+  const Time period =
+      stretched(settings.has_modelled_link ? kModelledIncreasePeriod : kIncreasePeriod, settings);
   while (limiting_ && now - cut_at_ >= (increases_ + 1) * period) {
     if (++increases_ > kFastRecoverySteps) {
       target_ += (increases_ - kFastRecoverySteps) * kStepFactor * std::sqrt(target_);

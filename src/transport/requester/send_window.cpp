@@ -38,7 +38,7 @@ void SendWindow::call_next() {
 }
 
 void SendWindow::note_delivery(uint32_t packets, Time now) {
-  steps_ = std::min(steps_ + packets, kMaxPackets * kPacketsPerStep);
+  steps_ = std::min(steps_ + packets, max_steps_);
   heard_at_ = now;
   unanswered_probes_ = 0;
 }
@@ -48,6 +48,8 @@ void SendWindow::note_loss(Time now) {
   // Losses among packets that were in flight together have one cause.
   if (departed_ < next_cut_) return;
   next_cut_ = departed_ + packets_;
+  // A window far wider than what was in flight would be no smaller in effect for being halved.
+  steps_ = std::min(steps_, std::max(packets_, kMaxPackets) * kPacketsPerStep);
   steps_ = std::max(steps_ / 2, kMinPackets * kPacketsPerStep);
 }
 

@@ -33,13 +33,15 @@ class SendWindow {
     uint64_t overtaken_at_ = 0;
   };
 
-  /// One that is not limited never fills, and lets each QP fill any link that can be modelled.
-  explicit SendWindow(bool is_limited) : is_limited_(is_limited) {}
+  /// On a modelled link, the window starts wide enough for any path, and only a loss makes it
+  /// small.
+  explicit SendWindow(bool has_modelled_link)
+      : packets_per_qp_(has_modelled_link ? kMaxPacketsOnModelledLink : kPacketsPerQp),
+        max_steps_((has_modelled_link ? kMaxPacketsOnModelledLink : kMaxPackets) *
+                   kPacketsPerStep) {}
 
   /// The most packets that one QP may have unacknowledged before it sends a new one.
-  [[nodiscard]] uint32_t packets_per_qp() const {
-    return is_limited_ ? kPacketsPerQp : kPacketsPerQpWithoutLimit;
-  }
+  [[nodiscard]] uint32_t packets_per_qp() const { return packets_per_qp_; }
   /// Whether the QP may take a turn now. If not, it is put in line and scheduled when it may.
   bool admit(Share& share) { return (line_.empty() && has_room()) || admit_from_line(share); }
   void leave_line(Share& share);
@@ -70,22 +72,21 @@ class SendWindow {
   static constexpr Time kAnswerMargin = std::chrono::milliseconds(1);
   static constexpr uint32_t kMaxUnansweredProbes = 64;
   /// Well within the half of the PSNs that a responder takes for duplicates.
-  static constexpr uint32_t kPacketsPerQpWithoutLimit = 1 << 20;
+  static constexpr uint32_t kMaxPacketsOnModelledLink = 1 << 20;
   /// How many delivered packets widen the window by one.
   static constexpr uint32_t kPacketsPerStep = 16;
 
-  [[nodiscard]] bool has_room() const {
-    return packets_ * kPacketsPerStep < steps_ || !is_limited_;
-  }
+  [[nodiscard]] bool has_room() const { return packets_ * kPacketsPerStep < steps_; }
   bool admit_from_line(Share& share);
   void call_next();
 
-  bool is_limited_;
+  uint32_t packets_per_qp_;
+  uint32_t max_steps_;
   QpList line_;
   uint32_t packets_ = 0;
-  uint32_t steps_ = kMaxPackets * kPacketsPerStep;  ///< the limit, in fractions of a packet
-  uint64_t departed_ = 0;                           ///< all packets that have left the window
-  uint64_t next_cut_ = 0;                           ///< in terms of `departed_`
+  uint32_t steps_ = max_steps_;  ///< the limit, in fractions of a packet
+  uint64_t departed_ = 0;        ///< all packets that have left the window
+  uint64_t next_cut_ = 0;        ///< in terms of `departed_`
   uint32_t unanswered_probes_ = 0;
   Time heard_at_{};
   Time probes_end_at_{};
