@@ -3,6 +3,7 @@ fabric time, so none depends on the machine's speed."""
 
 import json
 import random
+import re
 
 import pytest
 
@@ -190,3 +191,16 @@ def test_perftest_ends_well_though_a_spine_fails(cluster):
     start = start_pairs([(0, 1)], "ib_write_bw -n 1000")
     _, report = report_of(cluster, leaf_spine(), FAIL_A_SPINE.format(start=start, python=PYTHON))
     check_that_flows_moved(report)
+
+
+@pytest.mark.parametrize("script", [
+    start_pairs([(1, 0)], "ib_send_bw -c UD -s 1024 -n 2000 -r 4096 --report_gbits") + "await_clients",
+    "urnic on host1 -- raw_ethernet_bw --client -F -s 1024 -n 2000 --report_gbits "
+    "-B 02:00:00:00:00:01 -E 02:00:00:00:00:02",
+], ids=["ud", "raw"])
+def test_traffic_with_no_acks_keeps_to_the_links_rate(cluster, script):
+    process, report = report_of(cluster, fabric_of(switch("s", range(2)), gbps=0.1), script)
+    [port] = [port for port in report["ports"] if port["name"] == "host1:s"]
+    assert port["counters"]["tx_packets"] >= 1990 and port["peak_queue_bytes"] < 8 * 1024
+    # Fabric time never runs ahead of the wall clock, so the program cannot see a higher rate.
+    assert float(re.search(r"#bytes.*\n\s*1024\s+2000\s+\S+\s+(\S+)", process.stdout)[1]) <= 0.1
