@@ -1,4 +1,4 @@
-"""What a cluster of the largest size costs."""
+"""What a cluster of the largest size costs, and how fast a modelled fabric is."""
 
 import json
 import time
@@ -8,7 +8,7 @@ from .footprint import status_field
 from .lab import Endpoint, Lab, dma_options
 from .process import Failure, Process, run
 from .programs import printed
-from .stock import Figures
+from .stock import Figures, perftest_figures, perftest_words
 
 HOSTS = 64
 QUICK_HOSTS = 4
@@ -48,3 +48,14 @@ def allreduce(lab: Lab, dma: str) -> Figures:
                           f"packets in {calls:.0f} calls; check that Open MPI has UCX")
     return {**{f"mib_at_{when}": kib[when] / 1024 / len(devices) for when in kib},
             **{f"us_{size}": printed(f"us_{size}", output) for size in ALLREDUCE_BYTES.values()}}
+
+
+def stream_on_fabric(lab: Lab, dma: str, command: str) -> Figures:
+    """perftest between two hosts on one modelled switch."""
+    script = ('urnic on host1 -- "$@" >/dev/null & '
+              "until urnic on host1 -- ss -ltn | grep -q :18515; do sleep 0.02; done; "
+              '"$@" host1 && wait $!')
+    fabric = lab.scratch / "fabric.toml"
+    fabric.write_text('[[switch]]\nname = "s"\nhosts = ["host0", "host1"]\npfc = true\necn = true\n')
+    return perftest_figures(run([lab.urnic, "run", *dma_options(dma), "--fabric", fabric, "--",
+                                 "sh", "-c", script, "sh", *perftest_words(command)]))

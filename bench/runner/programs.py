@@ -31,6 +31,10 @@ def udp_rate(lab: Lab) -> Figures:
     return {"rate": printed("rate", run([lab.program("bench/udp_rate"), lab.seconds]))}
 
 
+def fabric_model(lab: Lab) -> Figures:
+    return {"rate": printed("rate", run([lab.program("bench/fabric_model"), lab.seconds]))}
+
+
 def vxlan_rate(lab: Lab, dma: str) -> Figures:
     with lab.devices(dma) as (device, _):
         output = run([lab.program("bench/vxlan_rate"), lab.seconds], device.env)

@@ -199,6 +199,18 @@ def cluster_rows() -> list[Row]:
     ]
 
 
+def fabric_rows() -> list[Row]:
+    model = Probe(lambda lab, _: programs.fabric_model(lab), depends_on_dma=False)
+    udp = Probe(lambda lab, _: programs.udp_rate(lab), depends_on_dma=False)
+    stream = Probe(lambda lab, dma: cluster.stream_on_fabric(lab, dma, WRITE_64K))
+    return [
+        Row("fabric_model", "Packet-hops through the model, 4 KiB each", "M/s",
+            (model, "rate"), "a kernel UDP socket", (udp, "rate")),
+        Row("fabric_write_bw", f"`{WRITE_64K}` through a modelled switch, by the wall clock",
+            "Gb/s", (stream, "gbps"), "kernel TCP", (tcp(65536), "gbps")),
+    ]
+
+
 def registration_rows(label: str, size: int, state: str) -> list[Row]:
     probe = Probe(lambda lab, dma: memory.registration(lab, dma, size, state))
     name, work = f"{label[0]}{label[2].lower()}_{state}", f"{label}, {state}"
@@ -258,5 +270,5 @@ def row_groups() -> list[list[Row]]:
             busy_machine_rows(), steering_rows(),
             *isolation_groups(), *lcore_groups(),
             [port_row(port) for port in ports.PORTS], footprint_rows(), cluster_rows(),
-            *memory_groups(),
+            fabric_rows(), *memory_groups(),
             emulated_rows(), *(sweep_rows(4 ** power) for power in range(3, 11))]

@@ -8,6 +8,7 @@ ctrl = declare_dependency(
     'interface_watcher.cpp',
     'link_speed.cpp',
     'explain/explainer.cpp',
+    'explain/fabric_trouble.cpp',
     'explain/incident_text.cpp',
     'explain/journal.cpp',
     'files/sysfs_tree.cpp',

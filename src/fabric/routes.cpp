@@ -1,5 +1,7 @@
 #include "fabric/routes.h"
 
+#include <algorithm>
+
 namespace urnic::fabric {
 namespace {
 
@@ -64,6 +66,23 @@ std::vector<PortId> Routes::path(NodeId source, NodeId destination, uint32_t has
     port = layout_.is_nic(node) ? std::nullopt : next_hop(node, destination, hash);
   }
   return ports;
+}
+
+std::vector<PortId> Routes::ports_between(NodeId source, NodeId destination) const {
+  if (!next_hop(switch_of(source), destination, 0)) return {};
+  std::vector<PortId> forward{port_of_nic(source)};
+  std::vector<bool> is_reached(layout_.nodes().size());
+  for (size_t next = 0; next < forward.size(); ++next) {
+    const NodeId node = layout_.neighbour(forward[next]);
+    if (is_reached[node]) continue;
+    is_reached[node] = true;
+    const std::vector<PortId>& hops = hops_[index_of(node, switch_of(destination))];
+    forward.insert(forward.end(), hops.begin(), hops.end());
+  }
+  forward.push_back(peer_of(port_of_nic(destination)));
+  std::vector<PortId> both = forward;
+  std::ranges::transform(forward, std::back_inserter(both), peer_of);
+  return both;
 }
 
 bool Routes::floods_to(PortId port, NodeId source) const {

@@ -21,6 +21,8 @@ class Routes {
   [[nodiscard]] std::optional<PortId> next_hop(NodeId at, NodeId nic, uint32_t hash) const;
   /// The ports by which a frame leaves each node, as far as it gets.
   [[nodiscard]] std::vector<PortId> path(NodeId source, NodeId destination, uint32_t hash) const;
+  /// Both ports of every link on the shortest paths between two NICs. Empty if there is no path.
+  [[nodiscard]] std::vector<PortId> ports_between(NodeId source, NodeId destination) const;
   /// Whether a switch's port is in the tree on which frames from that NIC are flooded.
   [[nodiscard]] bool floods_to(PortId port, NodeId source) const;
 

@@ -93,9 +93,7 @@ def lossless_shares(cluster, fabric, pairs, settling_ms, measured_ms, gbps=100):
     before, after = ({flow["source"]: flow["bytes"] for flow in one["flows"]} for one in reports)
     nanoseconds = reports[1]["time"]["fabric_ns"] - reports[0]["time"]["fabric_ns"]
     full = nanoseconds * gbps / 8 * MTU / (MTU + OVERHEAD)
-    shares = [(after[f"host{source}"] - before[f"host{source}"]) / full for source, _ in pairs]
-    print(shares, reports[1]["time"])
-    return shares
+    return [(after[f"host{source}"] - before[f"host{source}"]) / full for source, _ in pairs]
 
 
 @pytest.mark.parametrize("senders, gbps", [(3, 100), (6, 400)])
@@ -194,7 +192,8 @@ def test_perftest_ends_well_though_a_spine_fails(cluster):
 
 
 @pytest.mark.parametrize("script", [
-    start_pairs([(1, 0)], "ib_send_bw -c UD -s 1024 -n 2000 -r 4096 --report_gbits") + "await_clients",
+    start_pairs([(1, 0)], "ib_send_bw -c UD -s 1024 -n 2000 -r 4096 --report_gbits")
+    + "await_clients",
     "urnic on host1 -- raw_ethernet_bw --client -F -s 1024 -n 2000 --report_gbits "
     "-B 02:00:00:00:00:01 -E 02:00:00:00:00:02",
 ], ids=["ud", "raw"])
@@ -204,3 +203,17 @@ def test_traffic_with_no_acks_keeps_to_the_links_rate(cluster, script):
     assert port["counters"]["tx_packets"] >= 1990 and port["peak_queue_bytes"] < 8 * 1024
     # Fabric time never runs ahead of the wall clock, so the program cannot see a higher rate.
     assert float(re.search(r"#bytes.*\n\s*1024\s+2000\s+\S+\s+(\S+)", process.stdout)[1]) <= 0.1
+
+
+@pytest.mark.parametrize("faults, reason", [
+    (["switch spine0 down", "link leaf1:spine1 down"],
+     "the fabric has no path between them, with these down: spine0, leaf1:spine1"),
+    (["link leaf1:host1 --loss 100%"],
+     r"leaf1:host1 on their way has dropped \d+ frames by a fault"),
+    (["link leaf1:host1 down"], "the port of host1 is down"),
+], ids=["no-path", "loss", "port"])
+def test_a_request_that_the_fabric_loses_is_explained(cluster, faults, reason):
+    script = (start_streams([(0, 1)]) + "".join(f"urnic fault {fault}\n" for fault in faults)
+              + "await_clients || true")
+    process, _ = report_of(cluster, leaf_spine(gbps=1), script)
+    assert re.search(f"host0: QP \\w+ retries exhausted: .*{reason}", process.stderr), repr(process)

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "ctrl/explain/fabric_trouble.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::ctrl {
@@ -137,7 +138,19 @@ std::vector<Explainer::Case> Explainer::take_cases(std::map<std::string, uint64_
   for (Case& item : cases) {
     if (info_of(item.incident.fault).involves_peer) look_around(item);
   }
+  if (dataplane::FabricControl* model = dataplane_.fabric()) look_at_fabric(*model, cases);
   return cases;
+}
+
+void Explainer::look_at_fabric(dataplane::FabricControl& model, std::vector<Case>& cases) {
+  std::optional<FabricTrouble> trouble;
+  for (Case& item : cases) {
+    if (item.incident.fault != transport::Fault::kRetriesExhausted || item.peer_device == nullptr)
+      continue;
+    if (!trouble) trouble.emplace(model.layout(), model.status());
+    item.around.fabric_trouble =
+        trouble->between(item.device->settings().name, item.peer_device->settings().name);
+  }
 }
 
 void Explainer::look_around(Case& item) const {

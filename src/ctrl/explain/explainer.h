@@ -41,6 +41,7 @@ class Explainer {
   // These two run under the control lock.
   std::vector<Case> take_cases(std::map<std::string, uint64_t>& lost);
   void look_around(Case& item) const;
+  static void look_at_fabric(dataplane::FabricControl& model, std::vector<Case>& cases);
   void find_peer_incident(Case& item) const;
   void file(const Case& item);
 

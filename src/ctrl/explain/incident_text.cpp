@@ -227,9 +227,13 @@ class PeerView {
                                             : "; it has been destroyed, or dest_qp_num is wrong");
     }
     const std::string problem = peer_problem(*around_.peer);
-    return problem.empty() ? "both ends are set up alike, so packets are being lost; see `urnic "
-                             "stats` and `urnic flow list`"
-                           : problem + other_peer_hint("; ");
+    if (!problem.empty()) return problem + other_peer_hint("; ");
+    if (!around_.fabric_trouble.empty()) {
+      return fmt::format("both ends are set up alike, but {}; see `urnic fabric`",
+                         around_.fabric_trouble);
+    }
+    return "both ends are set up alike, so packets are being lost; see `urnic stats` and `urnic "
+           "flow list`";
   }
 
   /// What the peer found when it stopped.

@@ -30,6 +30,7 @@ struct Surroundings {
   std::optional<OtherPeer> other_peer;
   /// The peer's device belongs to another socket, and so to other operators.
   bool peer_is_foreign = false;
+  std::string fabric_trouble;  ///< what is amiss between the two devices, if they are on a fabric
 };
 
 enum class Reader : uint8_t {
