@@ -22,6 +22,9 @@ bool has_queue(const PortSample& sample) {
   return sample.peak_queue_bytes >= kQueueBytes || sample.ecn_marked != 0;
 }
 
+/// Tail drop can lock a flow out. It still competes then, though little or nothing of it arrives.
+bool is_starved(const Flow& flow) { return flow.dropped > flow.packets; }
+
 class Analyser {
  public:
   explicit Analyser(const Record& record)
@@ -31,9 +34,7 @@ class Analyser {
     result_.busy = find_busy_steps(history_);
     for (PortId port = 0; port < layout_.ports().size(); ++port) measure_port(port);
     for (FlowId flow = 0; flow < history_.flows.size(); ++flow) measure_flow(flow);
-    std::ranges::stable_sort(result_.congested, std::greater(), [&](PortId port) {
-      return std::pair(use(port).queued, use(port).flows.size());
-    });
+    rank_congested_ports();
     std::ranges::stable_sort(result_.paused, std::greater(),
                              [&](PortId port) { return use(port).paused; });
     if (const std::optional<PortId> port = choose_bottleneck()) measure_bottleneck(*port);
@@ -70,12 +71,14 @@ class Analyser {
       if (sample.tx_busy_ns >= kFullLoad * history_.step.count()) use.full += history_.step;
       if (!has_queue(sample)) continue;
       use.queued += history_.step;
+      use.sending_while_queued += Time(sample.tx_busy_ns);
       paused_while_queued_ns += sample.paused_ns;
     }
     // What waits in a NIC has not entered the network yet.
-    use.is_congested = !layout_.is_nic(node_of(port)) &&
-                       paused_while_queued_ns < kNotableShare * use.queued.count();
-    if (use.is_congested) result_.congested.push_back(port);
+    if (!layout_.is_nic(node_of(port)) &&
+        paused_while_queued_ns < kNotableShare * use.queued.count()) {
+      result_.congested.push_back(port);
+    }
     if (use.paused > 0) result_.paused.push_back(port);
   }
 
@@ -91,6 +94,22 @@ class Analyser {
     const size_t steps = std::max(during(flow, result_.busy).size(), flow.samples.size());
     const double life_ns = std::max<int64_t>((flow.last_arrived - flow.first_sent).count(), 1);
     result_.flow_gbps.push_back(8 * flow.bytes / std::min(life_ns, nanoseconds_in(steps)));
+  }
+
+  void rank_congested_ports() {
+    std::vector<PortId>& ports = result_.congested;
+    if (ports.empty()) return;
+    std::ranges::stable_sort(ports, std::greater(), [&](PortId port) {
+      return std::pair(use(port).sending_while_queued, use(port).flows.size());
+    });
+    // Between pauses, a faster link sends bursts that queue for a moment at a port with time to
+    // spare. Long steps make every port seem to have some, so the measure is the bottleneck's.
+    const auto load_while_queued = [&](PortId port) {
+      return 1.0 * use(port).sending_while_queued.count() / use(port).queued.count();
+    };
+    const double least_load = 0.75 * load_while_queued(ports.front());
+    std::erase_if(ports, [&](PortId port) { return load_while_queued(port) < least_load; });
+    for (const PortId port : ports) result_.ports[port].is_congested = true;
   }
 
   [[nodiscard]] std::optional<PortId> choose_bottleneck() const {
@@ -130,7 +149,10 @@ class Analyser {
     }
     std::vector<FlowId> notable;
     for (const Share& one : all) {
-      if (one.gbps > fastest / 1000) notable.push_back(one.flow);
+      const Flow& flow = history_.flows[one.flow];
+      const bool was_losing =
+          is_starved(flow) || (flow.dropped != 0 && !during(flow, steps).empty());
+      if (one.gbps > fastest / 1000 || was_losing) notable.push_back(one.flow);
     }
     return notable;
   }
@@ -142,7 +164,8 @@ class Analyser {
     for (const uint64_t step : steps) {
       const ptrdiff_t alive = std::ranges::count_if(flows, [&](FlowId id) {
         const Flow& flow = history_.flows[id];
-        return step_of(flow.first_sent) <= step && step <= step_of(flow.last_arrived);
+        return step_of(flow.first_sent) <= step &&
+               (step <= step_of(flow.last_arrived) || is_starved(flow));
       });
       if (alive > most) best.clear();
       most = std::max(most, alive);

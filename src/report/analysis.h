@@ -14,7 +14,9 @@ struct PortUse {
   double paused = 0;
   Time queued{};  ///< the steps in which it had a queue
   Time full{};    ///< those in which it hardly stopped sending
-  /// It had a queue although it was seldom paused, so more arrived than its link could carry.
+  Time sending_while_queued{};
+  /// It had a queue although it was hard at work and seldom paused, so more arrived than its link
+  /// could carry.
   bool is_congested = false;
   std::vector<FlowId> flows;  ///< those that left by it on any of their paths
 };
@@ -53,7 +55,7 @@ struct Analysis {
   Steps busy;
   std::vector<PortUse> ports;     ///< by PortId
   std::vector<double> flow_gbps;  ///< of payload, over the busy steps of each flow's life
-  std::vector<PortId> congested;  ///< the longest queued first
+  std::vector<PortId> congested;  ///< by the time that they sent while queued
   std::vector<PortId> paused;     ///< the longest paused first
   /// The first congested port, or else a port that was full without a queue.
   std::optional<Bottleneck> bottleneck;

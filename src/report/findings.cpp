@@ -108,6 +108,13 @@ class Narrator {
         format_duration(use.queued), format_duration(busy_time()));
     say("The queue reached {}, which takes {} to send.", format_bytes(peak),
         format_time(8 * peak / gbps));
+    const size_t rivals = std::ranges::count_if(analysis_.congested, [&](PortId other) {
+      return other != port &&
+             4 * analysis_.ports[other].sending_while_queued >= 3 * use.sending_while_queued;
+    });
+    if (rivals == 0) return;
+    say("{} had a queue for nearly as long, so a faster link here alone may not help.",
+        counted(rivals, "other port"));
   }
 
   void tell_no_bottleneck() {
@@ -155,7 +162,7 @@ class Narrator {
     for (const Share& share : shares) sum += share.gbps;
     const auto describe = [&](const Share& share) {
       return fmt::format("{} got {} ({})", flow_names_[share.flow], format_rate(share.gbps),
-                         format_share(share.gbps / sum));
+                         format_share(sum > 0 ? share.gbps / sum : 0));
     };
     const bool is_even = fastest.gbps <= 1.25 * slowest.gbps;
     begin("shares", fmt::format("{} shared it {}", counted(shares.size(), "flow"),
@@ -190,19 +197,19 @@ class Narrator {
   void tell_pauses() {
     if (analysis_.paused.empty()) return;
     begin("pauses", fmt::format("PFC paused {}", counted(analysis_.paused.size(), "port")));
-    say("Switches sent {}, which stopped {} of the busy period.",
-        counted(total(&PortCounters::tx_pause_frames), "pause frame"),
-        list_of(analysis_.paused, [&](PortId port) {
-          return fmt::format("{} for {}", name(port), format_share(analysis_.ports[port].paused));
+    say("Switches sent {}.", counted(total(&PortCounters::tx_pause_frames), "pause frame"));
+    say("They stopped {}.", list_of(analysis_.paused, [&](PortId port) {
+          return fmt::format("{} ({}{})", name(port), format_share(analysis_.ports[port].paused),
+                             port == analysis_.paused.front() ? " of the busy period" : "");
         }));
     std::vector<PortId> held = analysis_.paused;
     std::erase_if(held, [&](PortId port) {
       const PortUse& use = analysis_.ports[port];
-      return use.is_congested || use.queued == Time{} ||
+      return use.is_congested || use.queued == Time{} || use.paused < 0.01 ||
              record_.layout.is_nic(record_.layout.ports()[port].node);
     });
     if (held.empty()) return;
-    say("The pauses spread the queue back to {}, so look for the cause downstream of there.",
+    say("The pauses spread the queue back to {}, but the cause is further on.",
         list_of(held, [&](PortId port) { return name(port); }));
   }
 
@@ -211,8 +218,9 @@ class Narrator {
     if (victims.empty()) return;
     begin("victims", fmt::format("The pauses held up {}", counted(victims.size(), "victim flow")));
     const Victim& worst = victims.front();
-    say("{} does not cross the bottleneck, but shares {} with traffic that does.",
-        flow_names_[worst.flow], name(worst.paused_port));
+    say("{} does not cross {}, but shares {} with traffic that does.", flow_names_[worst.flow],
+        analysis_.congested.size() == 1 ? "the bottleneck" : "a badly congested port",
+        name(worst.paused_port));
     const bool was_faster = worst.gbps_otherwise > 1.1 * worst.gbps;
     say("That port was paused for {} of the time, and the flow got {}{}.",
         format_share(worst.paused), format_rate(worst.gbps),
@@ -264,6 +272,7 @@ class Narrator {
     if (!has_resent) return say("No NIC had a sequence NAK, a timeout or a probe.");
     say("The NICs resent packets after {} and {}, and sent {}.", counted(nics.naks, "NAK"),
         counted(nics.timeouts, "timeout"), counted(nics.probes, "loss probe"));
+    if (nics.given_up != 0) say("{} ran out of retries and failed.", counted(nics.given_up, "QP"));
     if (nics.discarded == 0) return;
     say("Receivers discarded {} that came after a gap or came twice, which the flows' rates "
         "include.",
@@ -312,13 +321,13 @@ class Narrator {
     const Pace& pace = record_.pace;
     if (!pace.is_slowed()) {
       begin("time", "Fabric time kept up with the wall clock");
-      return say("A program's own rates and times should be within a fifth of those here.");
+      return say("It ran at most a fifth slower than the clock that programs read.");
     }
-    begin("time", fmt::format("Fabric time was slowed {} times", format_number(pace.slowdown())));
+    begin("time", fmt::format("Fabric time ran {:.1f} times slower", pace.slowdown()));
     say("This machine took {} to carry {} of traffic.", format_duration(pace.wall),
         format_duration(pace.fabric));
-    say("Every figure here is in fabric time. A program that reads the wall clock sees rates "
-        "that are that many times lower.");
+    say("Every figure here is in fabric time. A program reads the wall clock, so the rates that it "
+        "prints are lower by about that factor.");
   }
 
   const Record& record_;
@@ -369,9 +378,9 @@ std::string describe_change(const fabric::Fault& fault) {
 
 std::string explain_slowdown(double slowdown) {
   return fmt::format(
-      "fabric time ran {} times slower than the wall clock while the fabric was busy, so rates "
-      "that a program measured itself are that much lower than the fabric's",
-      format_number(slowdown));
+      "fabric time ran {:.1f} times slower than the wall clock, so the rates that "
+      "programs print are lower than the fabric's by about that factor",
+      slowdown);
 }
 
 }  // namespace urnic::report

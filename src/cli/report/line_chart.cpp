@@ -115,7 +115,7 @@ Markup draw_chart_legend(const LineChart& chart) {
 }  // namespace
 
 Markup draw_chart(const LineChart& chart, const TimeAxis& axis) {
-  const double highest = chart.top.value_or(highest_value(chart));
+  const double highest = highest_value(chart);
   const double spacing = round_number_above(highest / 5.2);
   const double top = std::max(highest, spacing * std::ceil(highest / spacing - 0.2));
   Markup shapes;
@@ -127,10 +127,10 @@ Markup draw_chart(const LineChart& chart, const TimeAxis& axis) {
     shapes.add(R"(<path class="backdrop" d="{}"/>)",
                staircase(chart.backdrop->values, top, axis, true));
   }
-  // The first line matters most, so it is drawn last.
-  for (auto line = chart.lines.rbegin(); line != chart.lines.rend(); ++line) {
-    shapes.add(R"(<path class="line s{}" d="{}"/>)", line->style,
-               staircase(line->values, top, axis, false));
+  // The first line is solid, so where lines coincide the later ones show on top of it.
+  for (const LineChart::Line& line : chart.lines) {
+    shapes.add(R"(<path class="line s{}" d="{}"/>)", line.style,
+               staircase(line.values, top, axis, false));
   }
   return Markup(
       R"(<figure class="chart"><figcaption><b>{0}</b> ({1})</figcaption>)"

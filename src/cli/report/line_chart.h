@@ -37,7 +37,6 @@ struct LineChart {
   std::vector<Rule> levels;
   std::vector<Rule> events;
   std::optional<Span> highlight;
-  std::optional<double> top;  ///< by default, a round number above the highest value
 };
 
 Markup draw_chart(const LineChart& chart, const TimeAxis& axis);

@@ -19,7 +19,7 @@ namespace {
 constexpr size_t kPlotColumns = 200;
 constexpr size_t kMostEvents = 20;
 /// A line lower than this share of the highest would lie on the axis.
-constexpr double kVisibleShare = 0.01;
+constexpr double kVisibleShare = 0.05;
 
 class Plots {
  public:
@@ -30,7 +30,7 @@ class Plots {
     add_note();
     add_flow_rates();
     const std::string per_column = "in each " + report::format_time(axis_.column_ns());
-    add_ports({.title = "Link use", .unit = "% of the time sending", .top = 100}, "No port sent.",
+    add_ports({.title = "Link use", .unit = "% of the time sending"}, "No port sent.",
               [&](const Json& port) { return axis_.rates(port, "tx_busy_ns", 100); });
     add_ports({.title = "Queue depth", .unit = "KiB at its peak", .levels = ecn_levels()},
               "No frame had to wait.", [&](const Json& port) {
@@ -40,8 +40,7 @@ class Plots {
               });
     add_ports({.title = "ECN marks", .unit = "packets " + per_column}, "No packet was marked.",
               [&](const Json& port) { return axis_.sums(port, "ecn_marked"); });
-    add_ports({.title = "PFC pauses", .unit = "% of the time paused", .top = 100},
-              "No port was paused.",
+    add_ports({.title = "PFC pauses", .unit = "% of the time paused"}, "No port was paused.",
               [&](const Json& port) { return axis_.rates(port, "paused_ns", 100); });
     add_ports({.title = "Drops", .unit = "frames " + per_column}, "No frame was dropped.",
               [&](const Json& port) { return axis_.sums(port, "drops"); });
@@ -51,7 +50,7 @@ class Plots {
  private:
   void add_note() {
     markup_.add(R"(<p class="note">Zero is the start of the busy period, {} into the run. )"
-                "Each tread of a line covers {}.",
+                "Each value covers {}.",
                 report::format_time(axis_.origin_ns()), report::format_time(axis_.column_ns()));
     if (const size_t cuts = axis_.cuts().size()) {
       markup_.add(" The axis skips {}, shown by dotted lines unless there are many.",
@@ -104,7 +103,7 @@ class Plots {
     for (const auto& line : chart.lines) highest = std::max(highest, std::ranges::max(line.values));
     std::vector<LineChart::Line> kept;
     std::vector<double> rest;
-    size_t others = 0;
+    std::vector<std::string> others;
     for (LineChart::Line& line : chart.lines) {
       const double peak = std::ranges::max(line.values);
       if (peak == 0) continue;
@@ -112,12 +111,15 @@ class Plots {
         kept.push_back(std::move(line));
         continue;
       }
-      ++others;
+      others.push_back(line.name);
       rest.resize(line.values.size());
       for (size_t i = 0; i < rest.size(); ++i) rest[i] = std::max(rest[i], line.values[i]);
     }
     chart.lines = std::move(kept);
-    if (others != 0) chart.backdrop = {"the highest of " + report::counted(others, noun), rest};
+    if (others.empty()) return;
+    chart.backdrop = {
+        others.size() == 1 ? others[0] : "the highest of " + report::counted(others.size(), noun),
+        rest};
   }
 
   /// A port looks the same as in earlier plots, unless another in this plot already does.

@@ -25,7 +25,7 @@ std::vector<RankedFlow> rank_flows(const Json& data) {
   if (const Json& bottleneck = data.at("bottleneck"); !bottleneck.is_null()) {
     const Json& shares = bottleneck.at("shares");
     for (size_t i = 0; i < shares.size(); ++i) {
-      promote(shares[i], "bottleneck", i == 0 || i + 1 == shares.size() ? kExtreme : kInvolved);
+      promote(shares[i], "at bottleneck", i == 0 || i + 1 == shares.size() ? kExtreme : kInvolved);
     }
   }
   const Json& victims = data.at("victims");

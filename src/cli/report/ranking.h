@@ -10,7 +10,7 @@ namespace urnic::cli {
 
 struct RankedFlow {
   const Json* flow;
-  std::string_view role;  ///< "victim", "bottleneck" or empty
+  std::string_view role;  ///< "victim", "at bottleneck" or empty
 };
 
 /// Every flow: the two slowest victims, the fastest and slowest at the bottleneck, the other

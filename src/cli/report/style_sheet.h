@@ -36,7 +36,7 @@ footer { margin-top: 32px; }
 .scroll { overflow: auto; }
 
 dl { margin: 14px 0 0; }
-dl > div { display: grid; grid-template-columns: 17em 1fr; gap: 2px 20px; padding: 7px 14px; }
+dl > div { display: grid; grid-template-columns: 19em 1fr; gap: 2px 20px; padding: 7px 14px; }
 dl > div + div + div { border-top: 1px solid var(--rule); }
 dl > div:first-child {
   display: block; margin-bottom: 6px; padding: 10px; border-left: 4px solid var(--faint);
@@ -75,9 +75,9 @@ marker path { fill: currentColor; }
 .map .halo { pointer-events: none; }
 
 .chart { margin: 20px 0 0; break-inside: avoid; }
-.frame { padding: 20px 14px 40px 46px; }
+.frame { padding: 20px 14px 40px 52px; }
 .frame > svg { display: block; width: 100%; height: 160px; }
-.chart .legend { margin-left: 46px; }
+.chart .legend { margin-left: 52px; }
 .empty { margin: 16px 0 0; color: var(--faint); }
 .empty b { margin-right: 6px; color: var(--ink); }
 .grid { stroke: var(--rule); }
@@ -89,22 +89,22 @@ marker path { fill: currentColor; }
 .level { stroke: var(--faint); stroke-dasharray: 12 4; }
 .event { stroke: var(--ink); stroke-width: 1.5; }
 .line { fill: none; stroke-width: 1.8; stroke-linejoin: round; vector-effect: non-scaling-stroke; }
-.s0 { stroke: var(--s0); }
+.s0 { stroke: var(--s0); stroke-width: 2.4; }
 .s1 { stroke: var(--s1); stroke-dasharray: 9 3; }
 .s2 { stroke: var(--s2); stroke-dasharray: 2 2; }
 .s3 { stroke: var(--s3); stroke-dasharray: 9 2 2 2; }
 .s4 { stroke: var(--s4); stroke-dasharray: 4 3; }
 .s5 { stroke: var(--s5); stroke-width: 1; }
 .backdrop { fill: var(--wire); opacity: .45; }
-.highlight { fill: var(--load3); opacity: .12; }
+.highlight { fill: var(--load1); opacity: .1; }
 .band { fill: var(--ink); opacity: 0; }
 .band:hover { opacity: .08; }
 
 .rows { max-height: 520px; }
-table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
+table { width: 100%; border-collapse: collapse; font-size: 13px; }
 th, td { padding: 3px 8px; border-bottom: 1px solid var(--rule); text-align: right; }
 th { position: sticky; top: 0; background: var(--panel); overflow-wrap: normal; }
-td { white-space: nowrap; }
+td { font-variant-numeric: tabular-nums; white-space: nowrap; }
 .left { text-align: left; }
 .zero { color: var(--faint); }
 .tag { padding: 0 5px; border: 1px solid; border-radius: 8px; color: var(--alarm); font-size: 11px; }

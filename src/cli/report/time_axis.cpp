@@ -102,7 +102,8 @@ std::vector<double> TimeAxis::fold(const Json& owner, const char* field,
   const Json& values = owner.at("samples").at(field);
   std::vector<double> result(columns());
   for (size_t i = 0; i < steps.size(); ++i) {
-    const auto [found, end] = std::ranges::equal_range(steps_, steps[i].get<uint64_t>());
+    const auto [found, end] =
+        std::equal_range(steps_.begin(), steps_.end(), steps[i].get<uint64_t>());
     if (found == end) continue;
     double& column = result[(found - steps_.begin()) / steps_per_column_];
     column = combine(column, values.at(i).get<double>());

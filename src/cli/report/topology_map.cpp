@@ -227,19 +227,26 @@ class TopologyMap {
     const double load = number_at(port, "load");
     const bool is_paused = number_at(port, "paused") >= 0.1;
     wires.add(R"(<line class="wire" {}><title>{}</title></line>)", line_to(middle), describe(port));
-    if (is_bottleneck(data_, port)) loads.add(R"(<line class="glow" {}/>)", line_to(middle));
+    if (is_bottleneck(data_, port)) {
+      loads.add(R"(<line class="glow" {}/>)", line_to(start.toward(middle, 0.85)));
+    }
     if (const size_t style = class_of_load(load); style != 0 || is_paused) {
       loads.add(R"svg(<line class="load{0}{1}" marker-end="url(#arrow{0})" {2}>)svg"
                 "<title>{3}</title></line>",
                 std::max<size_t>(style, 1), is_paused ? " paused" : "",
                 line_to(start.toward(middle, 0.8)), describe(port));
     }
+    if (is_bottleneck(data_, port)) {
+      // The word goes beyond the tip of a steep arrow, and above a shallow one.
+      const bool is_steep = std::abs(middle.x - start.x) < 8;
+      MapPoint at = start.toward(middle, is_steep ? 1.25 : 0.6);
+      if (!is_steep) at.y -= 24;
+      label(at, "culprit", "bottleneck");
+    }
     if (!port.at("up").get<bool>()) {
-      if (node.name < peer.name) label(middle, "down", "×");
-    } else if (is_bottleneck(data_, port)) {
-      label(start.toward(middle, 1.25), "culprit", "bottleneck " + report::format_share(load));
+      label(start.toward(middle, 0.45), "down", "×");
     } else if (load >= 0.05 && data_.at("ports").size() <= kMostLabelledPorts) {
-      label(start.toward(middle, 0.5), "share", report::format_share(load));
+      label(start.toward(middle, 0.45), "share", report::format_share(load));
     }
   }
 

@@ -222,6 +222,7 @@ Json describe_nic_counters(const Request& request, const fabric::Layout& layout,
     sums.naks += counters[kSequenceNakReceived] + counters[kImpliedNak];
     sums.timeouts += counters[kAckTimeout];
     sums.probes += counters[kLossProbe];
+    sums.given_up += counters[kRetriesExceeded];
     sums.discarded += counters[kOutOfSequence] + counters[kDuplicateRequest];
     sums.cnps_handled += counters[kCnpHandled];
     sums.cnps_ignored += counters[kCnpIgnored];
@@ -234,14 +235,27 @@ Json describe_nic_counters(const Request& request, const fabric::Layout& layout,
   return nics;
 }
 
-Json tell_fabric_time(const Request& request) {
+/// A report tells of every NIC, so it is only for a socket that serves them all.
+dataplane::FabricControl& whole_fabric(const Request& request) {
   dataplane::FabricControl& model = request.fabric();
+  const size_t served = std::ranges::count_if(
+      request.adapters, [](const auto& adapter) { return adapter->fabric_node().has_value(); });
+  if (served != model.layout().nics().size()) {
+    throw abi::Error(EPERM,
+                     "this socket serves only some of the fabric's NICs; use the daemon's "
+                     "main socket");
+  }
+  return model;
+}
+
+Json tell_fabric_time(const Request& request) {
+  dataplane::FabricControl& model = whole_fabric(request);
   return request.control.call([&] { return describe_pace(model.pace(), model.status().now); });
 }
 
 /// The control lock is held only to take copies.
 Json report_on_fabric(const Request& request) {
-  dataplane::FabricControl& model = request.fabric();
+  dataplane::FabricControl& model = whole_fabric(request);
   report::Record record{model.layout()};
   const dataplane::FabricPace pace = request.control.call([&] {
     record.history = model.history();
