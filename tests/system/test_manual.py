@@ -1,5 +1,6 @@
 """Checks the manual's links, and that its tutorials' commands print what the pages show."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -72,6 +73,12 @@ def test_the_index_lists_every_page():
 def test_testing_your_program(urnic, host, scratch):
     env = {"PATH": f"{urnic.prefix}/bin:{ENVIRONMENT['PATH']}", "HOME": str(scratch)}
     paste(steps_of("tutorials/testing.md"), host.as_user(), env=env, cwd=scratch)
+
+
+def test_reading_an_incast(urnic, host, scratch):
+    env = {"PATH": f"{urnic.prefix}/bin:{ENVIRONMENT['PATH']}", "HOME": str(scratch)}
+    paste(steps_of("tutorials/incast.md"), host.as_user(), env=env, cwd=scratch)
+    assert json.loads((scratch / "cured.json").read_text())["victims"] == []
 
 
 def test_the_tutorial(tarball, podman, scratch):
