@@ -120,6 +120,26 @@ def test_the_other_options_of_a_run_apply(cluster, options):
         assert "host1" in (folder / "report.html").read_text()
 
 
+def test_a_run_says_that_fabric_time_was_slowed(cluster):
+    """No machine copies 1,600 Gb/s on one core."""
+    fabric = cluster.write_fabric('[link]\nrate = "1600gbit"\ndelay = "10ns"\n' + RAILS)
+    process = cluster.run("""
+        urnic on right -- ib_write_bw -d urnic0 -n 200 & await_port right 18515
+        ib_write_bw -d urnic0 -n 200 right; wait $!""", "--fabric", fabric, "--log", "log")
+    assert re.search(r"^urnic: fabric time ran [\d.,]+ times slower", process.stderr, re.MULTILINE)
+
+
+def test_a_report_is_written_after_a_failure_but_not_without_the_daemon(cluster):
+    options = ["--hosts", 2, "--report", "report.html"]
+    cluster.run("exit 3", *options, status=3)
+    assert (cluster.folder / "report.html").exists()
+    process = cluster.run("""
+        kill -KILL $(cut -d ' ' -f 1 /proc/$PPID/task/$PPID/children)
+        eventually eval '! urnic device 2>/dev/null'""", *options, status=125)
+    assert "urnicd was killed" in process.stderr and "--report has nothing" in process.stderr
+    assert not list(cluster.folder.iterdir())
+
+
 def test_tcp_alone_is_no_traffic(cluster):
     process = cluster.run("""
         urnic on host1 -- busybox nc -l -p 5000 -e hostname & await_port host1 5000

@@ -18,6 +18,19 @@ rate = "1gbit"
 name = "switch0"
 hosts = ["host0", "host1"]
 """
+# The second switch's hosts follow.
+FAST_RAILS = """
+[link]
+rate = "400gbit"
+
+[[switch]]
+name = "rail0"
+hosts = ["host0", "host1", "host2"]
+uplinks = ["rail1"]
+
+[[switch]]
+name = "rail1"
+hosts = """
 
 
 @dataclass
@@ -53,7 +66,19 @@ def test_every_host_uses_roce(cluster, mpi, ranks):
     process, counters = cluster.run_counted(f"mpirun -n {ranks} {mpi.programs}/allreduce",
                                             "--hosts", 4, env=mpi.env)
     check_allreduce(process, ranks, rounds=1)
-    assert least_received(counters) >= SUMS_IN_A_ROUND * 8 // 2 and process.stderr == ""
+    assert least_received(counters) >= SUMS_IN_A_ROUND * 8 // 2
+    # Open MPI 4 races with its own child to set the child's process group.
+    assert [line for line in process.stderr.splitlines() if "setpgid" not in line] == []
+
+
+@pytest.mark.parametrize("second_rail", ['["host0", "host1", "host2"]', '["host0", "host1"]'],
+                         ids=["every-host", "some-hosts"])
+def test_a_job_runs_on_fast_rails(cluster, mpi, second_rail):
+    process, counters = cluster.run_counted(f"mpirun {mpi.programs}/allreduce", "--fabric",
+                                            cluster.write_fabric(FAST_RAILS + second_rail),
+                                            env=mpi.env)
+    check_allreduce(process, ranks=3, rounds=1)
+    assert all(counters[f"host{number}"]["rx_qp_packets"] > 100 for number in range(3))
 
 
 @needs_root

@@ -4,7 +4,7 @@ import json
 
 from harness.process import AS_ORDINARY_USER, Process, run
 
-# What every script can use, besides `urnic` and `ssh`. The first command that fails ends the script.
+# What every script can use, besides `urnic` and `ssh`. A command that fails ends the script.
 PRELUDE = r"""
 set -eu
 # eventually COMMAND...: runs it until it succeeds, for about a minute.

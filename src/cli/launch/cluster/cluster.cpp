@@ -130,7 +130,7 @@ Cluster::Cluster(const std::vector<Host>& hosts, const PrivateDirectory& directo
 void Cluster::enter_first_host() const {
   std::vector<std::string> names;
   for (const RosterEntry& host : roster_) names.push_back(host.name);
-  set_mpi_defaults(names, folder_);
+  set_mpi_defaults(roster_, folder_);
   set_variable("URNIC_HOSTS", fmt::to_string(fmt::join(names, " ")));
   set_variable(kClusterVariable, folder_);
   const char* path = std::getenv("PATH");

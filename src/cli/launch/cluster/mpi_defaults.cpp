@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cli/launch/cluster/roster.h"
 #include "cli/launch/process/environment.h"
 #include "cli/launch/run/private_directory.h"
 
@@ -68,12 +67,12 @@ std::vector<MpiDefault> defaults_under_slurm() {
 
 }  // namespace
 
-void set_mpi_defaults(const std::vector<std::string>& hosts, const std::filesystem::path& folder) {
+void set_mpi_defaults(const Roster& hosts, const std::filesystem::path& folder) {
   std::string for_open_mpi;
   std::string for_mpich;
-  for (const std::string& host : hosts) {
-    for_open_mpi += host + " slots=1\n";
-    for_mpich += host + '\n';
+  for (const RosterEntry& host : hosts) {
+    for_open_mpi += host.name + " slots=1\n";
+    for_mpich += host.name + '\n';
   }
   write_run_file(folder / kOpenMpiHostFile, for_open_mpi);
   write_run_file(folder / kMpichHostFile, for_mpich);
@@ -81,6 +80,11 @@ void set_mpi_defaults(const std::vector<std::string>& hosts, const std::filesyst
   std::vector<MpiDefault> defaults = mpi_defaults(folder);
   if (std::getenv("SLURM_JOBID") != nullptr) {
     std::ranges::move(defaults_under_slurm(), std::back_inserter(defaults));
+  }
+  // UCX makes two paths on a port of 400 Gb/s. With several such ports, release 1.22 pairs the
+  // paths wrongly and aborts, and release 1.13 leaves all ports but the first idle.
+  if (std::ranges::any_of(hosts, [](const auto& host) { return host.addresses.size() > 1; })) {
+    defaults.push_back({"UCX_IB_NUM_PATHS", "1"});
   }
   // All are judged before any is set, since one can be another's rival.
   std::erase_if(defaults, [](const MpiDefault& setting) {

@@ -48,6 +48,15 @@ void check_files_differ(const RunOptions& options, const std::vector<std::string
   }
 }
 
+void require_daemon_for(const char* option, const std::string& socket) {
+  try {
+    check_daemon(socket);
+  } catch (const abi::Error& error) {
+    throw abi::Error(error.code(),
+                     fmt::format("{} has nothing to write: {}", option, error.what()));
+  }
+}
+
 /// Prints the explanations that processes held back, because they crashed, were killed or
 /// succeeded.
 void show_withheld_lines(const std::string& socket) {
@@ -72,18 +81,16 @@ RunReport::RunReport(const RunOptions& options, const Command& command,
 
 void RunReport::write_stats(const std::string& socket) const {
   if (!stats_) return;
-  Json stats;
-  try {
-    stats = ask_daemon(socket, {{"command", "stats"}});
-  } catch (const abi::Error& error) {
-    throw abi::Error(error.code(), fmt::format("--stats has nothing to write: {}", error.what()));
-  }
-  stats_->write(stats.dump(2) + '\n');
+  require_daemon_for("--stats", socket);
+  stats_->write(ask_daemon(socket, {{"command", "stats"}}).dump(2) + '\n');
 }
 
 void RunReport::report_on_fabric(const std::string& socket) const {
   if (!options_.has_fabric()) return;
-  if (fabric_report_) fabric_report_->write(socket, fmt::to_string(fmt::join(command_, " ")));
+  if (fabric_report_) {
+    require_daemon_for("--report", socket);
+    fabric_report_->write(socket, fmt::to_string(fmt::join(command_, " ")));
+  }
   try {
     if (const std::optional<std::string> slowdown = describe_slowdown(socket)) announce(*slowdown);
   } catch (const abi::Error&) {  // NOLINT(bugprone-empty-catch): the daemon's end is reported.
