@@ -50,11 +50,11 @@ def start(urnic, host, scratch):
     """Starts a daemon on a fabric whose NICs are host0 and host1, and gives those."""
     with contextlib.ExitStack() as daemon:
 
-        def start_with(fabric, settings=""):
+        def start_with(fabric, settings="", of_host1=""):
             (scratch / "fabric.toml").write_text(fabric)
             (scratch / "urnicd.toml").write_text(f"fabric = 'fabric.toml'\n{settings}\n" + "".join(
                 f"[[device]]\nname = 'host{n}'\naddresses = ['127.0.9.{n + 1}/24']\n"
-                for n in range(2)))
+                for n in range(2)) + of_host1)
             socket = scratch / "nic.sock"
             daemon.enter_context(
                 urnic.serving(host.as_admin, socket, "--config", scratch / "urnicd.toml"))
@@ -307,6 +307,26 @@ def test_anyone_may_look_but_only_operators_may_interfere(urnic, host, start, sc
         assert "uid 5001 is none of those" in run([*stranger, *words.split()], status=1).stderr
     assert rows_of(run([*stranger, "fabric"]).stdout)["leaf0:host0"][0] == "up"
     assert run([*stranger, "stats", "leaf0"]).stdout.startswith("leaf0:\n")
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="it needs a second user")
+@pytest.mark.parametrize("see_all", ["false", "true"])
+def test_a_devices_own_socket_hides_the_fabric_with_the_other_nics(urnic, host, start, scratch,
+                                                                   see_all):
+    start(FABRIC, f"[access]\nmode = '0666'\noperators_see_all = {see_all}",
+          f"socket = '{scratch}/own.sock'")
+    for uid in (0, 5001):
+        cli = [*host.as_admin, "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups",
+               urnic.cli, "--socket", scratch / "own.sock"]
+        sees_all = uid == 0 and see_all == "true"
+        assert ("host0" in run([*cli, "--json", "stats"]).stdout) == sees_all
+        orders = ["fault link host0 --loss 1%", "fault switch leaf0 down",
+                  "capture leaf0:host0 -w /dev/null", f"report {scratch}/r.json"]
+        if sees_all:
+            run([*cli, *orders[0].split()])
+            continue
+        for words in ["fabric", "stats leaf0:host0", *(orders if uid == 0 else [])]:
+            assert "hidden from this socket" in run([*cli, *words.split()], status=1).stderr
 
 
 @pytest.mark.parametrize("sample, last_host, last_port", [

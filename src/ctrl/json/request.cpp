@@ -16,6 +16,11 @@ const RequestBody& member(const RequestBody& body, const char* key, std::string_
 
 bool is_text(const RequestBody& value) { return value.is_string(); }
 
+size_t count_fabric_nics(const Adapters& adapters) {
+  return std::ranges::count_if(adapters,
+                               [](const auto& each) { return each->fabric_node().has_value(); });
+}
+
 }  // namespace
 
 const std::string& Request::text(const char* key) const {
@@ -50,12 +55,17 @@ std::vector<Adapter*> Request::chosen_adapters() const {
 }
 
 bool Request::has_fabric() const {
-  return std::ranges::any_of(adapters,
-                             [](const auto& each) { return each->fabric_node().has_value(); });
+  const size_t nics = count_fabric_nics(adapters);
+  return nics != 0 && nics == adapters.front()->fabric()->layout().nics().size();
 }
 
 dataplane::FabricControl& Request::fabric() const {
   if (has_fabric()) return *adapters.front()->fabric();
+  if (count_fabric_nics(adapters) != 0) {
+    throw abi::Error(EPERM,
+                     "the fabric also carries devices that are hidden from this socket; use the "
+                     "daemon's own socket, or be an operator and set access.operators_see_all");
+  }
   throw abi::Error(ENODEV,
                    "these devices are on no fabric; use `urnic run --fabric FILE`, or start urnicd "
                    "with the key `fabric`");

@@ -35,9 +35,10 @@ struct Request {
   [[nodiscard]] Adapter& adapter() const { return find_adapter(adapters, text("device")); }
   /// That one, or all if there is no "device".
   [[nodiscard]] std::vector<Adapter*> chosen_adapters() const;
-  /// Whether one of this socket's devices is on a fabric.
+  /// Whether there is a fabric, and the caller sees all of its NICs. Its ports would otherwise show
+  /// the traffic of hidden devices, and its faults would reach them.
   [[nodiscard]] bool has_fabric() const;
-  /// Throws ENODEV if none is.
+  /// Throws unless has_fabric().
   [[nodiscard]] dataplane::FabricControl& fabric() const;
 };
 

@@ -36,7 +36,8 @@ Frontend::Frontend(const std::string& path, const SocketFile& socket, const conf
   std::ranges::copy_if(all, std::back_inserter(adapters_), [&](const auto& adapter) {
     return config.socket_of(adapter->name()) == path;
   });
-  operated_ = path == config.socket || access_.operators_see_all ? all : adapters_;
+  listed_ = path == config.socket ? all : adapters_;
+  operated_ = access_.operators_see_all ? all : listed_;
   control_.call([&] { cm_.emplace(adapters_); });
   listener_.emplace(
       socket,
@@ -64,7 +65,9 @@ void Frontend::serve(const abi::Fd& connection, const Client& client) {
   if (first == abi::kStandbyMarker) {
     return serve_standby(connection, [&](const abi::Fd& passed) { serve_passed(passed, client); });
   }
-  if (first != abi::kCommandMarker) return serve_json(connection, client, operated_, control_);
+  if (first != abi::kCommandMarker) {
+    return serve_json(connection, client, client.is_operator ? operated_ : listed_, control_);
+  }
   serve_verbs(connection, client, {adapters_, control_, lcores_, *cm_, sysfs_, groups_, dma_});
 }
 

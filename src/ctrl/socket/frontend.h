@@ -29,7 +29,8 @@ class Frontend {
   dataplane::ControlThread& control_;
   dataplane::Lcores& lcores_;
   Adapters adapters_;
-  Adapters operated_;  ///< an operator on the main socket sees every device
+  Adapters listed_;    ///< for the JSON protocol, which on the main socket has every device
+  Adapters operated_;  ///< the same for an operator
   Admissions admissions_;
   SysfsTree sysfs_;
   ExportedGroups groups_{control_, lcores_};
