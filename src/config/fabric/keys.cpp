@@ -59,6 +59,9 @@ Type link_delay(WrittenLink& link) {
 
 Type link_table(WrittenLink& link) {
   return unlisted(kLinkTableValues, [&link](const Value& table) {
+    if (!table.is_table() && table.key().ends_with("uplink")) {
+      table.expected(kLinkTableValues, "a list of the switches above goes in `uplinks`");
+    }
     table.check_table(kLinkTableValues, {"rate", "delay"});
     read_link_members(table, link);
   });
@@ -234,8 +237,11 @@ const std::string& read_node_name(const Value& value) {
   // A resolver takes a name such as "10" or "0xa" for an address.
   if (name.size() > kMaxNodeNameLength || !is_letter(name.front()) ||
       !std::ranges::all_of(name, is_allowed)) {
-    const bool has_separator = name.find_first_of("_:. ") != std::string::npos;
-    value.expected(kNodeNameValues, has_separator ? "join words with '-'" : "");
+    const auto has_any = [&](const char* marks) {
+      return name.find_first_of(marks) != std::string::npos;
+    };
+    if (has_any(",[{")) value.expected(kNodeNameValues, "write each name in quotes of its own");
+    value.expected(kNodeNameValues, has_any("_:. ") ? "join words with '-'" : "");
   }
   if (name.ends_with('-')) value.expected("a name that ends with a letter or a digit");
   for (const char* own : {"localhost", "ip6-localhost", "ip6-loopback"}) {
