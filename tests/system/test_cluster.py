@@ -224,8 +224,7 @@ def test_everything_ends_with_the_run(cluster, ending, status):
         assert session.wait() == status
     if ending == signal.SIGKILL:
         wait_until(lambda: not any(map(is_alive, started)), "every process had ended")
-    else:
-        assert not any(map(is_alive, started)) and not list(cluster.folder.iterdir())
+    assert not any(map(is_alive, started)) and not list(cluster.folder.iterdir())
 
 
 def test_a_run_in_shared_memory_keeps_its_folders_and_can_nest(cluster):
@@ -237,6 +236,16 @@ def test_a_run_in_shared_memory_keeps_its_folders_and_can_nest(cluster):
             urnic on host2 -- ibv_devices'""", "--hosts", 2)
     assert process.stdout.startswith("host0 host1 host2 /dev/shm/work kept 198.18.0.3\n")
     assert "urnic0" in process.stdout
+
+
+def test_a_home_and_an_installation_in_shared_memory_stay(cluster):
+    process = cluster.run(f"""
+        mkdir /dev/shm/home; echo kept >/dev/shm/home/file
+        cp -r {cluster.urnic.prefix} /dev/shm/tools
+        HOME=/dev/shm/home /dev/shm/tools/bin/urnic run --hosts 2 -- \\
+            ssh host1 'cat file; ibv_devinfo -l'""", "--hosts", 1)
+    assert process.stdout.split() == ["kept", "1", "HCA", "found:", "urnic0"]
+    assert process.stderr == ""
 
 
 @needs_root

@@ -120,6 +120,11 @@ def test_the_users_environment_wins(cluster, mpi):
     assert not any(device["rx_qp_packets"] for device in counters.values())
 
 
+def test_excluding_another_transport_keeps_roce(cluster, mpi):
+    cluster.run(f"mpirun {mpi.programs}/allreduce", "--hosts", 2, "--require-traffic",
+                env={**mpi.env, "OMPI_MCA_btl": "^openib"})
+
+
 def test_the_command_line_wins(cluster, mpi):
     over_tcp = "-genv UCX_TLS tcp" if mpi.is_mpich else "--mca pml ob1 --mca btl tcp,self"
     process, counters = cluster.run_counted(f"mpirun {over_tcp} {mpi.programs}/allreduce",

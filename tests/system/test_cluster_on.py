@@ -84,6 +84,7 @@ def test_the_stand_in_behaves_as_ssh_does(cluster):
         ssh -xq -o BatchMode=yes -oPort=22 -p 22 -l me me@host1 -T -- echo '$(hostname)' 'a  b;' pwd
         rsh 198.18.0.3 -n 'cat; hostname' <<<unread
         ssh host2 <<<'ssh localhost hostname; ssh host0 hostname -s'
+        ssh -n host1 cat <&-
         ssh host1 exit 3 || echo $?""", "--hosts", 3)
     assert process.stdout.splitlines() == [
         "host1 a b", str(cluster.folder), "host2", "host2", "host0", "3"]

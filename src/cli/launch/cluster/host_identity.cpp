@@ -13,6 +13,7 @@
 
 #include "abi/fd.h"
 #include "cli/launch/namespaces/mounts.h"
+#include "cli/launch/process/installation.h"
 #include "cli/launch/run/private_directory.h"
 
 namespace urnic::cli {
@@ -45,8 +46,11 @@ void cover_shared_memory(const fs::path& run_folder) {
   if (!fs::is_directory("/dev/shm")) return;
   const fs::path shared_memory = fs::canonical("/dev/shm");
   std::vector<std::pair<fs::path, abi::Fd>> kept;
-  const char* temporary = std::getenv("TMPDIR");
-  for (const char* needed : {run_folder.c_str(), temporary != nullptr ? temporary : "/", "."}) {
+  std::vector<fs::path> needs{run_folder, ".", find_self(), find_shim()};
+  for (const char* variable : {"TMPDIR", "HOME"}) {
+    if (const char* folder = std::getenv(variable)) needs.emplace_back(folder);
+  }
+  for (const fs::path& needed : needs) {
     std::error_code unknown;
     const fs::path below = fs::canonical(needed, unknown).lexically_relative(shared_memory);
     if (below.empty() || below == "." || *below.begin() == "..") continue;
@@ -55,8 +59,8 @@ void cover_shared_memory(const fs::path& run_folder) {
   }
   cover_with_tmpfs(shared_memory, S_ISVTX | ACCESSPERMS);
   for (const auto& [path, original] : kept) {
-    if (fs::create_directory(path))
-      bind_tree(fmt::format("/proc/self/fd/{}", original.get()), path);
+    const fs::path source = fmt::format("/proc/self/fd/{}", original.get());
+    if (fs::is_directory(source) && fs::create_directory(path)) bind_tree(source, path);
   }
 }
 
@@ -74,6 +78,8 @@ void mount_host_names(const std::vector<Host>& hosts, const fs::path& folder) {
   table += lines_without("/etc/hosts", names);
   if (!fs::exists("/etc/hosts")) {
     make_extensible("/etc");
+    // A write through a dangling link would make a file on the machine.
+    fs::remove("/etc/hosts");
     write_run_file("/etc/hosts", table);
   }
   overlay_file("/etc/hosts", table, folder);

@@ -26,6 +26,14 @@ bool is_set_by_user(const char* name) {
          (enclosing == nullptr || !std::string_view(value).starts_with(enclosing));
 }
 
+/// A list of components that names UCX, or that excludes only others as "^openib" does, is no
+/// choice against UCX.
+bool is_rival_choice(const char* name) {
+  if (!is_set_by_user(name)) return false;
+  const std::string_view value = std::getenv(name);
+  return value.starts_with('^') == (value.find("ucx") != std::string_view::npos);
+}
+
 /// Open MPI 4's launcher reads OMPI_MCA_ variables, Open MPI 5's PRTE_MCA_, and MPICH's HYDRA_.
 std::vector<MpiDefault> mpi_defaults(const std::filesystem::path& folder) {
   return {
@@ -88,7 +96,7 @@ void set_mpi_defaults(const Roster& hosts, const std::filesystem::path& folder) 
   }
   // All are judged before any is set, since one can be another's rival.
   std::erase_if(defaults, [](const MpiDefault& setting) {
-    return is_set_by_user(setting.name) || std::ranges::any_of(setting.rivals, is_set_by_user);
+    return is_set_by_user(setting.name) || std::ranges::any_of(setting.rivals, is_rival_choice);
   });
   for (const MpiDefault& setting : defaults) set_variable(setting.name, setting.value);
 }

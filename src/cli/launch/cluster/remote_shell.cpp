@@ -83,7 +83,10 @@ std::string login_shell() {
   if (const char* home = std::getenv("HOME"); home != nullptr && ::chdir(home) == 0) {
     set_variable("PWD", home);
   }
-  if (request.closes_input) ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (request.closes_input) {
+    ::close(STDIN_FILENO);
+    abi::checked(::open("/dev/null", O_RDONLY), "cannot open /dev/null");
+  }
   if (request.goes_to_background) {
     abi::checked(::daemon(/*nochdir=*/1, /*noclose=*/1), "cannot go to the background");
   }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -71,6 +72,14 @@ signalfd_siginfo SignalQueue::take() const {
   abi::checked(TEMP_FAILURE_RETRY(::read(fd_.get(), &signal, sizeof(signal))),
                "cannot wait for a signal");
   return signal;
+}
+
+int SignalQueue::take_waiting() const {
+  for (pollfd event{fd_.get(), POLLIN}; ::poll(&event, 1, 0) > 0;) {
+    if (const uint32_t signal = take().ssi_signo; signal != SIGCHLD)
+      return static_cast<int>(signal);
+  }
+  return 0;
 }
 
 void SignalQueue::restore() const {

@@ -43,6 +43,8 @@ class SignalQueue {
   /// Readable while a signal is waiting.
   [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] signalfd_siginfo take() const;
+  /// The first signal other than SIGCHLD that is waiting, or 0. Never blocks.
+  [[nodiscard]] int take_waiting() const;
   /// Gives a forked child the signal state that this process started with.
   void restore() const;
 

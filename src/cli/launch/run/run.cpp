@@ -108,7 +108,8 @@ int Run::execute() const {
   // The sockets are removed with this directory, even if the daemon is killed.
   const PrivateDirectory directory(can_change_user());
   if (options_.makes_cluster()) {
-    return run_in_pid_namespace(signals, [&] { return execute_in(directory, signals); });
+    return run_in_pid_namespace(signals, directory.outer_path(),
+                                [&] { return execute_in(directory, signals); });
   }
   if (options_.netns) add_private_interfaces(plan_.devices());
   return execute_in(directory, signals);
@@ -138,11 +139,12 @@ int Run::execute_in(const PrivateDirectory& directory, const SignalQueue& signal
   if (directory.admits_others()) {
     set_variable(abi::kSocketKeyVariable, socket_names.back().filename());
   }
+  // The command would never get a Ctrl-C that came before it.
+  if (const int signal = signals.take_waiting()) return 128 + signal;
   Child child(command_, signals, [&] {
     if (cluster) cluster->enter_first_host();
   });
-  // The process outside the PID namespace forwards the group's signals already.
-  if (cluster) leave_process_group();
+  if (cluster) leave_outer_process_group();
   if (capture) capture->start();
   int status = supervise(child, daemon, signals);
 
