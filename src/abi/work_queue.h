@@ -137,6 +137,8 @@ inline constexpr auto kWorkOpcodes = [] {
   };
   // clang-format on
   std::array<WorkOpcode, 32> table{};
+  // GCC 12 loses the default of `bth_code` in the rows that are never assigned.
+  table.fill({.bth_code = WorkOpcode::kNoPacket});
   for (const WorkOpcode& row : kRows) table.at(row.opcode) = row;
   return table;
 }();

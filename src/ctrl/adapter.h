@@ -15,7 +15,7 @@
 #include "ctrl/link_speed.h"
 #include "ctrl/stalled.h"
 #include "dataplane/device.h"
-#include "dataplane/fabric_control.h"
+#include "dataplane/fabric/fabric_control.h"
 #include "transport/queues/receive_queue.h"
 
 namespace urnic::ctrl {

@@ -1,37 +1,11 @@
 #include "fabric/history_recorder.h"
 
 #include <algorithm>
-#include <utility>
+
+#include "fabric/samples.h"
 
 namespace urnic::fabric {
 namespace {
-
-void add_to(PortSample& sum, const PortSample& more) {
-  sum.tx_bytes += more.tx_bytes;
-  sum.tx_busy_ns += more.tx_busy_ns;
-  sum.peak_queue_bytes = std::max(sum.peak_queue_bytes, more.peak_queue_bytes);
-  sum.ecn_marked += more.ecn_marked;
-  sum.tx_pause_frames += more.tx_pause_frames;
-  sum.paused_ns += more.paused_ns;
-  sum.drops += more.drops;
-}
-
-void add_to(FlowSample& sum, const FlowSample& more) { sum.bytes += more.bytes; }
-
-template <typename Sample>
-void append(std::vector<Sample>& series, const Sample& sample) {
-  if (series.empty() || series.back().step != sample.step) return series.push_back(sample);
-  add_to(series.back(), sample);
-}
-
-/// Joins each even step with the one after it.
-template <typename Sample>
-void halve(std::vector<Sample>& series) {
-  for (Sample sample : std::exchange(series, {})) {
-    sample.step /= 2;
-    append(series, sample);
-  }
-}
 
 bool is_in_a_flow(const Packet& packet, const wire::RocePacket& roce) {
   constexpr wire::Qpn kManagementQp{1};
@@ -51,7 +25,10 @@ void HistoryRecorder::end_steps(Time now) {
   while (now >= step_end_) {
     // After a step in which no port did anything, none does until the next event.
     const Time next = end_step() ? step_end_ : now;
-    while (active_steps_.size() >= History::kMaxSteps) double_step();
+    while (active_steps_.size() >= History::kStepsToDouble &&
+           samples_ >= History::kSamplesToDouble) {
+      double_step();
+    }
     step_ = next / history_.step;
     step_end_ = static_cast<Time::rep>(step_ + 1) * history_.step;
   }
@@ -79,7 +56,7 @@ bool HistoryRecorder::end_step() {
   for (PortId port = 0; port < ports_.size(); ++port) {
     const std::optional<PortSample> sample = sample_of(port, step_end_);
     if (!sample) continue;
-    append(history_.ports[port], *sample);
+    samples_ += append(history_.ports[port], *sample);
     at_start_of_step_[port] = ports_[port].counters_at(step_end_);
     ports_[port].peak_queue_bytes_in_step = ports_[port].queues.bytes();
     is_active = true;
@@ -91,9 +68,7 @@ bool HistoryRecorder::end_step() {
 }
 
 void HistoryRecorder::double_step() {
-  history_.step *= 2;
-  for (std::vector<PortSample>& series : history_.ports) halve(series);
-  for (Flow& flow : history_.flows) halve(flow.samples);
+  samples_ = fabric::double_step(history_);
   for (uint64_t& step : active_steps_) step /= 2;
   active_steps_.erase(std::unique(active_steps_.begin(), active_steps_.end()), active_steps_.end());
 }
@@ -144,7 +119,7 @@ void HistoryRecorder::note_arrival(const Packet& packet, Time now) {
   flow.min_latency = std::min(flow.min_latency, latency);
   flow.max_latency = std::max(flow.max_latency, latency);
   flow.total_latency += latency;
-  append(flow.samples, {step_, packet.payload_bytes});
+  samples_ += append(flow.samples, {step_, packet.payload_bytes});
 }
 
 void HistoryRecorder::note_fault(const FaultChange& change) {

@@ -50,6 +50,7 @@ class HistoryRecorder {
   uint64_t step_ = 0;
   Time step_end_ = history_.step;
   std::vector<uint64_t> active_steps_;
+  size_t samples_ = 0;
   std::vector<PortCounters> at_start_of_step_;       ///< by port
   std::unordered_map<uint64_t, uint32_t> flow_ids_;  ///< by source, destination and QP
   std::vector<Traced> traced_;                       ///< by flow

@@ -8,6 +8,7 @@ fabric = declare_dependency(
     'network.cpp',
     'packet.cpp',
     'routes.cpp',
+    'samples.cpp',
     'switching.cpp',
     'topology.cpp',
     dependencies: fabric_deps,

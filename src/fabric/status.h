@@ -79,9 +79,11 @@ struct FaultChange {
 };
 
 /// Time is divided into steps of one length. A series has a sample only for the steps in which
-/// something happened, in order. When more than kMaxSteps steps have one, the length doubles.
+/// something happened, in order. The length doubles when kStepsToDouble steps have samples, and
+/// there are kSamplesToDouble in all. So a job's many lone messages do not blur its short bursts.
 struct History {
-  static constexpr size_t kMaxSteps = 1024;
+  static constexpr size_t kStepsToDouble = 1024;
+  static constexpr size_t kSamplesToDouble = 200'000;
   static constexpr size_t kMaxFlows = 1024;
   static constexpr size_t kMaxPaths = 8;            ///< of one flow; the newest are kept
   static constexpr size_t kMaxFaultChanges = 1024;  ///< likewise

@@ -270,8 +270,9 @@ class Narrator {
       }
     }
     if (!has_resent) return say("No NIC had a sequence NAK, a timeout or a probe.");
-    say("The NICs resent packets after {} and {}, and sent {}.", counted(nics.naks, "NAK"),
-        counted(nics.timeouts, "timeout"), counted(nics.probes, "loss probe"));
+    say("The NICs resent {}, for {}, {} and {}.", counted(nics.resent, "packet"),
+        counted(nics.naks, "NAK"), counted(nics.timeouts, "timeout"),
+        counted(nics.probes, "loss probe"));
     if (nics.given_up != 0) say("{} ran out of retries and failed.", counted(nics.given_up, "QP"));
     if (nics.discarded == 0) return;
     say("Receivers discarded {} that came after a gap or came twice, which the flows' rates "

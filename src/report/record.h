@@ -21,6 +21,7 @@ struct NicReactions {
   uint64_t naks = 0;  ///< those that made a requester go back
   uint64_t timeouts = 0;
   uint64_t probes = 0;
+  uint64_t resent = 0;     ///< request packets
   uint64_t given_up = 0;   ///< QPs that ran out of retries
   uint64_t discarded = 0;  ///< request packets that came after a gap, or came again
   uint64_t cnps_handled = 0;

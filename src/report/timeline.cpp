@@ -2,36 +2,13 @@
 
 #include <set>
 
+#include "fabric/samples.h"
+
 namespace urnic::report {
 namespace {
 
-void merge_sample(fabric::PortSample& into, const fabric::PortSample& next) {
-  into.tx_bytes += next.tx_bytes;
-  into.tx_busy_ns += next.tx_busy_ns;
-  into.peak_queue_bytes = std::max(into.peak_queue_bytes, next.peak_queue_bytes);
-  into.ecn_marked += next.ecn_marked;
-  into.tx_pause_frames += next.tx_pause_frames;
-  into.paused_ns += next.paused_ns;
-  into.drops += next.drops;
-}
-
-void merge_sample(fabric::FlowSample& into, const fabric::FlowSample& next) {
-  into.bytes += next.bytes;
-}
-
-template <typename Sample>
-void halve_steps(std::vector<Sample>& samples) {
-  size_t kept = 0;
-  for (Sample sample : samples) {
-    sample.step /= 2;
-    if (kept > 0 && samples[kept - 1].step == sample.step) {
-      merge_sample(samples[kept - 1], sample);
-    } else {
-      samples[kept++] = sample;
-    }
-  }
-  samples.resize(kept);
-}
+/// More than any plot can show.
+constexpr size_t kMaxBusySteps = 1024;
 
 void for_each_series(fabric::History& history, const auto& visit) {
   for (auto& samples : history.ports) visit(samples);
@@ -48,9 +25,9 @@ void coarsen(fabric::History& history, size_t max_numbers) {
       numbers += samples.size() * (sizeof(Sample) / sizeof(uint64_t));
       longest = std::max(longest, samples.size());
     });
-    if (numbers <= max_numbers || longest <= 1) return;
-    for_each_series(history, [](auto& samples) { halve_steps(samples); });
-    history.step *= 2;
+    if (longest <= 1) return;
+    if (numbers <= max_numbers && find_busy_steps(history).size() <= kMaxBusySteps) return;
+    fabric::double_step(history);
   }
 }
 

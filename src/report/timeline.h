@@ -11,8 +11,8 @@ namespace urnic::report {
 /// In order, each at most once.
 using Steps = std::vector<uint64_t>;
 
-/// Doubles the length of a step until the samples hold at most that many numbers, or until each
-/// series has one sample.
+/// Doubles the length of a step until the samples hold at most that many numbers and the busy
+/// period has at most 1,024 steps, or until each series has one sample.
 void coarsen(fabric::History& history, size_t max_numbers);
 
 /// The busy period: the steps in which a port was paused, dropped a frame, or sent for at least a

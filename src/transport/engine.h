@@ -134,7 +134,8 @@ class Engine {
 
   /// The MemoryHolds of this engine's queues.
   struct Holds {
-    uint32_t count = 0;                                 ///< of those that are held
+    uint32_t count = 0;         ///< of those that are held
+    bool is_half_full = false;  ///< one has kept half of what it can, since none was held
     std::vector<std::shared_ptr<MemoryHold>> released;  ///< those that have frames to deliver
   };
   Holds& holds() { return holds_; }

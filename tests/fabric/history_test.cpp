@@ -13,18 +13,19 @@ TEST(History, AddsUpToTheCountersAndStaysSmallHoweverLongTheRun) {
   topology.switches[0].buffer_bytes = 200'000;
   topology.switches[0].ecn = {1000, 2000, 1};
   Rig rig(topology);
-  rig.set_link_fault("switch0:host0", {.rate_gbps = 0.5, .loss = 0.1});
+  rig.set_link_fault("switch0:host0", {.rate_gbps = 0.02, .loss = 0.1});
   for (int burst = 0; burst < 30; ++burst) {
     for (const NodeId nic : {1, 2}) rig.send(nic, send_to(mac_of(0), {.traffic_class = 2}), 100);
-    rig.run_for(burst % 2 == 0 ? 1h : 1234us);
+    rig.run_for(burst % 2 == 0 ? 1h : 12345us);
   }
 
   const History history = rig.network.history();
-  // The slow link is busy for a tenth of a second in all, and the idle hours take no samples.
-  EXPECT_EQ(history.step, 160us);
+  // The slow link is busy for 2.6 s in all, and the idle hours take no samples.
+  EXPECT_EQ(history.step, 40us);
+  size_t samples = 0;
   const fabric::Status status = rig.network.status();
   for (fabric::PortId port = 0; port < status.ports.size(); ++port) {
-    EXPECT_LE(history.ports[port].size(), History::kMaxSteps);
+    samples += history.ports[port].size();
     fabric::PortSample sum;
     for (const fabric::PortSample& sample : history.ports[port]) {
       EXPECT_LE(std::max(sample.tx_busy_ns, sample.paused_ns), history.step.count());
@@ -43,6 +44,7 @@ TEST(History, AddsUpToTheCountersAndStaysSmallHoweverLongTheRun) {
                                         status.ports[port].peak_queue_bytes, all.ecn_marked,
                                         all.tx_pause_frames, all.paused_ns, all.drops()));
   }
+  EXPECT_LE(samples, History::kSamplesToDouble);
   ASSERT_EQ(history.flows.size(), 2);
   uint64_t bytes = 0;
   for (const fabric::Flow& flow : history.flows) {
@@ -51,6 +53,15 @@ TEST(History, AddsUpToTheCountersAndStaysSmallHoweverLongTheRun) {
   EXPECT_EQ(bytes, 1000 * rig.arrived[0].size());
   EXPECT_EQ(history.flows[0].dropped + history.flows[1].dropped,
             rig.counters("switch0:host0").drops());
+}
+
+TEST(History, KeepsItsShortStepsThroughManyLoneMessages) {
+  Rig rig(leaf_spine(2, 1));
+  for (int message = 0; message < 20'000; ++message) {
+    rig.send(0, send_to(mac_of(3), {.payload_bytes = 4}));
+    rig.run_for(1ms);
+  }
+  EXPECT_EQ(rig.network.history().step, 10us);
 }
 
 TEST(History, HasAFlowsLatencyAndEachPathThatItTook) {

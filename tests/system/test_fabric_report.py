@@ -131,7 +131,7 @@ def test_an_incast_with_drops(cluster):
     drops = report.total("ports", "drop_buffer_full")
     assert f"A full buffer cost {drops:,} frames at tor:host0." in report.words("drops")
     naks = report.total("nics", "packet_seq_err")
-    assert f"resent packets after {naks:,} NAK" in report.words("drops")
+    assert f" packets, for {naks:,} NAK" in report.words("drops")
     assert naks + report.total("nics", "local_ack_timeout_err") > 0
     assert len(report.shares()) >= 3, report
 

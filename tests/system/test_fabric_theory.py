@@ -16,7 +16,6 @@ OVERHEAD = 14 + 20 + 8 + 12 + 4 + 24
 RETH = 16
 PFC = "pfc = true"
 PFC_AND_ECN = "pfc = true\necn = true"
-RESENDS = ["duplicate_request", "out_of_sequence", "loss_probes", "local_ack_timeout_err"]
 
 FUNCTIONS = r"""
 # pair FROM TO PORT COMMAND...: a perftest whose client's id is added to $clients.
@@ -89,7 +88,7 @@ def lossless_shares(cluster, fabric, pairs, settling_ms, measured_ms, gbps=100):
         urnic report 1.json""")
     reports = [json.loads((cluster.folder / f"{i}.json").read_text()) for i in range(2)]
     assert total(reports[1]["ports"], "drop_buffer_full") == 0
-    assert total(reports[1]["nics"], *RESENDS) == 0
+    assert total(reports[1]["nics"], "resent_packets", "duplicate_request") == 0
     before, after = ({flow["source"]: flow["bytes"] for flow in one["flows"]} for one in reports)
     nanoseconds = reports[1]["time"]["fabric_ns"] - reports[0]["time"]["fabric_ns"]
     full = nanoseconds * gbps / 8 * MTU / (MTU + OVERHEAD)
@@ -117,6 +116,7 @@ def test_without_pfc_or_ecn_an_incast_loses_packets_and_still_delivers_every_byt
     [flow] = [flow for flow in report["flows"] if flow["source"] == "host3"]
     assert flow["dropped"] > 0 and flow["packets"] + flow["dropped"] > 5 * size // MTU
     assert total(report["ports"], "tx_pause_frames", "ecn_marked") == 0
+    assert total(report["nics"], "resent_packets") > 0
     assert total(report["nics"], "req_transport_retries_exceeded") == 0
     assert sent.read_bytes()[:size] in received.read_bytes()
 

@@ -63,10 +63,7 @@ auto within(double fraction, double expected) { return DoubleNear(expected, frac
 
 void expect_no_loss_and_no_resend(Fabric& fabric) {
   EXPECT_EQ(fabric.count(&PortCounters::drop_buffer_full), 0);
-  for (const Counter counter : {Counter::kDuplicateRequest, Counter::kOutOfSequence,
-                                Counter::kLossProbe, Counter::kAckTimeout}) {
-    EXPECT_EQ(fabric.count(counter), 0) << info_of(counter).name;
-  }
+  EXPECT_EQ(fabric.count(Counter::kResentPackets), 0);
 }
 
 TEST(Theory, WithPfcEachOfManySendersGetsAnEqualShareAndNothingIsSentTwice) {
@@ -106,14 +103,12 @@ TEST(Theory, WithoutPfcOrEcnAnIncastLosesPacketsAndStillDeliversEveryByte) {
 
   EXPECT_GT(fabric.counters_of("switch0:host0").drop_buffer_full, 0);
   EXPECT_EQ(fabric.count(&PortCounters::tx_pause_frames), 0);
-  uint64_t resent = 0;
   for (size_t i = 0; i < kSenders; ++i) {
-    resent += flows[i]->requester.qp->activity().resent_packets;
     EXPECT_EQ(flows[i]->bytes, kBytesEach);
     EXPECT_TRUE(same_bytes(fabric.host(0).memory->read(i * kBytesEach, kBytesEach),
                            fabric.host(i + 1).memory->read(0, kBytesEach)));
   }
-  EXPECT_GE(resent, fabric.count(&PortCounters::drop_buffer_full));
+  EXPECT_GE(fabric.count(Counter::kResentPackets), fabric.count(&PortCounters::drop_buffer_full));
 }
 
 TEST(Theory, WithoutPfcOrEcnNoSenderShutsOutTheOthers) {

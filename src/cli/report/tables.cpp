@@ -163,27 +163,29 @@ Markup tabulate_nics(const Json& data) {
       nics.push_back(&nic);
     }
   }
-  return tabulate({{"NIC", Align::kLeft},
-                   {"Packets sent"},
-                   {"Received"},
-                   {"Sequence NAKs"},
-                   {"RNR NAKs"},
-                   {"Timeouts"},
-                   {"Probes"},
-                   {"Out of order"},
-                   {"Duplicates"},
-                   {"CNPs sent"},
-                   {"CNPs acted on"}},
-                  nics, "more NIC", [](const Json* nic) {
-                    std::vector<Markup> cells{cell(text_at(*nic, "name"))};
-                    for (const char* counter :
-                         {"tx_qp_packets", "rx_qp_packets", "packet_seq_err", "rnr_nak_retry_err",
-                          "local_ack_timeout_err", "loss_probes", "out_of_sequence",
-                          "duplicate_request", "np_cnp_sent", "rp_cnp_handled"}) {
-                      cells.push_back(count_cell(counter_at(*nic, counter)));
-                    }
-                    return cells;
-                  });
+  return tabulate(
+      {{"NIC", Align::kLeft},
+       {"Packets sent"},
+       {"Received"},
+       {"Sequence NAKs"},
+       {"RNR NAKs"},
+       {"Timeouts"},
+       {"Probes"},
+       {"Resent"},
+       {"Out of order"},
+       {"Duplicates"},
+       {"CNPs sent"},
+       {"CNPs acted on"}},
+      nics, "more NIC", [](const Json* nic) {
+        std::vector<Markup> cells{cell(text_at(*nic, "name"))};
+        for (const char* counter :
+             {"tx_qp_packets", "rx_qp_packets", "packet_seq_err", "rnr_nak_retry_err",
+              "local_ack_timeout_err", "loss_probes", "resent_packets", "out_of_sequence",
+              "duplicate_request", "np_cnp_sent", "rp_cnp_handled"}) {
+          cells.push_back(count_cell(counter_at(*nic, counter)));
+        }
+        return cells;
+      });
 }
 
 Markup tabulate_switches(const Json& data) {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "ctrl/json/commands.h"
-#include "dataplane/fabric_control.h"
+#include "dataplane/fabric/fabric_control.h"
 #include "report/findings.h"
 
 namespace urnic::ctrl {
@@ -16,10 +16,10 @@ constexpr size_t kMaxSampleNumbers = 2'000'000;
 /// The counters that tell how a NIC met losses and marks.
 constexpr std::array kReportedCounters = [] {
   using enum transport::Counter;
-  return std::array{kTxQpPackets,      kRxQpPackets,     kSequenceNakReceived, kImpliedNak,
-                    kRnrNakReceived,   kAckTimeout,      kLossProbe,           kOutOfSequence,
-                    kDuplicateRequest, kRetriesExceeded, kEcnMarked,           kCnpSent,
-                    kCnpHandled,       kCnpIgnored};
+  return std::array{kTxQpPackets,    kRxQpPackets,      kSequenceNakReceived, kImpliedNak,
+                    kRnrNakReceived, kAckTimeout,       kLossProbe,           kResentPackets,
+                    kOutOfSequence,  kDuplicateRequest, kRetriesExceeded,     kEcnMarked,
+                    kCnpSent,        kCnpHandled,       kCnpIgnored};
 }();
 
 /// Further digits would only lengthen the reply.
@@ -222,6 +222,7 @@ Json describe_nic_counters(const Request& request, const fabric::Layout& layout,
     sums.naks += counters[kSequenceNakReceived] + counters[kImpliedNak];
     sums.timeouts += counters[kAckTimeout];
     sums.probes += counters[kLossProbe];
+    sums.resent += counters[kResentPackets];
     sums.given_up += counters[kRetriesExceeded];
     sums.discarded += counters[kOutOfSequence] + counters[kDuplicateRequest];
     sums.cnps_handled += counters[kCnpHandled];

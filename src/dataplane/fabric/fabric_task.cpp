@@ -5,8 +5,8 @@
 namespace urnic::dataplane {
 namespace {
 
-/// How long fabric time stands still for a program whose memory is held.
-constexpr Time kLongestWaitForMemory = std::chrono::milliseconds(100);
+/// How long fabric time stands still for a program whose held memory has many frames waiting.
+constexpr Time kLongestWaitForMemory = std::chrono::seconds(1);
 
 std::vector<wire::MacAddress> macs_of_nics(const config::Settings& settings) {
   std::vector<wire::MacAddress> macs;
@@ -45,12 +45,12 @@ bool FabricTask::poll(Time wall) {
   return busy;
 }
 
-/// Hardware never waits for a program to move its pages or for a page fault, so neither should take
-/// fabric time, in which the frames for that program would pile up.
+/// A lossless fabric must not lose frames only because a program lacks the CPU to finish moving its
+/// pages. To wait at every hold would make a large job crawl, since one of its ranks nearly always
+/// has one.
 bool FabricTask::waits_for_memory(Time wall) {
-  const bool is_held = network_.has_frames() && std::ranges::any_of(nics_, [](const Nic& nic) {
-                         return nic.lane->engine().has_holds();
-                       });
+  const bool is_held = std::ranges::any_of(
+      nics_, [](const Nic& nic) { return nic.lane->engine().holds().is_half_full; });
   held_since_ = is_held ? std::min(held_since_, wall) : transport::kNever;
   return is_held && wall - held_since_ < kLongestWaitForMemory;
 }

@@ -4,9 +4,9 @@
 #pragma once
 
 #include "dataplane/device.h"
+#include "dataplane/fabric/fabric_control.h"
 #include "dataplane/fabric/nic_link.h"
 #include "dataplane/fabric/port_captures.h"
-#include "dataplane/fabric_control.h"
 
 namespace urnic::dataplane {
 

@@ -62,6 +62,7 @@ struct CounterInfo {
   X(kRnrNakReceived, "rnr_nak_retry_err") \
   X(kAckTimeout, "local_ack_timeout_err") \
   X(kLossProbe, "loss_probes") \
+  X(kResentPackets, "resent_packets") \
   X(kRequesterError, "req_cqe_error") \
   X(kRequesterFlush, "req_cqe_flush_error") \
   X(kResponderError, "resp_cqe_error") \

@@ -43,7 +43,7 @@ void MemoryHold::begin(Engine& engine) {
 void MemoryHold::end(Engine& engine) {
   if (--holders_ != 0) return;
   time_held_ += engine.now() - held_since_;
-  --engine.holds().count;
+  if (--engine.holds().count == 0) engine.holds().is_half_full = false;
   while (!waiting_.empty()) {
     QueuePair& qp = waiting_.front().qp;
     qp.hold_waiter().leave();
@@ -94,6 +94,9 @@ uint8_t* MemoryHold::copy_in(const QueuePair& qp, wire::Bytes bytes) {
   uint8_t* copy = store_->bytes.data() + bytes_used_;
   std::ranges::copy(bytes, copy);
   bytes_used_ += bytes.size();
+  if (frames_used_ > kMaxFrames / 2 || bytes_used_ > kMaxBytes / 2) {
+    qp.engine().holds().is_half_full = true;
+  }
   return copy;
 }
 

@@ -165,7 +165,10 @@ Requester::Step Requester::send_read_or_atomic(const SendRequest& request, TxBat
 OpenPacket Requester::open_packet(const SendRequest& request, TxBatch& batch,
                                   const PacketHead& head, uint32_t payload_bytes) {
   const OpenPacket packet = batch.add_roce(qp_, path_.route, head, payload_bytes);
-  if (head.psn != progress_.horizon) ++qp_.activity().resent_packets;
+  if (head.psn != progress_.horizon) {
+    ++qp_.activity().resent_packets;
+    qp_.count(Counter::kResentPackets);
+  }
   if (packet.info.header_bytes == sizeof(wire::Bth)) return packet;
 
   // A READ that is resumed asks only for the rest of its part.
