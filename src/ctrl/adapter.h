@@ -65,6 +65,8 @@ class Adapter {
   [[nodiscard]] Explainer& explainer() const { return explainer_; }
   /// The daemon's fabric, whether or not this device is on it. Null if there is none.
   [[nodiscard]] dataplane::FabricControl* fabric() const { return fabric_; }
+  /// True for a NIC of the fabric, and for a device in a VXLAN segment over one.
+  [[nodiscard]] bool keeps_fabric_time() const { return device_.link().modelled_trust.has_value(); }
   /// Nothing unless the device is a NIC of the fabric.
   [[nodiscard]] std::optional<fabric::NodeId> fabric_node() const;
   InjectedFailures& failures() { return failures_; }

@@ -89,7 +89,7 @@ void Dataplane::start_lcore(unsigned index) {
   Lcore& lcore = lcores()[index];
   std::vector<Lane*> lanes;
   for (const auto& device : devices_.list) {
-    if (fabric_ && device->settings().is_on_switch()) {
+    if (device->link().modelled_trust) {
       fabric_->connect(*device);
       continue;
     }

@@ -80,7 +80,7 @@ std::unique_ptr<Link> Device::add_overlay(const config::Overlay& overlay,
   maintenance_.start({}, [this] { maintain(); });
   std::vector<OverlayQueue*> queues;
   for (const auto& lane : lanes_) queues.push_back(&lane->add_overlay(overlay.vni, overlay_pool));
-  return std::make_unique<OverlayLink>(std::move(queues), settings_.interface,
+  return std::make_unique<OverlayLink>(std::move(queues), *link_, settings_.interface,
                                        [this] { return is_up(); });
 }
 

@@ -41,10 +41,20 @@ void Network::apply_faults_to(PortId id) {
     port.loss += (1 - port.loss) * fault.loss;
   }
   if (port.link.rate_gbps != earlier_rate) port.pauses_out.renew();
-  if (port.is_up) return;
-  port.transmitter.stop(now_);
+  if (port.is_up) return hasten_frames(id, std::min(earlier_rate / port.link.rate_gbps, 1.0));
+  port.transmitter.shorten(0, now_);
   port.pauses_out = {};
   port.pauses_in.resume_all(now_);
+}
+
+/// The frames on a link that has become faster or shorter must not hold up those behind them, least
+/// of all a pause, while the peer already sends at the new rate.
+void Network::hasten_frames(PortId id, double share_of_time) {
+  Port& port = ports_[id];
+  port.transmitter.shorten(share_of_time, now_);
+  if (port.on_link.empty()) return;
+  port.on_link.limit_arrivals(std::max(now_, port.transmitter.free_at()) + port.link.delay);
+  timetable_.set(arrival_event(id), port.on_link.front().arrives_at);
 }
 
 /// Those that wait for the port, and those that it has put on its link.

@@ -167,9 +167,7 @@ void Network::put_on_link(PortId id, PacketPointer packet) {
 void Network::deliver(PortId sender) {
   PacketQueue& on_link = ports_[sender].on_link;
   PacketPointer packet = on_link.pop();
-  // A frame cannot overtake another when the link's delay has just shrunk.
-  timetable_.set(arrival_event(sender),
-                 on_link.empty() ? kNever : std::max(now_, on_link.front().arrives_at));
+  timetable_.set(arrival_event(sender), on_link.empty() ? kNever : on_link.front().arrives_at);
   if (packet->is_lost) return;
 
   const PortId id = peer_of(sender);

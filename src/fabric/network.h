@@ -115,6 +115,7 @@ class Network {
   // faults.cpp
   void apply_faults();
   void apply_faults_to(PortId id);
+  void hasten_frames(PortId id, double share_of_time);
   void lose_frames(PortId id);
 
   Layout layout_;

@@ -1,6 +1,7 @@
 // A frame inside a fabric, with what its headers say. They are read once, as it enters.
 #pragma once
 
+#include <algorithm>
 #include <boost/intrusive/slist.hpp>
 #include <memory>
 #include <memory_resource>
@@ -80,6 +81,11 @@ class PacketQueue {
   [[nodiscard]] bool empty() const { return packets_.empty(); }
   [[nodiscard]] uint64_t bytes() const { return bytes_; }
   [[nodiscard]] const Packet& front() const { return packets_.front(); }
+
+  /// No packet arrives later than this.
+  void limit_arrivals(Time latest) {
+    for (Packet& packet : packets_) packet.arrives_at = std::min(packet.arrives_at, latest);
+  }
 
   void push(PacketPointer packet) {
     bytes_ += packet->length;

@@ -23,10 +23,12 @@ class Transmitter {
     free_at_ = now + whole;
     busy_ += whole;
   }
-  /// Breaks off the frame that it is sending.
-  void stop(Time now) {
-    busy_ = time_busy(now);
-    free_at_ = std::min(free_at_, now);
+  /// Sends the rest of its frame in that share of the time. Zero breaks the frame off.
+  void shorten(double share, Time now) {
+    if (free_at_ <= now) return;
+    const Time end = now + std::chrono::round<Time>((free_at_ - now) * share);
+    busy_ -= free_at_ - end;
+    free_at_ = end;
   }
 
  private:

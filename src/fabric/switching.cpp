@@ -60,8 +60,10 @@ void Network::admit(PortId egress, PacketPointer packet) {
 /// In place of that, the end of a lossy queue is uncertain by a few frames.
 bool Network::has_room(const Port& port, unsigned priority, uint32_t frame_bytes) {
   constexpr uint32_t kUncertainFrames = 4;
-  const uint64_t margin = random_() % (uint64_t{kUncertainFrames} * frame_bytes);
-  return buffer_of(port.node).admits(port.queues.bytes(priority), frame_bytes + margin);
+  const uint64_t depth = port.queues.bytes(priority);
+  const uint64_t margin =
+      random_() % (1 + std::min(depth, uint64_t{kUncertainFrames} * frame_bytes));
+  return buffer_of(port.node).admits(depth, frame_bytes + margin);
 }
 
 void Network::release_buffer(const Packet& packet, unsigned priority) {

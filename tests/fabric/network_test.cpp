@@ -92,6 +92,15 @@ TEST(Buffer, ALoneLossyQueueTakesHalfOfItAndTwoTakeAThirdEach) {
   }
 }
 
+TEST(Buffer, TheSmallestTakesEveryJumboFrameWhileItIsIdle) {
+  fabric::Topology topology = three_hosts(0);
+  topology.switches[0].buffer_bytes = 32 << 10;
+  Rig rig(topology);
+  rig.send(1, send_to(mac_of(0), {.payload_bytes = 9000}), 100);
+  rig.run_for(1ms);
+  EXPECT_EQ(rig.arrived[0].size(), 100);
+}
+
 TEST(Ecn, MarksOnlyCapablePacketsAlongItsRampAndKeepsTheirChecksumsRight) {
   constexpr uint64_t kFrameBytes = 1000;
   for (const bool is_ipv6 : {false, true}) {
@@ -209,6 +218,21 @@ TEST(Fault, ThoseOfALinkAndOfItsSwitchAddUp) {
   rig.send(1, send_to(mac_of(0), {.payload_bytes = 4}), 4000);
   rig.run_for(1s);
   EXPECT_NEAR(rig.arrived[0].size(), 4000 * 0.8 * 0.8 * 0.5, 100);
+}
+
+TEST(Fault, WhenItEndsNoFrameOfItsTimeHoldsUpAPause) {
+  for (const fabric::Fault& fault : {fabric::Fault{.rate_gbps = 0.001}, {.added_delay = 50ms}}) {
+    Rig rig(three_hosts(wire::kAllPriorities));
+    rig.set_link_fault("s:host0", {.rate_gbps = 1});
+    rig.set_link_fault("s:host1", fault);
+    rig.send(2, send_to(mac_of(1)));
+    rig.run_for(10us);
+    rig.set_link_fault("s:host1", {});
+    rig.send(1, send_to(mac_of(0)), 900);
+    rig.run_for(10ms);
+    EXPECT_EQ(rig.arrived[1].size(), 1);
+    EXPECT_LT(rig.network.status().ports[rig.port("s:host0")].peak_queue_bytes, 100'000);
+  }
 }
 
 TEST(Flood, ReachesEveryOtherNicOnceAlsoAfterAFailure) {

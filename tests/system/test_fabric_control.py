@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from harness.applications import compile_program
 from harness.capture import capturing, checked_roce_frames
 from harness.nic import PORTS, run_pair
-from harness.process import CHECKOUT, IS_ROOT, PYTHON, Process, run
+from harness.process import CHECKOUT, IS_ROOT, PYTHON, Process, run, wait_until
 from harness.programs import WATCH_EVENTS
 
 # host0's link is the fastest, so what it sends to host1 queues on leaf1.
@@ -50,11 +50,11 @@ def start(urnic, host, scratch):
     """Starts a daemon on a fabric whose NICs are host0 and host1, and gives those."""
     with contextlib.ExitStack() as daemon:
 
-        def start_with(fabric, settings="", of_host1=""):
+        def start_with(fabric, settings="", appended=""):
             (scratch / "fabric.toml").write_text(fabric)
             (scratch / "urnicd.toml").write_text(f"fabric = 'fabric.toml'\n{settings}\n" + "".join(
                 f"[[device]]\nname = 'host{n}'\naddresses = ['127.0.9.{n + 1}/24']\n"
-                for n in range(2)) + of_host1)
+                for n in range(2)) + appended)
             socket = scratch / "nic.sock"
             daemon.enter_context(
                 urnic.serving(host.as_admin, socket, "--config", scratch / "urnicd.toml"))
@@ -283,6 +283,32 @@ def test_a_port_reports_the_nearest_rate(start, rate, shown, width, speed):
     assert nic.run("cat", "/sys/class/infiniband/host0/ports/1/rate").stdout == shown + "\n"
     report = nic.run("ibv_devinfo", "-v", "-d", "host0").stdout
     assert re.search(rf"active_width:\s+{width} .*\n\s+active_speed:\s+{speed} Gbps", report)
+
+
+def test_a_vxlan_device_shares_the_link_with_its_underlay(urnic, host, start, scratch):
+    nics = start("[[switch]]\nname = 's'\nhosts = ['host0', 'host1']\nrate = '1gbit'", "", "".join(
+        f"[[device]]\nname = 'red{n}'\naddresses = ['127.0.10.{n + 1}/24']\n"
+        f"vxlan = {{ underlay = 'host{n}', vni = 5, remotes = ['127.0.9.{2 - n}'] }}\n"
+        for n in range(2)))
+    reds = [urnic.endpoint(host, scratch / "nic.sock", f"127.0.10.{n + 1}", f"red{n}")
+            for n in range(2)]
+
+    def sent():
+        return [urnic.counters(end)["tx_qp_packets"] for end in (nics[0], reds[0])]
+
+    with contextlib.ExitStack() as streams:
+        for client, server in (nics, reds):
+            port = next(PORTS)
+            words = [*"ib_write_bw -F -x 1 -m 1024 -t 1024 --run_infinitely -p".split(), port, "-d"]
+            streams.enter_context(Process([*server.launcher, *words, server.device])).wait_until(
+                lambda: server.is_listening(port), "it listened")
+            streams.enter_context(Process([*client.launcher, *words, client.device, server.address]))
+        wait_until(lambda: min(sent()) > 0, "both were sending")
+        before = sent()
+        wait_until(lambda: sum(sent()) > sum(before) + 50_000, "both had sent for a while")
+        own, wrapped = (now - then for now, then in zip(sent(), before))
+    assert own == pytest.approx(wrapped, rel=0.2)
+    assert urnic.counters(reds[0])["resent_packets"] == 0
 
 
 def test_the_devices_clock_is_fabric_time(urnic, start, scratch):

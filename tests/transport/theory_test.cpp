@@ -296,6 +296,25 @@ TEST(ModelledNic, APauseOfOnePriorityHoldsUpNoQueuePairOfAnother) {
   expect_no_loss_and_no_resend(fabric);
 }
 
+TEST(ModelledNic, SendsNothingTwiceThoughItsPeerTakesLongerThanTheTimeoutToAnswerEveryRead) {
+  Fabric fabric(one_switch(2, Control::kPfc, 0.1));
+  std::vector<Fabric::Flow*> flows(64);
+  for (Fabric::Flow*& flow : flows) {
+    flow = &fabric.add_flow(0, 1, IBV_WR_RDMA_READ, 8 * kMtu, {.timeout = 10, .retry_cnt = 1});
+    flow->depth = 2;
+  }
+  EXPECT_GT(fabric.run_for(300ms).gbps, 0.08);
+  expect_no_loss_and_no_resend(fabric);
+
+  // A QP whose peer has gone still finds that out beside the others.
+  Endpoint lone(fabric.host(0), {.timeout = 10, .retry_cnt = 1});
+  Endpoint gone(fabric.host(1), {});
+  lone.connect(gone);
+  lone.post({IBV_WR_RDMA_WRITE});
+  fabric.run_for(400ms);
+  EXPECT_THAT(lone.send_cq.statuses(), ElementsAre(IBV_WC_RETRY_EXC_ERR));
+}
+
 TEST(ModelledNic, SendsNothingTwiceThoughPausesMakeItsAcksVeryLate) {
   Fabric fabric(one_switch(5, Control::kPfc, 100));
   for (size_t i = 1; i <= 4; ++i) fabric.add_flow(i, 0, IBV_WR_RDMA_WRITE, kMessageBytes);

@@ -251,6 +251,46 @@ TEST_F(HeldMemory, AStoppedHolderThatIsFloodedLosesOnlyItsOwnFrames) {
   EXPECT_EQ(bytes_of_part(0), source.bytes);
 }
 
+struct HoldOnAFabric : TwoDevices {
+  /// Of the remote NIC, or else of the local one.
+  static uint64_t counter(const std::string& name, const std::string& device = "host0_1") {
+    return ask_json({{"command", "stats"}, {"device", device}}).at(0).at("counters").at(name);
+  }
+};
+
+TEST_F(HoldOnAFabric, StopsFabricTimeRatherThanLoseFramesButNotForEver) {
+  constexpr uint32_t kBytes = 1 << 20;
+  constexpr int kWrites = 48;
+  const Buffer source = local.buffer(random_bytes(kBytes));
+  const Buffer target = remote.buffer(Bytes(kBytes));
+  const Connection connection(local, remote);
+  const Device neighbour("urnic1");
+  const Buffer beside = neighbour.buffer(Bytes(kBytes));
+  const Connection unheld(local, neighbour);
+  const Hold hold(remote);
+  const auto fill_half_of_the_hold = [&] {
+    const uint64_t before = counter("rx_bytes");
+    hold.begin();
+    for (int i = 0; i < kWrites; ++i)
+      must(write(source.sge()).at(target).post(connection.requester.get()));
+    ASSERT_TRUE(eventually([&] { return counter("rx_bytes") > before + 8 * kBytes; }));
+  };
+
+  fill_half_of_the_hold();
+  std::this_thread::sleep_for(kQuietTime);
+  hold.end();
+  for (int i = 0; i < kWrites; ++i) next_success(connection.requester_cq.get());
+  EXPECT_EQ(target.bytes, source.bytes);
+  EXPECT_EQ(counter("drop_hold_overflow"), 0);
+  EXPECT_EQ(counter("resent_packets", "host0"), 0);
+
+  // Were each of these to wait for the hold anew, the test would run out of time.
+  fill_half_of_the_hold();
+  for (int i = 0; i < 200; ++i)
+    ASSERT_EQ(unheld.run(write(source.sge(0, 8)).at(beside)), IBV_WC_SUCCESS);
+  hold.end();
+}
+
 TEST(HeldMemoryOfAFailedDevice, CanStillBeHeldAndReleased) {
   const OwnDaemon daemon;
   const Device device("urnic0");

@@ -39,6 +39,15 @@ foreach name, options : {
   )
 endforeach
 
+# The limits do not depend on the link, and a fabric's clock moves against the wall clock.
+test('verbs_on_fabric', urnic,
+  args: ['run', '--fabric', files('two_rails.toml'), '--', verbs_test,
+         '--gtest_filter=-Capacity.*:QueueLimits.*:*WallClockKeepsOneDistance*'],
+  env: {'URNIC_TEST_DMA': 'mapped', 'URNIC_CLI': urnic.full_path()},
+  depends: [urnicd, shim],
+  timeout: 300,
+)
+
 # rxe can neither import nor register a dma-buf, so these are not among the tests that run on it.
 sharing_test = executable('sharing_test',
   'dmabuf_test.cpp',
@@ -120,6 +129,7 @@ foreach name, part : {
   'orphans': [[], 'Orphan.*'],
   'holds': [['--dma', 'copy', '--lcores', '1'], 'HeldMemory*'],
   'holds_on_lcores': [['--dma', 'mapped', '--lcores', '3'], 'HeldMemory*'],
+  'holds_on_fabric': [['--fabric', files('two_rails.toml')], 'HoldOnAFabric.*'],
   'isolation_copied': [['--dma', 'copy'], 'Isolation.*'],
   'isolation': [['--lcores', '2'], 'Isolation.*'],
   'lcores': [['--lcores', '3'], 'Lcores.*'],

@@ -46,16 +46,22 @@ int ask(const abi::Fd& socket, const Command& command, std::span<const int> fds 
   return header.error;
 }
 
+/// The name to which the peer is bound, which on a host of a cluster is not the name that was used.
+inline std::string peer_path_of(const abi::Fd& socket) {
+  sockaddr_un peer{};
+  socklen_t size = sizeof(peer);
+  ::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &size);
+  return peer.sun_path;
+}
+
 /// A copy of the shim's connection for the device, which is the one that knows its domain. Another
 /// device may have a domain with the same handle.
 inline abi::Fd connection_of(const Device& device) {
+  const std::string daemons_path = peer_path_of(connect_to_daemon());
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     abi::Fd socket(::dup(std::stoi(entry.path().filename())));
-    sockaddr_un peer{};
-    socklen_t size = sizeof(peer);
     ibv_device_attr_ex attributes{};
-    if (::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
-        peer.sun_path == abi::socket_path_from_environment() &&
+    if (peer_path_of(socket) == daemons_path &&
         ask(socket, abi::QueryDevice{}, {}, &attributes) == 0 &&
         attributes.orig_attr.node_guid == ibv_get_device_guid(device.context->device) &&
         ask(socket, abi::ImportPd{device.pd->handle}) == 0) {

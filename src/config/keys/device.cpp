@@ -142,9 +142,14 @@ void read_device(const Keys& keys, const Value& table, Draft& draft) {
   check_members(keys, table);
   check_combinations(table);
   if (config.dataplane.fabric) {
-    // The name decides a default, so it is read ahead of the other keys.
+    // The names decide a default, so they are read ahead of the other keys.
     if (const auto name = table["name"]) find_key(keys, "device.name")->type.read(*name);
-    take_link_rate(device, *config.dataplane.fabric);
+    if (const auto vxlan = table["vxlan"]) {
+      if (const auto underlay = (*vxlan)["underlay"])
+        find_key(keys, "device.vxlan.underlay")->type.read(*underlay);
+    }
+    take_link_rate(device, draft.overlay.underlay.empty() ? device.name : draft.overlay.underlay,
+                   *config.dataplane.fabric);
   }
   read_members(keys, table);
   draft.rules.check();

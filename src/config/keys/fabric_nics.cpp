@@ -17,9 +17,10 @@ Type fabric_path(Config& config) {
   return type;
 }
 
-void take_link_rate(DeviceSettings& device, const fabric::Topology& topology) {
+void take_link_rate(DeviceSettings& device, const std::string& nic_name,
+                    const fabric::Topology& topology) {
   for (const fabric::Nic& nic : topology.nics()) {
-    if (nic.name != device.name) continue;
+    if (nic.name != nic_name) continue;
     transport::CongestionSettings& congestion = device.congestion;
     congestion.line_rate_gbps = topology.switches[nic.switch_index].host_link.rate_gbps;
     congestion.min_rate_gbps = std::min(congestion.min_rate_gbps, congestion.line_rate_gbps);

@@ -32,9 +32,12 @@ std::unique_ptr<Link> FabricTask::open_link(const std::string& device, const Mem
 }
 
 void FabricTask::connect(Device& device) {
-  Nic& nic = nics_[layout().find_node(device.settings().name).value()];
-  nic.device = &device;
-  nic.lane = &device.lane(lcore_.index());
+  const config::DeviceSettings& settings = device.settings();
+  Nic& nic = nics_
+      [layout().find_node(settings.overlay ? settings.overlay->underlay : settings.name).value()];
+  if (!settings.overlay) nic.device = &device;
+  nic.lanes.insert(nic.lanes.begin(), &device.lane(lcore_.index()));
+  lanes_.push_back(nic.lanes.front());
 }
 
 bool FabricTask::poll(Time wall) {
@@ -49,8 +52,8 @@ bool FabricTask::poll(Time wall) {
 /// pages. To wait at every hold would make a large job crawl, since one of its ranks nearly always
 /// has one.
 bool FabricTask::waits_for_memory(Time wall) {
-  const bool is_held = std::ranges::any_of(
-      nics_, [](const Nic& nic) { return nic.lane->engine().holds().is_half_full; });
+  const bool is_held =
+      std::ranges::any_of(lanes_, [](Lane* lane) { return lane->engine().holds().is_half_full; });
   held_since_ = is_held ? std::min(held_since_, wall) : transport::kNever;
   return is_held && wall - held_since_ < kLongestWaitForMemory;
 }
@@ -70,20 +73,40 @@ bool FabricTask::serve(fabric::NodeId id) {
   // For a NIC whose frames took no time on its link, as when it sends to itself.
   constexpr Time kTimeOffTheLink = std::chrono::microseconds(1);
   const Nic& nic = nics_[id];
-  transport::Engine& engine = nic.lane->engine();
   nic.link->collect_arrivals();
-  engine.scheduler().set_backlogged(network_.backlogged(id));
-  const bool busy = nic.lane->poll(nic_time());
-  engine.scheduler().set_backlogged(network_.backlogged(id));
+  bool busy = poll_lanes(id);
+  // For the frames that the NIC has just given its overlays.
+  if (nic.lanes.size() > 1) busy |= poll_lanes(id);
+  note_backlog(id);
 
-  Time next = clock_.to_model_time(nic.lane->next_deadline(nic_time()));
-  if (engine.has_work()) {
-    const Time link_free_at = network_.link_free_at(id);
-    next = std::min(
-        next, link_free_at > network_.now() ? link_free_at : network_.now() + kTimeOffTheLink);
+  const Time link_free_at = network_.link_free_at(id);
+  const Time next_turn =
+      link_free_at > network_.now() ? link_free_at : network_.now() + kTimeOffTheLink;
+  Time next = transport::kNever;
+  for (Lane* lane : nic.lanes) {
+    next = std::min({next, clock_.to_model_time(lane->next_deadline(nic_time())),
+                     lane->engine().has_work() ? next_turn : transport::kNever});
   }
   network_.wake_nic_at(id, next);
   return busy;
+}
+
+/// They all go by the backlog as it was before any of them, so each gets a turn when there is none.
+bool FabricTask::poll_lanes(fabric::NodeId id) {
+  note_backlog(id);
+  bool busy = false;
+  for (Lane* lane : nics_[id].lanes) busy |= lane->poll(nic_time());
+  return busy;
+}
+
+/// An overlay's engine does not know the priority that its frames have once they are wrapped.
+void FabricTask::note_backlog(fabric::NodeId id) {
+  const wire::PrioritySet backlogged = network_.backlogged(id);
+  for (Lane* lane : nics_[id].lanes) {
+    const bool is_overlay = lane != nics_[id].lanes.back();
+    lane->engine().scheduler().set_backlogged(is_overlay && backlogged != 0 ? wire::kAllPriorities
+                                                                            : backlogged);
+  }
 }
 
 Time FabricTask::next_deadline(Time wall) const {
@@ -92,8 +115,8 @@ Time FabricTask::next_deadline(Time wall) const {
   Time next = stands_still ? held_since_ + kLongestWaitForMemory
                            : clock_.to_wall_time(clock_.to_nic_time(network_.next_event()));
   // The control thread may have left a frame since the pass.
-  for (const Nic& nic : nics_) {
-    if (nic.lane->next_deadline(nic_time()) <= nic_time()) next = wall;
+  for (const Lane* lane : lanes_) {
+    if (lane->next_deadline(nic_time()) <= nic_time()) next = wall;
   }
   return next;
 }

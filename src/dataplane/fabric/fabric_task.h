@@ -15,8 +15,8 @@ class FabricTask final : public Task, public FabricControl {
   /// Requires that the settings have a fabric.
   FabricTask(const config::Settings& settings, Lcore& lcore);
 
-  // Before the lcore starts, each device on the fabric gets its link, and is then connected. The
-  // lcore polls this task in place of their lanes.
+  // Before the lcore starts, each device on the fabric gets its link, and is then connected, as is
+  // each device in a VXLAN segment over it. The lcore polls this task in place of their lanes.
   std::unique_ptr<Link> open_link(const std::string& device, const Mempool& pool);
   void connect(Device& device);
 
@@ -40,13 +40,15 @@ class FabricTask final : public Task, public FabricControl {
   struct Nic {
     NicLink* link = nullptr;
     Device* device = nullptr;
-    Lane* lane = nullptr;
+    std::vector<Lane*> lanes;  ///< those of its overlays, and last its own
   };
 
   [[nodiscard]] Time nic_time() const { return clock_.to_nic_time(network_.now()); }
   bool waits_for_memory(Time wall);
   bool run_events(Time wall);
   bool serve(fabric::NodeId id);
+  bool poll_lanes(fabric::NodeId id);
+  void note_backlog(fabric::NodeId id);
   void announce_link_states();
 
   Lcore& lcore_;
@@ -54,6 +56,7 @@ class FabricTask final : public Task, public FabricControl {
   PortCaptures captures_{[this] { return nic_time(); }};
   fabric::Network network_;
   std::vector<Nic> nics_;
+  std::vector<Lane*> lanes_;             ///< of all the NICs
   Time held_since_ = transport::kNever;  ///< in wall time
 };
 

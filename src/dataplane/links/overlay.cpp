@@ -20,10 +20,14 @@ uint16_t source_port_for(const wire::Headers& inner) {
 
 }  // namespace
 
-OverlayLink::OverlayLink(std::vector<OverlayQueue*> queues, const std::string& underlay_interface,
+OverlayLink::OverlayLink(std::vector<OverlayQueue*> queues, const Link& underlay,
+                         const std::string& underlay_interface,
                          std::function<bool()> underlay_is_up)
-    : queues_(std::move(queues)), underlay_is_up_(std::move(underlay_is_up)) {
-  traits_ = {.driver = "vxlan", .is_in_memory = true};
+    : queues_(std::move(queues)), underlay_(underlay), underlay_is_up_(std::move(underlay_is_up)) {
+  traits_ = {.driver = "vxlan",
+             .is_in_memory = true,
+             .burst_frames = underlay.traits().burst_frames,
+             .modelled_trust = underlay.traits().modelled_trust};
   give_each_lcore_a_queue(queues_.size());
   // If the kernel has a VXLAN interface, it holds the port itself.
   if (!underlay_interface.empty()) {

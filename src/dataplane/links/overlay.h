@@ -110,10 +110,10 @@ class alignas(abi::kBlockBytes) OverlayQueue {
 
 class OverlayLink final : public Link {
  public:
-  /// `queues` has one for each lcore, and they must outlive it. `underlay_interface` is the kernel
-  /// interface that the underlay is on, or empty.
-  OverlayLink(std::vector<OverlayQueue*> queues, const std::string& underlay_interface,
-              std::function<bool()> underlay_is_up);
+  /// `queues` has one for each lcore, and they and `underlay` must outlive it. `underlay_interface`
+  /// is the kernel interface that the underlay is on, or empty.
+  OverlayLink(std::vector<OverlayQueue*> queues, const Link& underlay,
+              const std::string& underlay_interface, std::function<bool()> underlay_is_up);
 
   unsigned receive(unsigned lcore, std::span<rte_mbuf*> frames) override {
     return queues_[lcore]->receive(frames);
@@ -121,10 +121,12 @@ class OverlayLink final : public Link {
   unsigned send(unsigned lcore, std::span<rte_mbuf*> frames) override {
     return queues_[lcore]->send(frames);
   }
+  [[nodiscard]] Time read_clock() const override { return underlay_.read_clock(); }
   bool is_up() override { return underlay_is_up_(); }
 
  private:
   std::vector<OverlayQueue*> queues_;
+  const Link& underlay_;
   std::function<bool()> underlay_is_up_;
   std::array<abi::Fd, 2> held_ports_;
 };

@@ -119,6 +119,12 @@ void LossRecovery::handle_timeout() {
     mode_ = Mode::kNormal;
     return qp_.engine().scheduler().schedule(qp_);
   }
+  // No window keeps a modelled link's requests few, so a peer may take longer than the timeout to
+  // answer those that were ahead.
+  if (qp_.engine().modelled_link() && window_->is_queued(share_, qp_.engine().now())) {
+    deadline_ = now + ack_timeout(qp_.attributes().timeout);
+    return wake_for_timers();
+  }
   qp_.count(Counter::kAckTimeout);
   mode_ = Mode::kStalled;
   retry();

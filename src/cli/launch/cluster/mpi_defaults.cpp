@@ -60,6 +60,9 @@ std::vector<MpiDefault> mpi_defaults(const std::filesystem::path& folder) {
       // Debian's configuration file excludes UCX. These exclusions replace its own.
       {"OMPI_MCA_pml", "^cm", {"OMPI_MCA_btl", "OMPI_MCA_mtl"}},
       {"OMPI_MCA_osc", "^pt2pt", {"OMPI_MCA_btl", "OMPI_MCA_pml"}},
+      // With more ranks than cores, a rank would spin on the lock for whole time slices while UCX's
+      // own thread, which holds it, makes connections.
+      {"UCX_USE_MT_MUTEX", "y"},
       // TCP would pass the fabric by, and UCX prefers it to a slow link.
       {"UCX_TLS", "^tcp", {"UCX_NET_DEVICES"}},
   };

@@ -92,7 +92,7 @@ abi::Open::Reply open_device(Session& session, const abi::Open& command) {
   });
   spdlog::debug("{}: opened by process {}", adapter.name(), client.process.pid);
   return {session.services.dma == config::DmaMode::kMapped ? 1U : 0U,
-          journal.serves_one_run() ? 1U : 0U, adapter.fabric() != nullptr ? 1U : 0U};
+          journal.serves_one_run() ? 1U : 0U, adapter.keeps_fabric_time() ? 1U : 0U};
 }
 
 abi::Done pass_doorbell_page(Session& session, const abi::GetDoorbellPage& command) {
@@ -116,9 +116,10 @@ abi::QueryPort::Reply query_port(Context& context, const abi::QueryPort& /*comma
 }
 
 abi::QueryClock::Reply query_clock(Session& session, const abi::QueryClock& /*command*/) {
-  const dataplane::FabricControl* fabric = session.context().adapter().fabric();
-  const std::chrono::nanoseconds now =
-      fabric != nullptr ? fabric->nic_clock() : std::chrono::steady_clock::now().time_since_epoch();
+  const Adapter& adapter = session.context().adapter();
+  const std::chrono::nanoseconds now = adapter.keeps_fabric_time()
+                                           ? adapter.fabric()->nic_clock()
+                                           : std::chrono::steady_clock::now().time_since_epoch();
   return {static_cast<uint64_t>(now.count())};
 }
 
