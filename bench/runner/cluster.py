@@ -56,6 +56,6 @@ def stream_on_fabric(lab: Lab, dma: str, command: str) -> Figures:
               "until urnic on host1 -- ss -ltn | grep -q :18515; do sleep 0.02; done; "
               '"$@" host1 && wait $!')
     fabric = lab.scratch / "fabric.toml"
-    fabric.write_text('[[switch]]\nname = "s"\nhosts = ["host0", "host1"]\npfc = true\necn = true\n')
+    fabric.write_text('[[switch]]\nname = "s"\nhosts = ["host0", "host1"]\npfc = true\necn = true')
     return perftest_figures(run([lab.urnic, "run", *dma_options(dma), "--fabric", fabric, "--",
                                  "sh", "-c", script, "sh", *perftest_words(command)]))

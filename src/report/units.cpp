@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include <initializer_list>
 
 namespace urnic::report {
@@ -17,7 +19,7 @@ std::string in_best_unit(double value, double factor, std::initializer_list<cons
 }  // namespace
 
 std::string format_number(double value) {
-  return value >= 999.5 ? format_count(value + 0.5) : fmt::format("{:.3g}", value);
+  return value >= 999.5 ? format_count(std::llround(value)) : fmt::format("{:.3g}", value);
 }
 
 std::string format_time(double nanoseconds) {

@@ -24,9 +24,7 @@ void finish_frame(TxBatch::Frame& frame, const uint8_t* next_source) {
 }  // namespace
 
 Engine::Engine(Setup setup, DeviceTables& tables)
-    : setup_(std::move(setup)), tables_(tables), burst_(counters_, setup_.blocking_watch) {
-  setup_.congestion.has_modelled_link = modelled_link().has_value();
-}
+    : setup_(std::move(setup)), tables_(tables), burst_(counters_, setup_.blocking_watch) {}
 
 bool Engine::join_burst_of_another(const QueuePair& qp) {
   if (burst_.qp == nullptr) burst_.qp = &qp;

@@ -86,7 +86,7 @@ TEST(Buffer, ALoneLossyQueueTakesHalfOfItAndTwoTakeAThirdEach) {
     for (unsigned i = 0; i < 200; ++i) rig.send(2, send_to(mac_of(i % queues)));
     rig.run_for(1ms);
     const fabric::PortStatus port = rig.network.status().ports[rig.port("s:host0")];
-    EXPECT_NEAR(port.queue_bytes[0], 100'000 / (queues + 1), 2200);
+    EXPECT_NEAR(port.queue_bytes[0], 100'000.0 / (queues + 1), 2200);
     EXPECT_EQ(port.counters.drop_buffer_full,
               200 / queues - 1 - port.queue_bytes[0] / (1000 + kHeaderBytes));
   }
@@ -142,7 +142,7 @@ TEST(Pfc, PausesWithTheStandardsFrameRenewsThatAndEndsIt) {
   ASSERT_GT(rig.watched.size(), 3);
   EXPECT_EQ(rig.watched[0].frame, pause_frame("ffff"));
   EXPECT_EQ(rig.watched[1].frame, pause_frame("ffff"));
-  EXPECT_NEAR((rig.watched[1].time - rig.watched[0].time).count(), 0xffff * 512 / 100 / 2, 1);
+  EXPECT_NEAR((rig.watched[1].time - rig.watched[0].time).count(), 0xffff * 512 / 100.0 / 2, 1);
   EXPECT_EQ(rig.watched.back().frame, pause_frame("0000"));
   EXPECT_EQ(rig.arrived[0].size(), 60);
   EXPECT_EQ(rig.counters("host1:s").rx_pause_frames, rig.counters("s:host1").tx_pause_frames);
@@ -160,7 +160,7 @@ TEST(Pfc, ASwitchObeysAHostsPauseForItsLosslessPrioritiesUntilThatRunsOut) {
   ASSERT_EQ(rig.arrived[0].size(), 2);
   EXPECT_LT(rig.arrived[0][0].time, 5us);
   EXPECT_GT(rig.arrived[0][1].time, 22us);
-  EXPECT_NEAR(rig.counters("s:host0").paused_ns, 0x1000 * 512 / 100, 1);
+  EXPECT_NEAR(rig.counters("s:host0").paused_ns, 0x1000 * 512 / 100.0, 1);
   EXPECT_TRUE(rig.arrived[1].empty());
 }
 

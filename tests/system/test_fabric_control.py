@@ -302,7 +302,8 @@ def test_a_vxlan_device_shares_the_link_with_its_underlay(urnic, host, start, sc
             words = [*"ib_write_bw -F -x 1 -m 1024 -t 1024 --run_infinitely -p".split(), port, "-d"]
             streams.enter_context(Process([*server.launcher, *words, server.device])).wait_until(
                 lambda: server.is_listening(port), "it listened")
-            streams.enter_context(Process([*client.launcher, *words, client.device, server.address]))
+            streams.enter_context(
+                Process([*client.launcher, *words, client.device, server.address]))
         wait_until(lambda: min(sent()) > 0, "both were sending")
         before = sent()
         wait_until(lambda: sum(sent()) > sum(before) + 50_000, "both had sent for a while")

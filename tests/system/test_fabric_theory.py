@@ -59,7 +59,7 @@ def leaf_spine(**link):
 
 def start_pairs(pairs, command):
     return "".join(f"pair {source} {destination} {18515 + i} {command}\n"
-                          for i, (source, destination) in enumerate(pairs))
+                   for i, (source, destination) in enumerate(pairs))
 
 
 def report_of(cluster, fabric, script):

@@ -19,6 +19,10 @@ constexpr Time kPacingCredit = 100us;
 /// On a modelled link no timer is late, and a QP waits only for a few frames of its rivals.
 constexpr Time kModelledPacingCredit = 2us;
 
+Dcqcn::Line line_of(const Engine& engine) {
+  return {engine.congestion(), engine.modelled_link().has_value()};
+}
+
 }  // namespace
 
 bool CongestionControl::is_on() const {
@@ -59,7 +63,7 @@ void CongestionControl::handle_cnp() {
   qp_.count(Counter::kCnpHandled);
   const Engine& engine = qp_.engine();
   if (!state_.dcqcn.is_limiting()) state_.release = engine.now();
-  state_.dcqcn.handle_cnp(engine.congestion(), engine.now(), measured_rate());
+  state_.dcqcn.handle_cnp(line_of(engine), engine.now(), measured_rate());
 }
 
 double CongestionControl::measured_rate() const {
@@ -74,11 +78,10 @@ double CongestionControl::measured_rate() const {
 
 uint32_t CongestionControl::pace(uint32_t budget) {
   const Time now = qp_.engine().now();
-  state_.dcqcn.advance(qp_.engine().congestion(), now);
+  state_.dcqcn.advance(line_of(qp_.engine()), now);
   if (!state_.dcqcn.is_limiting()) return budget;
   if (now < state_.release) return 0;
-  const Time credit =
-      qp_.engine().congestion().has_modelled_link ? kModelledPacingCredit : kPacingCredit;
+  const Time credit = qp_.engine().modelled_link() ? kModelledPacingCredit : kPacingCredit;
   state_.release = std::max(state_.release, now - credit);
   const double bytes =
       static_cast<double>((now - state_.release).count()) * state_.dcqcn.rate() / 8;

@@ -18,8 +18,6 @@ struct CongestionSettings {
   /// The least time between two CNPs for one queue pair.
   uint32_t cnp_interval_us = 50;
   uint8_t cnp_dscp = 48;
-  /// The engine sets this one. No timer and no CNP is then late, so the control loop can be tight.
-  bool has_modelled_link = false;
 };
 
 }  // namespace urnic::transport

@@ -30,8 +30,9 @@ Time stretched(Time period, const CongestionSettings& settings) {
 
 }  // namespace
 
-void Dcqcn::handle_cnp(const CongestionSettings& settings, Time now, double measured) {
-  advance(settings, now);
+void Dcqcn::handle_cnp(const Line& line, Time now, double measured) {
+  const CongestionSettings& settings = line.settings;
+  advance(line, now);
   if (!limiting_) {
     limiting_ = true;
     alpha_ = 1;
@@ -49,15 +50,15 @@ void Dcqcn::handle_cnp(const CongestionSettings& settings, Time now, double meas
   cut_at_ = now;
 }
 
-void Dcqcn::advance(const CongestionSettings& settings, Time now) {
+void Dcqcn::advance(const Line& line, Time now) {
   const Time period =
-      stretched(settings.has_modelled_link ? kModelledIncreasePeriod : kIncreasePeriod, settings);
+      stretched(line.is_modelled ? kModelledIncreasePeriod : kIncreasePeriod, line.settings);
   while (limiting_ && now - cut_at_ >= (increases_ + 1) * period) {
     if (++increases_ > kFastRecoverySteps) {
       target_ += (increases_ - kFastRecoverySteps) * kStepFactor * std::sqrt(target_);
     }
     rate_ = (rate_ + target_) / 2;
-    limiting_ = rate_ < settings.line_rate_gbps;
+    limiting_ = rate_ < line.settings.line_rate_gbps;
   }
 }
 

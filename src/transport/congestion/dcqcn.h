@@ -10,13 +10,18 @@ namespace urnic::transport {
 /// Rates are in Gb/s, which is bits per nanosecond.
 class Dcqcn {
  public:
+  struct Line {
+    const CongestionSettings& settings;
+    bool is_modelled;  ///< no timer and no CNP is then late, so the control loop can be tight
+  };
+
   /// False until the first CNP, and again once the rate has recovered.
   [[nodiscard]] bool is_limiting() const { return limiting_; }
   [[nodiscard]] double rate() const { return rate_; }
 
   /// `measured` is the rate that is really being sent, or more if that is unknown.
-  void handle_cnp(const CongestionSettings& settings, Time now, double measured);
-  void advance(const CongestionSettings& settings, Time now);
+  void handle_cnp(const Line& line, Time now, double measured);
+  void advance(const Line& line, Time now);
 
  private:
   bool limiting_ = false;
