@@ -16,6 +16,8 @@ namespace urnic::abi {
 
 inline constexpr const char* kSocketVariable = "URNIC_SOCKET";
 inline constexpr const char* kSocketKeyVariable = "URNIC_SOCKET_KEY";
+/// It is set on the hosts of a cluster.
+inline constexpr const char* kClusterVariable = "URNIC_CLUSTER";
 inline constexpr const char* kDefaultSocketPath = "/run/urnic/control.sock";
 
 /// $URNIC_SOCKET, or else the default.

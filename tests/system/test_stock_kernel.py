@@ -109,6 +109,24 @@ def test_a_wildcard_listener_hears_both_kinds_of_device(urnic, machine):
     assert "joined dgid" in report and "return status 0" in report
 
 
+def test_a_clusters_hosts_have_none_of_the_machines_devices(urnic, machine, scratch):
+    arrange(machine, has_udev=True, has_rxe=True)
+    machine.run("chmod", "666", "/dev/fuse")
+    fabric = scratch / "fabric.toml"
+    fabric.write_text('[[switch]]\nname = "s"\nhosts = ["host0", "host1"]\npfc = true\n')
+    session = machine.run(*BECOME_NOBODY, urnic.cli, "run", "--fabric", fabric, "--", "sh", "-ec",
+                          PRELUDE + """
+        count $urnic0
+        serve 7174 rping -s -a 0.0.0.0 -C 10 -V
+        urnic on host1 -- rping -c -a host0 -C 10 -V
+        wait $server; count $urnic0
+        rdma link; ibv_devices
+        LD_PRELOAD= ls /sys/class/infiniband* /dev/infiniband""")
+    assert growth(session.stdout)[0][0] >= 40
+    assert len(re.findall(r"^(link | +)?urnic0\b", session.stdout, re.M)) == 3, repr(session)
+    assert not re.search(r"rxe0|uverbs0|umad0", session.stdout), repr(session)
+
+
 @pytest.mark.parametrize("dma", ["copy", "mapped"])
 def test_huge_pages_and_a_drivers_dmabuf(urnic, machine, build_dir, scratch, dma):
     program = shutil.copy(build_dir / "tests/verbs/guest_memory_test", scratch)

@@ -2,10 +2,12 @@
 
 #include <rdma/rdma_netlink.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "abi/commands.h"
 #include "abi/fd.h"
+#include "abi/socket.h"
 #include "provider/files/emulated_file.h"
 
 namespace urnic::provider {
@@ -29,6 +31,7 @@ void send_to_kernel(int fd, std::span<const uint8_t> message) {
 }
 
 std::vector<NetlinkMessage> dump_from_kernel(std::span<const uint8_t> request) {
+  if (std::getenv(abi::kClusterVariable) != nullptr) return {};
   const abi::Fd socket(unhooked::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_RDMA));
   std::vector<NetlinkMessage> entries;
   if (!socket) return entries;

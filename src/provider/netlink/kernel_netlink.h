@@ -22,7 +22,8 @@ std::vector<NetlinkMessage> split_messages(std::span<const uint8_t> bytes);
 /// Sends a message on a real netlink socket. Throws abi::Error.
 void send_to_kernel(int fd, std::span<const uint8_t> message);
 
-/// The entries of the kernel's answer to a dump request, without its end. Empty if it has no RDMA.
+/// The entries of the kernel's answer to a dump request, without its end. Empty if it has no RDMA,
+/// and on a host of a cluster, which has none of the machine's devices.
 std::vector<NetlinkMessage> dump_from_kernel(std::span<const uint8_t> request);
 
 bool kernel_has_rdma_devices();

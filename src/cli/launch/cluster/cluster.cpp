@@ -70,7 +70,8 @@ std::unique_ptr<Child> become_host(const HostSetup& setup) {
   const fs::path own_files = fs::path(setup.socket).replace_extension();
   fs::create_directory(own_files);
   assume_identity(setup.host.name, own_files);
-  return mount_device_files(setup.socket, [&](const std::string& warning) {
+  // A job would otherwise take the machine's NIC, and pass the cluster's network by.
+  return mount_device_files(setup.socket, KernelDevices::kHidden, [&](const std::string& warning) {
     // Every host has the same warnings.
     if (setup.first_port == 0) remark(warning + " on the hosts");
   });

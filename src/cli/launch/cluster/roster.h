@@ -8,9 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "abi/socket.h"
+
 namespace urnic::cli {
 
-inline constexpr const char* kClusterVariable = "URNIC_CLUSTER";
+using abi::kClusterVariable;
 
 struct RosterEntry {
   std::string name;

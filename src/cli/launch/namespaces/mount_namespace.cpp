@@ -35,6 +35,14 @@ void mount_own_sysfs() {
   bind_tree(whole / "class", "/sys/class");
 }
 
+/// libibverbs leaves out a device whose node is missing.
+void hide_kernel_devices() {
+  for (const char* directory : {"/dev/infiniband", "/sys/class/infiniband",
+                                "/sys/class/infiniband_verbs", "/sys/class/infiniband_mad"}) {
+    if (fs::is_directory(directory)) cover_with_tmpfs(directory);
+  }
+}
+
 /// Adds to `directory` the daemon's entries that the kernel lacks.
 void add_daemon_files(const fs::path& directory) {
   std::vector<fs::path> missing;
@@ -64,13 +72,14 @@ void enter_mount_namespace() {
                "cannot keep mounts private");
 }
 
-std::unique_ptr<Child> mount_device_files(const fs::path& socket,
+std::unique_ptr<Child> mount_device_files(const fs::path& socket, KernelDevices kernel_devices,
                                           const std::function<void(const std::string&)>& warn) {
   try {
     mount_own_sysfs();
   } catch (const abi::Error& error) {
     warn(fmt::format("{}, so /sys/class/net lists the machine's interfaces", error.what()));
   }
+  if (kernel_devices == KernelDevices::kHidden) hide_kernel_devices();
   std::unique_ptr<Child> server;
   try {
     server = mount_daemon_files(socket, kDaemonFiles);

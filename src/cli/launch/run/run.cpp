@@ -55,7 +55,7 @@ std::unique_ptr<Child> enter_netns_mounts(const fs::path& socket) {
     warn(fmt::format("{}, so /sys and /dev are the machine's", error.what()));
     return nullptr;
   }
-  return mount_device_files(socket, warn);
+  return mount_device_files(socket, KernelDevices::kShown, warn);
 }
 
 /// Forwards signals until the command ends, and returns its status.
