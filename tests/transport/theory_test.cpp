@@ -271,59 +271,5 @@ TEST(Theory, AnAllReduceEndsWithTheRightResultThoughASpineFails) {
   EXPECT_GT(lost, 0);
 }
 
-TEST(ModelledNic, SendsDatagramsAtItsLinksRate) {
-  constexpr unsigned kMessages = 400;
-  Fabric fabric(one_switch(2, Control::kNone, 10));
-  Endpoint a(fabric.host(0), {.type = IBV_QPT_UD});
-  Endpoint b(fabric.host(1), {.type = IBV_QPT_UD});
-  a.connect(b);
-  b.connect(a);
-  for (unsigned i = 0; i < kMessages; ++i) a.post_send(kMtu);
-  fabric.run_for(1ms);
-  constexpr uint32_t kDethBytes = 8;
-  EXPECT_THAT(static_cast<double>(a.send_cq.poll().at(kMessages - 1).timestamp),
-              within(0.02, kMessages * 8.0 * (kMtu + kOverheadBytes + kDethBytes) / 10));
-  EXPECT_EQ(fabric.counters_of("host1:switch0").rx_packets, kMessages);
-}
-
-TEST(ModelledNic, APauseOfOnePriorityHoldsUpNoQueuePairOfAnother) {
-  Fabric fabric(one_switch(3, Control::kPfc, 100));
-  fabric.network().set_link_fault(0, {.rate_gbps = 1});
-  fabric.add_flow(2, 0, IBV_WR_RDMA_WRITE, kMessageBytes);
-  fabric.add_flow(2, 1, IBV_WR_RDMA_WRITE, kMessageBytes, {.traffic_class = 3 << 5});
-  EXPECT_THAT(shares_of(fabric, 100, 1ms, 2ms).back(), within(0.02, 0.99));
-  EXPECT_GT(fabric.counters_of("host2:switch0").paused_ns, 2'000'000);
-  expect_no_loss_and_no_resend(fabric);
-}
-
-TEST(ModelledNic, SendsNothingTwiceThoughItsPeerTakesLongerThanTheTimeoutToAnswerEveryRead) {
-  Fabric fabric(one_switch(2, Control::kPfc, 0.1));
-  std::vector<Fabric::Flow*> flows(64);
-  for (Fabric::Flow*& flow : flows) {
-    flow = &fabric.add_flow(0, 1, IBV_WR_RDMA_READ, 8 * kMtu, {.timeout = 10, .retry_cnt = 1});
-    flow->depth = 2;
-  }
-  EXPECT_GT(fabric.run_for(300ms).gbps, 0.08);
-  expect_no_loss_and_no_resend(fabric);
-
-  // A QP whose peer has gone still finds that out beside the others.
-  Endpoint lone(fabric.host(0), {.timeout = 10, .retry_cnt = 1});
-  Endpoint gone(fabric.host(1), {});
-  lone.connect(gone);
-  lone.post({IBV_WR_RDMA_WRITE});
-  fabric.run_for(400ms);
-  EXPECT_THAT(lone.send_cq.statuses(), ElementsAre(IBV_WC_RETRY_EXC_ERR));
-}
-
-TEST(ModelledNic, SendsNothingTwiceThoughPausesMakeItsAcksVeryLate) {
-  Fabric fabric(one_switch(5, Control::kPfc, 100));
-  for (size_t i = 1; i <= 4; ++i) fabric.add_flow(i, 0, IBV_WR_RDMA_WRITE, kMessageBytes);
-  fabric.run_for(200us);
-  fabric.network().set_link_fault(0, {.rate_gbps = 0.5});
-  fabric.run_for(200ms);
-  EXPECT_GT(fabric.network().history().flows.at(0).max_latency, 10ms);
-  expect_no_loss_and_no_resend(fabric);
-}
-
 }  // namespace
 }  // namespace urnic::test

@@ -283,7 +283,10 @@ Ethdev::Ethdev(Probed port, const Mempool& pool, const Options& options)
     ReceiveQueue& queue = traits_.queues[index];
     if (queue.wake_fds.empty() && index < port.wake_fds.size())
       queue.wake_fds = {port.wake_fds[index]};
-    queue.must_be_polled = queue.wake_fds.empty();
+    // The tap driver reads nothing until some thread has handled its signal for the frame, which
+    // can be after the lcore has woken and looked.
+    queue.must_be_polled =
+        queue.wake_fds.empty() || std::string_view(info.driver_name) == "net_tap";
   }
   std::string_view driver = info.driver_name;
   if (driver.starts_with("net_")) driver.remove_prefix(4);

@@ -35,7 +35,7 @@ class Link {
   struct ReceiveQueue {
     unsigned lcore = 0;
     std::vector<int> wake_fds;           ///< these become readable when frames arrive
-    bool must_be_polled = false;         ///< frames arrive with nothing to announce them
+    bool must_be_polled = false;         ///< frames can come with nothing to announce them
     const FrameQueue* frames = nullptr;  ///< where they wait, if that is in this lcore's memory
   };
 
