@@ -97,11 +97,17 @@ def streaming_rping(endpoint, command):
         yield client
 
 
-def test_the_peer_of_a_killed_client_is_disconnected(devices):
+def test_the_peer_of_a_killed_client_is_disconnected(urnic, devices):
+    def is_quiet():
+        return len({urnic.counters(devices[0])["tx_qp_packets"] for _ in range(10)}) == 1
+
     options = f"-a {devices[0].address} -C 1000000"
     with cm.listening(devices[0], f"rping -s {options}") as server:
         with streaming_rping(devices[1], f"rping -c -v {options}") as client:
             assert "DISCONNECT EVENT" not in server.stderr
+            # A request that meets the dying client fails, and rping may then exit before the event.
+            client.signal(signal.SIGSTOP)
+            wait_until(is_quiet, "the server had nothing more to send")
             client.signal(signal.SIGKILL)
             server.wait_until(lambda: "DISCONNECT EVENT" in server.stderr, "it was told")
 
