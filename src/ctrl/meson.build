@@ -17,6 +17,7 @@ ctrl = declare_dependency(
     'json/connections.cpp',
     'json/devices.cpp',
     'json/fabric_faults.cpp',
+    'json/fabric_members.cpp',
     'json/fabric_names.cpp',
     'json/fabric_report.cpp',
     'json/fabric_state.cpp',

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "wire/checksum.h"
+#include "wire/header_edits.h"
 #include "wire/icrc.h"
 
 namespace urnic::fabric {
@@ -42,16 +42,7 @@ void Packet::describe(const wire::Headers& headers) {
 
 void Packet::mark_congestion() {
   is_marked = true;
-  uint8_t* ip = bytes().data() + ip_offset;
-  auto& ipv4 = *reinterpret_cast<wire::Ipv4Header*>(ip);
-  if (ipv4.version() == 6) {
-    // The traffic class straddles the first two bytes.
-    ip[1] |= wire::kEcnCongested << 4;
-    return;
-  }
-  ipv4.tos |= wire::kEcnCongested;
-  ipv4.checksum.set(0);
-  ipv4.checksum.set(wire::Checksum().add({ip, ipv4.header_bytes()}).finish());
+  wire::mark_datagram(bytes().subspan(ip_offset));
 }
 
 void Packet::finish() {

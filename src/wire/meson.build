@@ -25,6 +25,7 @@ wire = declare_dependency(
     'address.cpp',
     'checksum.cpp',
     'crc32.cpp',
+    'header_edits.cpp',
     'icrc.cpp',
     'packet.cpp',
     'pcapng.cpp',

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ctrl/json/commands.h"
+#include "ctrl/json/fabric_members.h"
 #include "dataplane/fabric/fabric_control.h"
 #include "report/findings.h"
 
@@ -112,34 +113,18 @@ class ReportWriter {
   }
 
   static Json settings(const fabric::SwitchSettings& one) {
-    Json lossless = Json::array();
-    for (unsigned priority = 0; priority < wire::kPriorities; ++priority) {
-      if ((one.pfc & wire::set_of(priority)) != 0) lossless.push_back(priority);
-    }
-    Json ecn;
-    if (one.ecn) {
-      ecn = {{"min_bytes", one.ecn->min_bytes},
-             {"max_bytes", one.ecn->max_bytes},
-             {"chance", one.ecn->chance}};
-    }
-    return {{"name", one.name},
-            {"uplinks", array_of(one.uplinks, &fabric::Uplink::to)},
-            {"buffer_bytes", one.buffer_bytes},
-            {"pfc", lossless},
-            {"ecn", ecn},
-            {"trust", one.trust == wire::Trust::kDscp ? "dscp" : "pcp"}};
+    Json row{{"name", one.name}, {"uplinks", array_of(one.uplinks, &fabric::Uplink::to)}};
+    row.update(switch_members(one));
+    return row;
   }
 
   [[nodiscard]] Json fault(const fabric::FaultChange& change) const {
-    const fabric::Fault& fault = change.fault;
-    return {{"time_ns", change.time.count()},
-            {"kind", change.is_switch ? "switch" : "link"},
-            {"name", report::subject_of(layout_, change)},
-            {"down", fault.is_down},
-            {"rate_gbps", fault.rate_gbps ? Json(*fault.rate_gbps) : Json()},
-            {"added_delay_ns", fault.added_delay.count()},
-            {"loss", fault.loss},
-            {"text", report::describe_change(fault)}};
+    Json row{{"time_ns", change.time.count()},
+             {"kind", change.is_switch ? "switch" : "link"},
+             {"name", report::subject_of(layout_, change)}};
+    row.update(fault_members(change.fault));
+    row["text"] = report::describe_change(change.fault);
+    return row;
   }
 
   [[nodiscard]] Json port(fabric::PortId id) const {
@@ -236,27 +221,14 @@ Json describe_nic_counters(const Request& request, const fabric::Layout& layout,
   return nics;
 }
 
-/// A report tells of every NIC, so it is only for a socket that serves them all.
-dataplane::FabricControl& whole_fabric(const Request& request) {
-  dataplane::FabricControl& model = request.fabric();
-  const size_t served = std::ranges::count_if(
-      request.adapters, [](const auto& adapter) { return adapter->fabric_node().has_value(); });
-  if (served != model.layout().nics().size()) {
-    throw abi::Error(EPERM,
-                     "this socket serves only some of the fabric's NICs; use the daemon's "
-                     "main socket");
-  }
-  return model;
-}
-
 Json tell_fabric_time(const Request& request) {
-  dataplane::FabricControl& model = whole_fabric(request);
+  dataplane::FabricControl& model = request.fabric();
   return request.control.call([&] { return describe_pace(model.pace(), model.status().now); });
 }
 
 /// The control lock is held only to take copies.
 Json report_on_fabric(const Request& request) {
-  dataplane::FabricControl& model = whole_fabric(request);
+  dataplane::FabricControl& model = request.fabric();
   report::Record record{model.layout()};
   const dataplane::FabricPace pace = request.control.call([&] {
     record.history = model.history();

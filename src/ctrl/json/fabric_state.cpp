@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ctrl/json/commands.h"
+#include "ctrl/json/fabric_members.h"
 #include "ctrl/json/fabric_names.h"
 
 namespace urnic::ctrl {
@@ -47,36 +48,15 @@ class FabricReading {
 
   [[nodiscard]] Json one_switch(fabric::NodeId node) const {
     const fabric::SwitchSettings& settings = layout_.switch_settings(node);
-    Json ecn;
-    if (settings.ecn) {
-      ecn = {{"min_bytes", settings.ecn->min_bytes},
-             {"max_bytes", settings.ecn->max_bytes},
-             {"chance", settings.ecn->chance}};
-    }
-    return {{"name", settings.name},
-            {"state", status_.node_faults[node].is_down ? "down" : "up"},
-            {"buffer_bytes", settings.buffer_bytes},
-            {"pfc", priorities_in(settings.pfc)},
-            {"ecn", ecn},
-            {"trust", settings.trust == wire::Trust::kDscp ? "dscp" : "pcp"},
-            {"fault", fault(status_.node_faults[node])}};
+    Json row{{"name", settings.name}, {"state", status_.node_faults[node].is_down ? "down" : "up"}};
+    row.update(switch_members(settings));
+    row["fault"] = fault(status_.node_faults[node]);
+    return row;
   }
 
  private:
-  static Json priorities_in(wire::PrioritySet set) {
-    Json priorities = Json::array();
-    for (unsigned priority = 0; priority < wire::kPriorities; ++priority) {
-      if ((set & wire::set_of(priority)) != 0) priorities.push_back(priority);
-    }
-    return priorities;
-  }
-
   static Json fault(const fabric::Fault& fault) {
-    if (fault == fabric::Fault{}) return nullptr;
-    return {{"down", fault.is_down},
-            {"rate_gbps", fault.rate_gbps ? Json(*fault.rate_gbps) : Json()},
-            {"added_delay_ns", fault.added_delay.count()},
-            {"loss", fault.loss}};
+    return fault == fabric::Fault{} ? Json() : fault_members(fault);
   }
 
   [[nodiscard]] Json port(fabric::PortId id) const {

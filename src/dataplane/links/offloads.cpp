@@ -3,6 +3,7 @@
 #include <rte_mbuf.h>
 
 #include "wire/checksum.h"
+#include "wire/header_edits.h"
 
 namespace urnic::dataplane {
 namespace {
@@ -24,11 +25,8 @@ Field& writable(wire::MutableBytes frame, const Field& field) {
   return *reinterpret_cast<Field*>(&frame[wire::bytes_of(field).data() - frame.data()]);
 }
 
-void fill_ipv4_checksum(wire::MutableBytes frame, const wire::Headers& headers) {
-  wire::Be16& field = writable(frame, headers.ipv4->checksum);
-  field.set(0);
-  field.set(
-      wire::Checksum().add(headers.ether_payload.first(headers.ipv4->header_bytes())).finish());
+wire::MutableBytes datagram_in(wire::MutableBytes frame, const wire::Headers& headers) {
+  return frame.subspan(headers.ether_payload.data() - frame.data());
 }
 
 wire::Be16& transport_checksum_field(wire::MutableBytes frame, const wire::Headers& headers) {
@@ -75,7 +73,7 @@ bool fill_checksums(rte_mbuf* buffer, bool by_port) {
   const wire::MutableBytes frame = bytes_in(buffer);
   const wire::Headers headers = wire::parse(frame).outer;
   source_of(buffer).wants_checksums = false;
-  if (headers.ipv4 != nullptr) fill_ipv4_checksum(frame, headers);
+  if (headers.ipv4 != nullptr) wire::fill_ipv4_checksum(datagram_in(frame, headers));
   if (headers.udp == nullptr && headers.tcp == nullptr) return false;
   if (by_port) {
     leave_to_port(buffer, headers);
@@ -99,13 +97,7 @@ void complete_peers_checksum(rte_mbuf* buffer) {
 
 bool mark_congestion(wire::MutableBytes frame, const wire::Headers& headers) {
   if (!headers.is_ip() || (headers.traffic_class() & wire::kEcnMask) == 0) return false;
-  if (headers.ipv4 != nullptr) {
-    writable(frame, headers.ipv4->tos) |= wire::kEcnCongested;
-    fill_ipv4_checksum(frame, headers);
-  } else {
-    wire::Be32& word = writable(frame, headers.ipv6->version_class_label);
-    word.set(word.get() | uint32_t{wire::kEcnCongested} << 20);
-  }
+  wire::mark_datagram(datagram_in(frame, headers));
   return true;
 }
 

@@ -2,9 +2,8 @@
 // A NAK makes it go back at once. While no answer comes at all, three things happen in turn:
 //
 //   1. Loss probes, at doubling intervals from a little more than a round trip, if the path has
-//   lost
-//      packets lately. They are duplicates that draw an answer from any responder, and spend no
-//      retry.
+//      lost packets lately. They are duplicates that draw an answer from any responder, and spend
+//      no retry.
 //   2. The QP is taken for stalled, and gives up its part of the shared window.
 //   3. The ACK timeout, which spends a retry.
 #pragma once
