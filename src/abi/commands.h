@@ -82,6 +82,10 @@ enum class Op : uint16_t {
   kUnregisterAgent,
   kSendMad,
   kCloseFile,
+  // check_commands.h
+  kStartCheck,
+  kAddShadowSegment,
+  kMarkFreed,
 };
 
 /// The two headers never change, so that any daemon can tell any shim that they do not match.

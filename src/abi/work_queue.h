@@ -16,6 +16,7 @@
 #include <string_view>
 
 #include "abi/capacity.h"
+#include "abi/shadow.h"
 
 namespace urnic::abi {
 
@@ -36,7 +37,9 @@ struct ControlSegment {
   uint8_t blocks;
   uint8_t sge_count;
   uint32_t length;
-  uint32_t operand;  ///< immediate data in network order, or the key to invalidate
+  /// Immediate data in network order, or the key to invalidate. In a checked context, a READ's or
+  /// an atomic's ShadowPosition.
+  uint32_t operand;
   uint32_t srq_number;
   uint64_t wr_id;
 };
@@ -203,6 +206,7 @@ class SendRing {
 struct ReceiveHeader {
   uint64_t wr_id;
   uint32_t sge_count;
+  ShadowPosition shadow;
 };
 
 /// Where things are in a receive queue's memory.
