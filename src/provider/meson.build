@@ -2,6 +2,12 @@ version_script = meson.current_source_dir() / 'liburnic.map'
 
 soversion = '0'
 
+# Valgrind's client requests are macros. Its pkg-config module is for writing tools, and would link
+# its core.
+if not cpp.has_header('valgrind/memcheck.h')
+  error('the headers of Valgrind are missing; run scripts/install-packages build')
+endif
+
 shim_deps = [layer_headers, abi, threads, cpp.find_library('dl')]
 # The C++ runtime is private, so that a program may bring any other. For the same reason libibverbs
 # is not linked.
@@ -76,6 +82,7 @@ shim = shared_library('urnic',
   'threads/sleepers.cpp',
   'threads/thread_pause.cpp',
   'threads/wait.cpp',
+  'tools/marks.cpp',
   'verbs/address.cpp',
   'verbs/context.cpp',
   'verbs/cq.cpp',
@@ -100,6 +107,18 @@ shim = shared_library('urnic',
   link_args: shim_link_args,
   link_depends: version_script,
   soversion: soversion,
+  install: true,
+)
+
+# It is called before any sanitizer has started, so it is never built with one.
+heap_hooks = shared_library('urnic-heap',
+  'linking/dynamic_linker.cpp',
+  'tools/heap_hooks.cpp',
+  dependencies: layer_headers,
+  cpp_args: '-fno-exceptions',
+  link_args: ['-Wl,--gc-sections', '-Wl,-z,now', '-Wl,-z,nodelete'],
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['b_sanitize=none'],
   install: true,
 )
 

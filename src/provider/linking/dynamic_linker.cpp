@@ -55,24 +55,6 @@ URNIC_BEFORE_SANITIZERS void* function_in(const link_map& object, const char* na
   return nullptr;
 }
 
-/// The first definition after the shim's. If the shim was loaded after the C library, it is the
-/// last one before.
-URNIC_BEFORE_SANITIZERS void* next_definition(void** cache, const char* name) {
-  void* found = __atomic_load_n(cache, __ATOMIC_RELAXED);
-  if (found != nullptr) return found;
-  bool is_past_shim = false;
-  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
-    if (object->l_ld == _DYNAMIC) {
-      is_past_shim = true;
-    } else if (void* function = function_in(*object, name)) {
-      found = function;
-      if (is_past_shim) break;
-    }
-  }
-  __atomic_store_n(cache, found, __ATOMIC_RELAXED);
-  return found;
-}
-
 /// Null if the program runs on some other C library.
 const link_map* libc_object() {
   static const link_map* found = nullptr;
@@ -131,6 +113,22 @@ bool has_landing_pads(uintptr_t address) {
 #endif
 
 }  // namespace
+
+URNIC_BEFORE_SANITIZERS void* next_definition(void** cache, const char* name) {
+  void* found = __atomic_load_n(cache, __ATOMIC_RELAXED);
+  if (found != nullptr) return found;
+  bool is_past_caller = false;
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (object->l_ld == _DYNAMIC) {
+      is_past_caller = true;
+    } else if (void* function = function_in(*object, name)) {
+      found = function;
+      if (is_past_caller) break;
+    }
+  }
+  __atomic_store_n(cache, found, __ATOMIC_RELAXED);
+  return found;
+}
 
 void* libc_symbol(const char* name) {
   return libc_object() != nullptr ? function_in(*libc_object(), name) : nullptr;

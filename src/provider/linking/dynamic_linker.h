@@ -13,6 +13,10 @@ namespace urnic::provider {
 using Dlsym = void* (*)(void* handle, const char* name);
 using Dlvsym = void* (*)(void* handle, const char* name, const char* version);
 
+/// The first definition of a function after this library's, which is then kept in `cache`. If this
+/// library was loaded after the C library, it is the last one before. It calls no other library.
+void* next_definition(void** cache, const char* name);
+
 Dlsym next_dlsym();
 Dlvsym next_dlvsym();
 

@@ -17,7 +17,9 @@ bool is_under_sanitizer();
 bool forbid_access(Range bytes);
 /// Undoes forbid_access(). The bytes then count as initialised.
 void allow_access(Range bytes);
-/// Has Valgrind report any use of the bytes' values.
+/// Has Valgrind count as initialised those of the bytes that it does not forbid.
+void mark_initialised(Range bytes);
+/// Has Valgrind report any use of the bytes' values. It does nothing if some are forbidden.
 void mark_uninitialised(Range bytes);
 /// Whether Valgrind would report an access to any of the bytes, as it does once they are freed.
 bool is_forbidden_by_valgrind(Range bytes);
