@@ -55,7 +55,7 @@ static_libraries = ['-l:libpcap.a', '-l:libz.a', '-l:libbsd.a', '-l:libmd.a']
 tarball_parts = [
   executable('urnic',
     objects: urnic.extract_all_objects(recursive: false),
-    dependencies: [ctrl, dependency('fuse3')],
+    dependencies: [ctrl, dependency('fuse3'), dependency('libdw')],
     link_whole: [runtime, libraries],
     link_args: [program_link_args, write_map.format('urnic'), static_libraries],
     build_by_default: false,

@@ -1,5 +1,6 @@
 // `urnic run`: its options. cli/launch/run does the work.
 #include "cli/launch/run/run.h"
+#include "cli/commands/check_arguments.h"
 #include "cli/commands/commands.h"
 #include "config/settings.h"
 
@@ -7,11 +8,14 @@ namespace urnic::cli {
 
 void add_run_commands(CommandLine& line) {
   auto& options = line.make_options<RunOptions>();
-  CLI::App& run = line.add_launcher("run", "Run a command with RDMA devices of its own",
-                                    [&](const Command& command) {
-                                      line.refuse_option("--socket", "run");
-                                      return run_with_private_daemon(options, command);
-                                    });
+  CLI::App& run = line.add_launcher(
+      "run", "Run a command with RDMA devices of its own", [&](const Command& command) {
+        line.refuse_option("--socket", "run");
+        if (options.seed && !options.loss && !options.check.timing) {
+          throw CLI::ValidationError("--seed requires --loss or --check=timing");
+        }
+        return run_with_private_daemon(options, command);
+      });
   auto* nodes = run.add_option("--nodes", options.nodes, "How many devices to make (default: 2)")
                     ->check(CLI::Range(size_t{1}, config::kMaxDevices));
   run.add_option("--hosts", options.hosts,
@@ -32,11 +36,11 @@ void add_run_commands(CommandLine& line) {
       ->check(CLI::IsMember({"copy", "mapped"}));
   run.add_option("--flows", options.flows, "Load this rule file on every device")
       ->type_name("FILE");
-  auto* loss = run.add_option("--loss", options.loss, "Lose this share of RoCE packets, such as 1%")
-                   ->type_name("PERCENT");
-  run.add_option("--seed", options.seed, "Which packets --loss picks (default: 0)")
-      ->type_name("N")
-      ->needs(loss);
+  run.add_option("--loss", options.loss, "Lose this share of RoCE packets, such as 1%")
+      ->type_name("PERCENT");
+  run.add_option("--seed", options.seed,
+                 "Which packets --loss picks, and which timing --check=timing does (default: 0)")
+      ->type_name("N");
   run.add_option("--capture", options.capture, "Record the whole run in this pcapng file")
       ->type_name("FILE");
   run.add_option("--stats", options.stats, "At the end, write every device's counters here as JSON")
@@ -47,6 +51,7 @@ void add_run_commands(CommandLine& line) {
       ->type_name("FILE");
   run.add_flag("--require-traffic", options.require_traffic,
                "Give status 66 if COMMAND succeeds but no QP has received a RoCE packet");
+  add_check_options(run, options.check);
   run.add_option("--log", options.log,
                  "Write the daemon's log and all explanations here, not to standard error")
       ->type_name("FILE");

@@ -46,4 +46,8 @@ fs::path find_shim() {
   return find_part(kShimName, {URNIC_LIBDIR_FROM_BINDIR, kTarballLibraries, kBuiltShim});
 }
 
+fs::path find_heap_hooks() {
+  return find_part(kHeapHooksName, {URNIC_LIBDIR_FROM_BINDIR, kTarballLibraries, kBuiltShim});
+}
+
 }  // namespace urnic::cli

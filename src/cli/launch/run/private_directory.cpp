@@ -66,6 +66,13 @@ std::filesystem::path PrivateDirectory::share(const std::filesystem::path& file)
   return link;
 }
 
+std::filesystem::path PrivateDirectory::preloadable(const std::filesystem::path& library) const {
+  if (fits_in_preload(library)) return library;
+  std::filesystem::path link = outer_path_ / library.filename();
+  std::filesystem::create_symlink(library, link);
+  return link;
+}
+
 PrivateDirectory::~PrivateDirectory() {
   std::error_code ignored;
   std::filesystem::remove_all(outer_path_, ignored);

@@ -22,6 +22,8 @@ class PrivateDirectory {
   /// Links the file beside the directory, under a random name that serves as a key, and returns the
   /// link. Requires `admits_others`.
   [[nodiscard]] std::filesystem::path share(const std::filesystem::path& file) const;
+  /// `library`, or a link to it if LD_PRELOAD cannot hold its path.
+  [[nodiscard]] std::filesystem::path preloadable(const std::filesystem::path& library) const;
   /// Where to put a file that needs no key. No other user can list or change this directory.
   [[nodiscard]] const std::filesystem::path& outer_path() const { return outer_path_; }
 

@@ -6,6 +6,7 @@
 
 #include "abi/explanation.h"
 #include "abi/socket.h"
+#include "cli/check/check.h"
 #include "cli/client/control_client.h"
 #include "cli/input/rule_file.h"
 #include "cli/launch/cluster/cluster.h"
@@ -28,18 +29,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path preloadable(const fs::path& shim, const PrivateDirectory& directory) {
-  if (fits_in_preload(shim)) return shim;
-  fs::path link = directory.outer_path() / kShimName;
-  fs::create_symlink(shim, link);
-  return link;
-}
-
 std::optional<std::string> loss_rule(const RunOptions& options) {
   if (!options.loss) return std::nullopt;
   try {
-    return to_string(steering::parse_rule(
-        fmt::format("egress bth seed={} actions=drop chance={}", options.seed, *options.loss)));
+    return to_string(steering::parse_rule(fmt::format("egress bth seed={} actions=drop chance={}",
+                                                      options.seed.value_or(0), *options.loss)));
   } catch (const steering::RuleError&) {
     throw abi::Error(
         EINVAL, fmt::format("--loss: expected 0% to 100%, with the sign, not '{}'", *options.loss));
@@ -80,15 +74,16 @@ class Run {
     if (options.capture == "-") {
       throw abi::Error(EINVAL, "--capture needs a file, because standard output is the command's");
     }
+    if (options.check.enabled) check_.emplace(options.check, options.seed.value_or(0));
   }
 
-  [[nodiscard]] int execute() const;
+  [[nodiscard]] int execute();
 
  private:
   /// Starts the daemon and then the command, and stops both.
-  [[nodiscard]] int execute_in(const PrivateDirectory& directory, const SignalQueue& signals) const;
+  [[nodiscard]] int execute_in(const PrivateDirectory& directory, const SignalQueue& signals);
   void install_rules(const fs::path& socket) const;
-  void prepare_environment(const PrivateDirectory& directory, const fs::path& socket) const;
+  void prepare_environment(const PrivateDirectory& directory, const fs::path& socket);
 
   const RunOptions& options_;
   const Command& command_;
@@ -98,9 +93,10 @@ class Run {
   const fs::path shim_ = find_shim();
   const std::optional<std::string> loss_ = loss_rule(options_);
   std::optional<RuleFile> flows_;
+  std::optional<Check> check_;
 };
 
-int Run::execute() const {
+int Run::execute() {
   const SignalQueue signals;
   if (const char* option = options_.namespace_option()) {
     enter_network_namespace_as_root(option, signals);
@@ -115,7 +111,7 @@ int Run::execute() const {
   return execute_in(directory, signals);
 }
 
-int Run::execute_in(const PrivateDirectory& directory, const SignalQueue& signals) const {
+int Run::execute_in(const PrivateDirectory& directory, const SignalQueue& signals) {
   const fs::path config = directory.path() / "urnicd.toml";
   const fs::path socket = directory.path() / "control.sock";
   plan_.write_config(config, directory.admits_others());
@@ -145,11 +141,15 @@ int Run::execute_in(const PrivateDirectory& directory, const SignalQueue& signal
     if (cluster) cluster->enter_first_host();
   });
   if (cluster) leave_outer_process_group();
+  if (check_) check_->start();
   if (capture) capture->start();
-  int status = supervise(child, daemon, signals);
+  const int command_status = supervise(child, daemon, signals);
 
+  int status = command_status;
   if (capture && !capture->finish() && status == 0) status = kLauncherFailedStatus;
   status = report_.finish(socket, status);
+  const int verdict = check_ ? check_->finish(command_status) : 0;
+  if (status == 0) status = verdict;
   // Programs that are still running would complain of the daemon's end.
   if (cluster) kill_rest_of_namespace(daemon.pid());
   const bool is_log_cut_short = !daemon.stop() && run_log_file();
@@ -164,8 +164,15 @@ void Run::install_rules(const fs::path& socket) const {
   }
 }
 
-void Run::prepare_environment(const PrivateDirectory& directory, const fs::path& socket) const {
-  load_shim(preloadable(shim_, directory), socket);
+void Run::prepare_environment(const PrivateDirectory& directory, const fs::path& socket) {
+  load_shim(directory.preloadable(shim_), socket);
+  if (check_) {
+    check_->listen(directory);
+    load_heap_hooks(directory.preloadable(find_heap_hooks()));
+  } else {
+    // An enclosing run may be checked.
+    unload_checker();
+  }
   export_addresses(main_addresses(plan_.devices()));
   if (options_.no_explain || std::getenv(abi::kExplainVariable) == nullptr) {
     set_variable(abi::kExplainVariable, options_.no_explain ? "0" : "1");

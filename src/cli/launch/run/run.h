@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/check/check_options.h"
 #include "cli/launch/process/command.h"
 
 namespace urnic::cli {
@@ -19,11 +20,12 @@ struct RunOptions {
   std::vector<std::string> assignments;  ///< what follows each --set
   std::optional<std::string> flows;      ///< a rule file for every device
   std::optional<std::string> loss;       ///< as a rule's `chance`
-  uint32_t seed = 0;
+  std::optional<uint32_t> seed;
   std::optional<std::string> capture;
   std::optional<std::string> stats;
   std::optional<std::string> report;
   std::optional<std::string> log;
+  CheckOptions check;
   bool require_traffic = false;
   bool netns = false;
   bool no_explain = false;

@@ -3,49 +3,31 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "abi/causes.h"
 #include "cli/client/control_client.h"
 #include "cli/launch/run/traffic_check.h"
+#include "cli/output/named_files.h"
 #include "cli/output/run_log.h"
 
 namespace urnic::cli {
 namespace {
 
-/// Each output option empties its file, so no other option may name the same file.
 void check_files_differ(const RunOptions& options, const std::vector<std::string>& rule_files) {
-  std::map<std::filesystem::path, const char*> users;
-  // Returns the option that has named the file before, or null.
-  const auto add = [&](const char* option, const std::string& path) -> const char* {
-    std::error_code unknown;
-    if (std::filesystem::is_other(path, unknown)) return nullptr;
-    const auto real =
-        std::filesystem::weakly_canonical(std::filesystem::absolute(path, unknown), unknown);
-    if (unknown) return nullptr;
-    const auto [first, is_new] = users.emplace(real, option);
-    return is_new ? nullptr : first->second;
-  };
-  for (const std::string& path : rule_files) add("--set device.flow_file", path);
-  std::vector<std::pair<const char*, std::optional<std::string>>> named{
-      {"--fabric", options.fabric},
-      {"--flows", options.flows},
-      {"--capture", options.capture},
-      {"--stats", options.stats},
-      {"--log", options.log}};
+  NamedFiles files;
+  for (const std::string& path : rule_files) files.add_input("--set device.flow_file", path);
+  files.add_input("--fabric", options.fabric);
+  files.add_input("--flows", options.flows);
+  files.add_output("--capture", options.capture);
+  files.add_output("--stats", options.stats);
+  files.add_output("--log", options.log);
   if (options.report) {
     for (const std::string& path : FabricReport::files_of(*options.report)) {
-      named.emplace_back("--report", path);
+      files.add_output("--report", path);
     }
   }
-  for (const auto& [option, path] : named) {
-    if (!path) continue;
-    if (const char* other = add(option, *path)) {
-      throw abi::Error(EINVAL, fmt::format("{} and {} both name '{}'; give each a file of its own",
-                                           other, option, *path));
-    }
-  }
+  options.check.add_files_to(files);
 }
 
 void require_daemon_for(const char* option, const std::string& socket) {
