@@ -15,6 +15,7 @@ PROMISED_GLIBC = (2, 34)
 CHECKOUT = Path(__file__).resolve().parents[2]
 HERE = Path("packaging/tarball")
 SHIM = HERE / "liburnic.so.0"
+HEAP_HOOKS = Path("src/provider/liburnic-heap.so")
 PROGRAMS = [HERE / "urnic", HERE / "urnicd"]
 # Like any RDMA program, these use the machine's libibverbs and librdmacm.
 EXAMPLES = [Path("examples/urnic-reconnect-example"), Path("examples/urnic-vxlan-example")]
@@ -29,9 +30,11 @@ def copy(source: Path, target: Path) -> None:
 
 
 def shared_libraries(build: Path) -> dict[str, Path]:
-    """The libraries to ship. The shim may need none, since containers get it alone."""
-    if needed := elf.libraries_beyond_glibc(build / SHIM):
-        sys.exit(f"build-tarball: the shim needs {', '.join(needed)}, but may need only glibc")
+    """The libraries to ship. What is preloaded may need none, since containers get it alone."""
+    for preloaded in (SHIM, HEAP_HOOKS):
+        if needed := elf.libraries_beyond_glibc(build / preloaded):
+            sys.exit(f"build-tarball: {preloaded.name} needs {', '.join(needed)}, but may need "
+                     "only glibc")
     libraries = {}
     for program in PROGRAMS:
         needed = elf.libraries_beyond_glibc(build / program)
@@ -46,7 +49,7 @@ def shared_libraries(build: Path) -> dict[str, Path]:
 def add_code(build: Path, libraries: dict[str, Path], folder: Path) -> list[Path]:
     """Returns the programs and libraries that it added."""
     own = {folder / "bin" / program.name: program for program in PROGRAMS + EXAMPLES}
-    own[folder / "lib" / SHIM.name] = SHIM
+    own.update({folder / "lib" / library.name: library for library in (SHIM, HEAP_HOOKS)})
     for target, source in own.items():
         copy(build / source, target)
     # The symbols stay, for backtraces.
@@ -69,7 +72,7 @@ def add_manual(build: Path, folder: Path) -> None:
     for pattern in ("*.md", "LICENSE", "docs/**/*.*", "examples/*.c"):
         for file in CHECKOUT.glob(pattern):
             copy(file, documents / file.relative_to(CHECKOUT))
-    for file in CHECKOUT.glob("config/*.toml"):
+    for file in [*CHECKOUT.glob("config/*.toml"), CHECKOUT / "config/check.supp"]:
         copy(file, documents / "examples" / file.name)
     for page in (build / HERE).glob("*.[1-8]"):
         copy(page, folder / f"share/man/man{page.suffix[1:]}" / page.name)
@@ -78,7 +81,7 @@ def add_manual(build: Path, folder: Path) -> None:
 
 
 def add_licences(build: Path, libraries: dict[str, Path], folder: Path) -> None:
-    used = licences.included_headers(build, map(str, [SHIM, *PROGRAMS, *EXAMPLES]))
+    used = licences.included_headers(build, map(str, [SHIM, HEAP_HOOKS, *PROGRAMS, *EXAMPLES]))
     used.update(libraries.values())
     for link_map in (build / HERE).glob("*.map"):
         used.update(licences.linked_files(link_map))

@@ -91,4 +91,5 @@ foreach page, command : man_commands
   )
 endforeach
 
-alias_target('tarball-parts', tarball_parts, completions, example_programs)
+# The heap's hooks need only glibc as they are.
+alias_target('tarball-parts', tarball_parts, heap_hooks, completions, example_programs)

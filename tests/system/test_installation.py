@@ -84,7 +84,7 @@ def test_every_command_and_option_is_in_the_man_page_and_completes(urnic, progra
 def test_the_man_pages_keep_values_limits_and_defaults(urnic):
     page = " ".join(man(urnic, "urnic").split())
     assert "--nodes N How many devices to make (default: 2). From 1 to 64." in page
-    assert "--seed N Which packets --loss picks (default: 0). Needs: --loss." in page
+    assert "all findings here as JSON. Needs: --check." in page
     assert "vxlan.vni=N" in page and "URNIC_SOCKET" in page
 
 

@@ -186,8 +186,8 @@ def test_it_lists_its_drivers_when_it_lacks_one(unpacked, hosts, scratch):
 def test_it_has_the_licences_of_what_it_links_and_includes(unpacked):
     folder = unpacked.prefix / "share/doc/urnic/licences"
     sources = dict(re.findall(r"^(\S+)=(\S+)$", (folder / "README").read_text(), re.MULTILINE))
-    assert {"cli11", "dpdk", "fmtlib", "fuse3", "libnl3", "libpcap", "nlohmann-json3", "numactl",
-            "rdma-core", "spdlog", "tomlplusplus", "valgrind", "zlib"} <= sources.keys()
+    assert {"cli11", "dpdk", "elfutils", "fmtlib", "fuse3", "libnl3", "libpcap", "nlohmann-json3",
+            "numactl", "rdma-core", "spdlog", "tomlplusplus", "valgrind", "zlib"} <= sources.keys()
     # These two have their versions in their names.
     assert any(source.startswith("gcc-") for source in sources)
     assert any(source.startswith("boost") for source in sources)
