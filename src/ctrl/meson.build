@@ -48,6 +48,7 @@ ctrl = declare_dependency(
     'socket/listener.cpp',
     'socket/standby.cpp',
     'verbs/commands/addresses.cpp',
+    'verbs/commands/check.cpp',
     'verbs/commands/device.cpp',
     'verbs/commands/files.cpp',
     'verbs/commands/flows.cpp',

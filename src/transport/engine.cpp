@@ -184,6 +184,37 @@ bool Engine::defer_payload(TxBatch& batch, const Extent& source, const uint8_t* 
 void Engine::note_revoked_key() {
   burst_.has_revoked_key = true;
   if (setup_.copy_lent_payloads) setup_.copy_lent_payloads();
+  if (!late_writes_.empty()) land_late_writes_through_windows();
+}
+
+/// Those of other queue sets cannot join the burst, and land at the next look at the timers.
+void Engine::land_late_writes_through_windows() {
+  const auto is_in_burst = [&](const LateWrite& late) {
+    return late.is_through_window && late.qp.type() != IBV_QPT_XRC_RECV &&
+           &late.qp.memory_hold() == &burst_.qp->memory_hold();
+  };
+  const ContextCheck* check = burst_.qp->check();
+  for (const LateWrite& late : late_writes_) {
+    if (late.is_through_window && late.region_check == check) {
+      late.qp.connected()->responder().hasten_late_write();
+    }
+  }
+  // Each search starts anew, since the list can change while a landing waits for a page.
+  for (;;) {
+    const auto late = std::ranges::find_if(late_writes_, is_in_burst);
+    if (late == late_writes_.end()) return;
+    late->qp.connected()->responder().land_late_write();
+  }
+}
+
+bool Engine::hasten_late_writes(const ContextCheck& check) {
+  bool has_any = false;
+  for (const LateWrite& late : late_writes_) {
+    if (late.region_check != &check && late.qp.check() != &check) continue;
+    late.qp.connected()->responder().hasten_late_write();
+    has_any = true;
+  }
+  return has_any;
 }
 
 void Engine::settle() {

@@ -18,6 +18,7 @@
 #include <memory>
 #include <vector>
 
+#include "transport/check/late_write.h"
 #include "transport/congestion/congestion_settings.h"
 #include "transport/device_tables.h"
 #include "transport/engine/completion_stage.h"
@@ -73,6 +74,8 @@ class Engine {
     bool has_revoked_key = false;
     DmaQueue dma;
     CompletionStage completions;
+    /// How far the last buffer that was placed with a shadow is known to equal that shadow.
+    uint64_t shadow_matches_until = 0;
   };
 
   /// The tables must outlive it.
@@ -141,11 +144,17 @@ class Engine {
   Holds& holds() { return holds_; }
   [[nodiscard]] bool has_holds() const { return holds_.count != 0; }
 
+  /// Has the next pass land the late writes of the QPs and regions of the context with that check.
+  /// False if there are none.
+  bool hasten_late_writes(const ContextCheck& check);
+
   // What queue pairs ask of the engine.
 
   KeyTable& keys() { return tables_.keys; }
   DmaQueue& dma() { return burst_.dma; }
   CompletionStage& completions() { return burst_.completions; }
+  uint64_t& shadow_matches_until() { return burst_.shadow_matches_until; }
+  LateWrite::List& late_writes() { return late_writes_; }
   Scheduler& scheduler() { return scheduler_; }
   IncidentLog& incidents() { return incidents_; }
 
@@ -161,7 +170,8 @@ class Engine {
   /// Leaves `source`, the whole payload of the newest frame, to be copied to `payload` when the
   /// frame is finished. False if the caller must read it instead. `may_lend` is as in the frame.
   bool defer_payload(TxBatch& batch, const Extent& source, const uint8_t* payload, bool may_lend);
-  /// For when a window has lost its key. No payload is then still to be read through that key.
+  /// For when a window has lost its key. No payload is then still to be read through that key,
+  /// and no late write that came through it is left to land after the burst.
   void note_revoked_key();
   [[nodiscard]] Origin origin(QueuePair& qp, Origin::Role role, uint32_t marker,
                               uint32_t frame = 0) const {
@@ -176,6 +186,7 @@ class Engine {
   void finish_frames(TxBatch& batch);
   [[gnu::noinline]] void note_priorities(TxBatch& batch, wire::Trust trust) const;
   void publish();
+  [[gnu::cold, gnu::noinline]] void land_late_writes_through_windows();
 
   Setup setup_;
   Time now_{};
@@ -189,6 +200,7 @@ class Engine {
   std::map<decltype(wire::IpAddress::bytes), std::weak_ptr<SendWindow>> windows_;
   size_t windows_after_sweep_ = 0;
   IncidentLog incidents_;
+  LateWrite::List late_writes_;
 };
 
 }  // namespace urnic::transport

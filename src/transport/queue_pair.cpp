@@ -45,6 +45,13 @@ void QueuePair::move_to(Engine& engine) {
   engine_->catch_up(*this);
 }
 
+void QueuePair::set_check(const std::shared_ptr<ContextCheck>& check) {
+  if (!check || check_) return;
+  check_ = check;
+  ConnectedPart* part = connected();
+  if (part != nullptr && check->reorders_writes()) part->responder().allow_late_writes();
+}
+
 void QueuePair::check_modify(const ibv_qp_attr& wanted, uint32_t mask) const {
   modified(type(), attributes_, wanted, mask, engine_->port());
 }

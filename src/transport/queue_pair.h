@@ -116,6 +116,13 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   [[nodiscard]] MemoryHold& memory_hold() const { return *memory_hold_; }
   MemoryHold::Waiter& hold_waiter() { return hold_waiter_; }
 
+  // The checker.
+
+  /// Null unless its context is checked. For an XRC receive QP, that is the first checked context
+  /// to open it, while the shadows are those of each SRQ's context.
+  [[nodiscard]] const ContextCheck* check() const { return check_.get(); }
+  void set_check(const std::shared_ptr<ContextCheck>& check);
+
   // Its engine, and the work that the engine gives it.
 
   [[nodiscard]] Engine& engine() const { return *engine_; }
@@ -179,6 +186,7 @@ class QueuePair : public std::enable_shared_from_this<QueuePair> {
   std::vector<Notifier> listeners_;
   Recipient recipient_;
   Failures failures_{*this};
+  std::shared_ptr<ContextCheck> check_;
 };
 
 }  // namespace urnic::transport

@@ -89,6 +89,7 @@ class Program {
   void set_extents();
   void connect_qp(abi::Handle qp, ibv_qp_type type);
   void call_steering_verb();
+  void call_checker();
   void post_garbage();
 
   // control_management.cpp

@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 
+#include "abi/check_commands.h"
+#include "abi/findings.h"
 #include "control_program.h"
 
 namespace urnic::fuzz {
@@ -209,6 +211,20 @@ void Program::call_steering_verb() {
   }
 }
 
+void Program::call_checker() {
+  static const Shared memory(std::max<size_t>(abi::kTallyBytes, abi::shadow_segment_bytes(0)));
+  const std::array file{input_.pick<const abi::Fd*>({&memory.file, &segment_.file})->get()};
+  switch (input_.below(3)) {
+    case 0: call(abi::StartCheck{input_.below(2)}, file); break;
+    case 1: call(abi::AddShadowSegment{input_.below(2)}, file); break;
+    default:
+      call(abi::MarkFreed{handle(input_.pick({Op::kRegisterRegion, Op::kAllocWindow})),
+                          input_.pick<uint32_t>({0, abi::kMaxFindings - 1, abi::Finding::kNone}),
+                          reinterpret_cast<uint64_t>(&region_scratch.at(input_.byte())),
+                          input_.byte()});
+  }
+}
+
 void Program::call_verb() {
   const auto any_file = [&] {
     return std::vector(input_.below(2), input_.pick({&segment_.file, &doorbells_.file})->get());
@@ -270,6 +286,7 @@ void Program::call_verb() {
     case 24: post_garbage(); break;
     case 25: set_extents(); break;
     case 26: call(abi::HoldMemory{input_.below(2)}); break;
+    case 29: call_checker(); break;
     default: call_steering_verb();
   }
 }

@@ -1,4 +1,5 @@
 unit_tests += {'transport': executable('transport_test',
+  'check_test.cpp',
   'congestion_test.cpp',
   'delivery_test.cpp',
   'dma_test.cpp',

@@ -113,6 +113,7 @@ endforeach
 
 # It uses `abi` to say what the shim never would.
 mishap_test = executable('mishap_test',
+  'check_commands_test.cpp',
   'hold_test.cpp',
   'isolation_test.cpp',
   'lcores_test.cpp',
@@ -137,6 +138,8 @@ foreach name, part : {
   'slow_pages': [[], 'SlowPage.*'],
   'slow_pages_on_lcores': [['--dma', 'copy', '--lcores', '3'], 'SlowPage.*'],
   'mass_exit': [['--lcores', '2'], 'MassExit.*'],
+  'check_commands': [['--dma', 'mapped', '--lcores', '2'], 'CheckCommands.*'],
+  'check_commands_copy': [['--dma', 'copy'], 'CheckCommands.*'],
   'region_commands': [['--dma', 'mapped', '--lcores', '2'], 'RegionCommands.*'],
   'region_commands_copy': [['--dma', 'copy'], 'RegionCommandsInCopyMode.*'],
 }

@@ -64,6 +64,13 @@ void Context::join(const std::shared_ptr<ContextGroup>& group) {
   std::erase(std::exchange(group_, group)->members, &objects_);
 }
 
+void Context::start_check(std::shared_ptr<transport::ContextCheck> check) {
+  if (check_ || objects_.sets.front()->lcore) {
+    throw abi::Error(EPROTO, "the checker starts once, before the context's first queue pair");
+  }
+  check_ = std::move(check);
+}
+
 const QueueSet& Context::set_with_page(uint32_t index) const {
   if (index >= objects_.sets.size()) throw abi::Error(EINVAL, "there is no such page of doorbells");
   return *objects_.sets[index];
@@ -160,8 +167,12 @@ void Context::serve_used(ObjectEntry& used, QueueSet& set) {
 /// Runs on the set's lcore.
 void Context::serve_new(ObjectEntry& entry, QueueSet& set) {
   entry.set = &set;
-  if (auto* srq = entry.find<transport::ReceiveQueue>()) return srq->set_memory_hold(set.hold);
+  if (auto* srq = entry.find<transport::ReceiveQueue>()) {
+    srq->set_check(check_);
+    return srq->set_memory_hold(set.hold);
+  }
   transport::QueuePair& qp = *entry.as<transport::QueuePair>();
+  qp.set_check(check_);
   entry.doorbell = set.doorbells.assign(&qp);
   if (qp.listeners().empty()) qp.set_recipient(setup_.recipient);
   qp.listeners().push_back(next_notifier());

@@ -50,6 +50,16 @@ class Context {
   /// Throws EIO if the device has had a fatal error since it was opened.
   void check_alive() const { adapter_.failures().check_alive(fatal_errors_at_opening_); }
 
+  /// Whether the region is of this context's program, and was registered through this context.
+  [[nodiscard]] bool has_registered(const transport::MemoryKey& region) const {
+    return region.grant().space == memory().ordinary || region.grant().space == memory().on_demand;
+  }
+
+  /// Null unless the program runs under the checker.
+  [[nodiscard]] const std::shared_ptr<transport::ContextCheck>& check() const { return check_; }
+  /// Throws EPROTO if the context has a check, or a queue pair or XRC SRQ that would lack it.
+  void start_check(std::shared_ptr<transport::ContextCheck> check);
+
   // Finding objects, its own or those that its group shares.
 
   /// Null if this context cannot name the object.
@@ -135,6 +145,7 @@ class Context {
   uint64_t fatal_errors_at_opening_ = adapter_.failures().fatal_errors();
   Adapter::Lease lease_ = adapter_.reserve(Resource::kContext);
   std::shared_ptr<dataplane::EventPipe> events_ = std::make_shared<dataplane::EventPipe>();
+  std::shared_ptr<transport::ContextCheck> check_;
   ContextObjects objects_;
   std::shared_ptr<ContextGroup> group_ = std::make_shared<ContextGroup>(adapter_);
   abi::Handle next_handle_ = 0;

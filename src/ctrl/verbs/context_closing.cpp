@@ -1,6 +1,7 @@
 // How a context's objects end: one at a time on command, or all of them when the connection ends.
 
 #include "ctrl/verbs/context.h"
+#include "ctrl/verbs/writes_in_order.h"
 
 namespace urnic::ctrl {
 namespace {
@@ -21,6 +22,14 @@ bool is_rss_qp(const ObjectEntry& entry) {
 bool is_plain_region(const ObjectEntry& entry) {
   const auto* key = entry.find<MemoryKey>();
   return key != nullptr && key->kind() == MemoryKey::Kind::kRegion;
+}
+
+/// The check whose late writes may need the object, if any. `own` is that of the context at hand.
+std::shared_ptr<transport::ContextCheck> check_that_needs(
+    const ObjectEntry& entry, const std::shared_ptr<transport::ContextCheck>& own) {
+  if (entry.is_window() || is_any_of<QueuePair, transport::ReceiveQueue>(entry)) return own;
+  const auto* region = entry.find<MemoryKey>();
+  return region != nullptr && region->reorders_writes() ? region->freed_marks()->check() : nullptr;
 }
 
 /// The order in which a context's objects are closed. Each comes before those that it holds, so
@@ -65,6 +74,7 @@ void Context::check_unused(const ObjectEntry& entry) const {
 void Context::destroy(abi::Handle handle) {
   ObjectEntry& doomed = entry(handle);
   HandleTable& table = *table_with(handle);
+  const WritesInOrder in_order(*group_, check_that_needs(doomed, check_));
   auto* key = doomed.find<MemoryKey>();
   if (key != nullptr || doomed.users() != 0) {
     // In one step, so that no window is bound to a region between the two.

@@ -52,6 +52,15 @@ bool ContextGroup::has_stalled_copy() {
   return is_stalled;
 }
 
+void ContextGroup::land_late_writes(const transport::ContextCheck& check) {
+  for (const unsigned lcore : lcores()) {
+    bool has_any = false;
+    lcore_at(lcore).call([&] { has_any = engine(lcore).hasten_late_writes(check); });
+    // The next pass lands them, and a call comes at the end of a pass.
+    if (has_any) lcore_at(lcore).call([] {});
+  }
+}
+
 void ContextGroup::call_on(unsigned lcore, const std::function<void()>& function) {
   bool is_stalled = false;
   lcore_at(lcore).call([&] {

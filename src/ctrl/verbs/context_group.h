@@ -39,6 +39,8 @@ class ContextGroup {
   /// The same, but only if the group has windows, which are the only keys that an lcore changes.
   void call_apart_from_binds(const std::function<void()>& function);
   [[nodiscard]] bool has_stalled_copy();
+  /// For WritesInOrder. It throws no Stalled.
+  void land_late_writes(const transport::ContextCheck& check);
 
   /// The group's memory is held until each hold() has had its release(). hold() throws Stalled.
   void hold();

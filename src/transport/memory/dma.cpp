@@ -126,6 +126,24 @@ bool DmaQueue::copy_word(const Extent& extent, Direction direction, uint64_t& wo
   return true;
 }
 
+uint32_t DmaQueue::inspect(const Extent& source, uint8_t* destination) {
+  for (uint32_t done = 0; done < source.length;) {
+    const ExtentMap::Piece piece =
+        source.map->first_piece(*source.space, source.address + done, source.length - done);
+    const iovec local{destination + done, piece.length};
+    const iovec program{reinterpret_cast<void*>(piece.source), piece.length};
+    if (piece.is_direct()) {
+      std::memcpy(destination + done, piece.memory(), piece.length);
+    } else if (const size_t copied =
+                   copy_in_space(*piece.space, Direction::kFromProgram, {&local, 1}, {&program, 1});
+               copied != piece.length) {
+      return done + copied;
+    }
+    done += piece.length;
+  }
+  return source.length;
+}
+
 DmaQueue::DmaQueue(Counters& counters, BlockingWatch* watch) : counters_(&counters), watch_(watch) {
   held_.reserve(kMaxHeldWords);
   copies_.reserve(IOV_MAX);
@@ -253,6 +271,22 @@ void DmaQueue::scatter(std::span<const Extent> destinations, const uint8_t* sour
                        const Origin& origin, bool ends_message) {
   for (const Extent& extent : destinations) {
     write(extent, source, origin, ends_message && &extent == &destinations.back());
+    source += extent.length;
+  }
+}
+
+void DmaQueue::pass_over(std::span<const Extent> destinations, const uint8_t* source,
+                         const Origin& origin) {
+  for (const Extent& extent : destinations) {
+    for (uint32_t done = 0; extent.space != nullptr && done < extent.length;) {
+      const ExtentMap::Piece piece =
+          extent.map->first_piece(*extent.space, extent.address + done, extent.length - done);
+      count(piece, Direction::kToProgram);
+      if (piece.kind == ExtentKind::kLost) {
+        enqueue(piece, const_cast<uint8_t*>(source + done), Direction::kToProgram, origin);
+      }
+      done += piece.length;
+    }
     source += extent.length;
   }
 }

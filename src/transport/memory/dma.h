@@ -102,6 +102,14 @@ class DmaQueue {
   /// Spreads consecutive bytes over several extents.
   void scatter(std::span<const Extent> destinations, const uint8_t* source, const Origin& origin,
                bool ends_message);
+  /// Like scatter(), for bytes that reach the program by another way. They are counted, and those
+  /// for lost memory fail, but none is written.
+  void pass_over(std::span<const Extent> destinations, const uint8_t* source, const Origin& origin);
+  /// Whether the newest queued copy is a write whose source ends there.
+  [[nodiscard]] bool newest_write_ends_at(const uint8_t* source_end) const {
+    return has_writes_ && !copies_.empty() &&
+           copies_.back().local + copies_.back().piece.length == source_end;
+  }
   /// Keeps a word that is in no packet until the next flush(), as the source of a write.
   const uint8_t* hold(uint64_t word);
 
@@ -109,6 +117,9 @@ class DmaQueue {
   [[nodiscard]] std::unique_lock<std::mutex> lock_word(const Extent& word);
   /// Copies the first eight bytes at once, ahead of the queue. Requires an extent with a `space`.
   bool copy_word(const Extent& extent, Direction direction, uint64_t& word);
+  /// Reads at once, ahead of the queue and uncounted. Returns how many bytes came before the first
+  /// that could not be read. Requires an extent with a `space`.
+  uint32_t inspect(const Extent& source, uint8_t* destination);
   /// For after a failed copy. Like a copy, the question may wait for the program.
   bool program_has_ended(const AddressSpace& space);
 

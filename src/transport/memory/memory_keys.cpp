@@ -81,6 +81,7 @@ void MemoryKey::reregister(Grant grant, std::span<const ExtentMap::Entry> extent
   extents_ = std::move(map);
   table_.add_to_totals(extents_);
   set_grant(std::move(grant));
+  if (freed_marks_) freed_marks_->clear();
 }
 
 void MemoryKey::change_access(Grant grant) {
@@ -124,6 +125,14 @@ void MemoryKey::lose_all_but_lasting() {
   table_.remove_from_totals(extents_);
   extents_.lose_all_but_lasting();
   table_.add_to_totals(extents_);
+}
+
+FreedMarks& MemoryKey::watch(const std::shared_ptr<ContextCheck>& check) {
+  if (!freed_marks_) {
+    freed_marks_ = std::make_unique<FreedMarks>(check);
+    is_watched_.store(true, std::memory_order_release);
+  }
+  return *freed_marks_;
 }
 
 bool MemoryKey::covers(uint64_t iova, uint64_t length) const {
@@ -278,10 +287,14 @@ bool KeyTable::resolve_local(const ProtectionDomain& pd, std::span<const ibv_sge
 }
 
 std::optional<Extent> KeyTable::resolve_remote(Claimant claimant, uint32_t key, uint64_t iova,
-                                               uint32_t length, uint32_t access) const {
+                                               uint32_t length, uint32_t access,
+                                               const MemoryKey** watched) const {
   if (length == 0) return Extent{};
   const Check check = check_remote(claimant, key, Range{iova, length}, access);
-  if (check.passed()) return check.entry->extent(iova, length);
+  if (check.passed()) {
+    if (watched != nullptr) *watched = check.entry->watched_region();
+    return check.entry->extent(iova, length);
+  }
   if (is_ucx_fence(key, iova, length, access)) return Extent{.length = length};
   return std::nullopt;
 }
@@ -293,7 +306,9 @@ CheckedKey KeyTable::check_for_sending(const ProtectionDomain& pd, uint32_t key)
 
 CheckedKey KeyTable::check_for_peer(Claimant claimant, uint32_t key, uint32_t access) const {
   const Check check = check_remote(claimant, key, std::nullopt, access);
-  return check.passed() ? check.entry->as_checked() : CheckedKey{};
+  if (!check.passed()) return {};
+  if (access == IBV_ACCESS_REMOTE_WRITE && check.entry->watched_region() != nullptr) return {};
+  return check.entry->as_checked();
 }
 
 bool KeyTable::grants(Claimant claimant, uint32_t key, uint32_t access) const {

@@ -16,6 +16,7 @@
 #include <span>
 
 #include "abi/work_queue.h"
+#include "transport/check/freed_marks.h"
 #include "transport/diagnostics/incident.h"
 #include "transport/memory/dma.h"
 #include "transport/slot_table.h"
@@ -82,6 +83,17 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   /// The same, but for its lasting extents.
   void lose_all_but_lasting();
 
+  // For the checker. Peers' accesses to a *watched* region are looked at one packet at a time.
+
+  /// Has a plain region watched from now on, always for the same check. Engines may be running.
+  FreedMarks& watch(const std::shared_ptr<ContextCheck>& check);
+  /// Null unless it is watched.
+  [[nodiscard]] const FreedMarks* freed_marks() const { return freed_marks_.get(); }
+  [[nodiscard]] bool reorders_writes() const {
+    return freed_marks_ && freed_marks_->check()->reorders_writes() &&
+           (grant_.access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  }
+
  private:
   friend class KeyTable;
 
@@ -90,6 +102,12 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   }
   [[nodiscard]] bool is_unbound_window() const { return is_window() && !bound_region_; }
   [[nodiscard]] bool covers(uint64_t iova, uint64_t length) const;
+  /// The region behind this key if that is watched, and otherwise null.
+  [[nodiscard]] const MemoryKey* watched_region() const {
+    const MemoryKey& region = bound_region_ ? *bound_region_ : *this;
+    // Acquire: pairs with watch(), which makes the marks first.
+    return region.is_watched_.load(std::memory_order_acquire) ? &region : nullptr;
+  }
   [[nodiscard]] CheckedKey as_checked() const;
   [[nodiscard]] Extent extent(uint64_t iova, uint32_t length) const;
   void unbind();
@@ -101,11 +119,13 @@ class MemoryKey : public std::enable_shared_from_this<MemoryKey> {
   std::atomic<const AddressSpace*> domain_space_ = nullptr;
   Kind kind_;
   bool is_revoked_ = false;
+  std::atomic<bool> is_watched_ = false;
   uint32_t key_ = 0;
   Grant grant_;
   std::shared_ptr<MemoryKey> bound_region_;
   wire::Qpn bound_qp_{};
   ExtentMap extents_;  ///< empty for a window, which uses its region's
+  std::unique_ptr<FreedMarks> freed_marks_;
 };
 
 /// Part of a scatter list, checked.
@@ -170,10 +190,13 @@ class KeyTable {
     wire::Qpn qp;
   };
 
-  /// An empty range passes whatever its key is. UCX's fence passes too, and reads zeros.
+  /// An empty range passes whatever its key is. UCX's fence passes too, and reads zeros. If the
+  /// bytes are in a watched region, that is stored in `watched`.
   [[nodiscard]] std::optional<Extent> resolve_remote(Claimant claimant, uint32_t key, uint64_t iova,
-                                                     uint32_t length, uint32_t access) const;
+                                                     uint32_t length, uint32_t access,
+                                                     const MemoryKey** watched = nullptr) const;
   [[nodiscard]] CheckedKey check_for_sending(const ProtectionDomain& pd, uint32_t key) const;
+  /// Refuses to write to a watched region.
   [[nodiscard]] CheckedKey check_for_peer(Claimant claimant, uint32_t key, uint32_t access) const;
   /// Whether the key grants `access` to anything at all.
   [[nodiscard]] bool grants(Claimant claimant, uint32_t key, uint32_t access) const;

@@ -30,16 +30,19 @@ void ConnectedPart::update_path(uint32_t mask, const wire::MacAddress& peer_mac)
 }
 
 void ConnectedPart::move_to(Engine& engine) {
+  responder_.move_late_write_to(engine);
   if (requester_.has_window()) requester_.join_window(engine.window_for(path_.peer_address));
 }
 
 void ConnectedPart::stop() {
+  responder_.hasten_late_write();
   requester_.release_window();
   congestion_.reset();
   if (replies_.is_pending()) qp_.engine().scheduler().schedule(qp_);
 }
 
 void ConnectedPart::disconnect() {
+  responder_.end_late_write();
   replies_.hand_to_engine();
   requester_.join_window(nullptr);
 }
@@ -76,6 +79,7 @@ void ConnectedPart::handle_packet(const wire::RocePacket& packet, uint32_t flow_
 void ConnectedPart::handle_timeout() {
   congestion_.handle_timeout();
   if (qp_.can_send()) requester_.handle_timeout();
+  if (responder_.has_late_write()) responder_.handle_late_write_timer();
 }
 
 bool ConnectedPart::transmit(TxBatch& batch, uint32_t budget) {

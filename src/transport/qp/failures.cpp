@@ -36,6 +36,7 @@ void Failures::fail_send(Fault fault) {
 }
 
 void Failures::fail_request(Fault fault, wire::Psn psn, const Evidence& evidence) {
+  if (ConnectedPart* part = qp_.connected()) part->responder().forget_late_write();
   if (qp_.is_reliable()) qp_.connected()->replies().owe_fatal_nak(info_of(fault).nak.value(), psn);
   qp_.sender().flag_next_error();
   qp_.receiver().flag_next_error();

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "transport/check/shadowed_buffer.h"
 #include "transport/queue_pair.h"
 
 namespace urnic::transport {
@@ -52,7 +53,34 @@ bool Receiver::resolve_next(uint32_t length, Extents& extents) const {
                                            IBV_ACCESS_LOCAL_WRITE, extents);
 }
 
+/// That of the context which posted the receive.
+const ContextCheck* Receiver::check() const {
+  if (qp_.type() != IBV_QPT_XRC_RECV) return qp_.check();
+  return queue() != nullptr ? queue()->check() : nullptr;
+}
+
+bool Receiver::place_with_shadow(const Extents& extents, wire::Bytes bytes, bool ends_message,
+                                 wire::Psn psn) {
+  Engine& engine = qp_.engine();
+  const ShadowedBuffer buffer{check(), request_.header.shadow, *queue()->setup().pd,
+                              request_.list()};
+  const Origin origin = engine.origin(qp_, Origin::Role::kReceiveData, psn.value());
+  if (!buffer.place(engine, {filled_, bytes, extents.all(), origin, ends_message})) return false;
+  filled_ += bytes.size();
+  return true;
+}
+
+void Receiver::write_address_to_shadow(uint64_t address) const {
+  if (check() == nullptr) return;
+  if (const std::optional<Shadow> shadow = check()->find_shadow(request_.header.shadow)) {
+    shadow->header->written_address = address;
+  }
+}
+
 void Receiver::place(const Extents& extents, wire::Bytes bytes, bool ends_message, wire::Psn psn) {
+  if (request_.header.shadow != 0) [[unlikely]] {
+    if (place_with_shadow(extents, bytes, ends_message, psn)) return;
+  }
   Engine& engine = qp_.engine();
   filled_ += bytes.size();
   if (ends_message && extents.all().size() == 1 &&

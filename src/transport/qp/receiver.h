@@ -39,6 +39,12 @@ class Receiver {
   /// Places the whole message of an unconnected QP.
   Fault fill(const MessageParts& parts);
 
+  /// For a receive that a WRITE with immediate data uses. `address` is as registered.
+  void note_written_address(uint64_t address) const {
+    if (request_.header.shadow != 0) [[unlikely]]
+      write_address_to_shadow(address);
+  }
+
   /// Completes the receive. The caller adds what only it knows.
   StagedCompletion& finish(ibv_wc_opcode opcode, uint32_t flow_tag);
   /// Completes the receive with the fault's status, if there is a receive.
@@ -57,6 +63,10 @@ class Receiver {
   [[nodiscard]] bool has_room_for(uint32_t length) const;
   bool resolve_next(uint32_t length, Extents& extents) const;
   void place(const Extents& extents, wire::Bytes bytes, bool ends_message, wire::Psn psn);
+  [[nodiscard]] const ContextCheck* check() const;
+  [[gnu::noinline]] bool place_with_shadow(const Extents& extents, wire::Bytes bytes,
+                                           bool ends_message, wire::Psn psn);
+  [[gnu::cold, gnu::noinline]] void write_address_to_shadow(uint64_t address) const;
 
   QueuePair& qp_;
   ReceiveRequest request_{};

@@ -67,6 +67,9 @@ class ReceiveQueue {
   /// The hold on the memory of the queue's program, which an XRC receive QP of any program obeys.
   void set_memory_hold(std::shared_ptr<MemoryHold> hold) { memory_hold_ = std::move(hold); }
   [[nodiscard]] MemoryHold& memory_hold() const { return *memory_hold_; }
+  /// For an XRC SRQ, the check of its context, if that has one.
+  void set_check(std::shared_ptr<ContextCheck> check) { check_ = std::move(check); }
+  [[nodiscard]] const ContextCheck* check() const { return check_.get(); }
   [[nodiscard]] ibv_srq_attr attributes() const;
   /// Moves to `memory`, if there is any. Throws abi::Error if the limit or the receives don't fit.
   void modify(std::optional<Mapped<abi::ReceiveRing>> memory, uint32_t limit);
@@ -82,6 +85,7 @@ class ReceiveQueue {
   uint32_t posted_ = 0;  ///< as last read
   uint32_t taken_ = 0;
   uint32_t limit_ = 0;
+  std::shared_ptr<ContextCheck> check_;
 };
 
 }  // namespace urnic::transport

@@ -1,5 +1,6 @@
 // The part of the requester that hears the answers: ACKs, NAKs and results.
 
+#include "transport/check/shadowed_buffer.h"
 #include "transport/queue_pair.h"
 #include "transport/requester/requester.h"
 
@@ -139,7 +140,8 @@ uint32_t Requester::continue_run(const wire::RocePacket& accepted, PacketRun& ru
   if (accepted.info->operation != Operation::kReadResponse || accepted.info->aeth != 0 ||
       accepted.payload.size() != mtu || accepted.psn() + 1 != progress_.unacknowledged ||
       answered == 0 || qp_.send_queue().fetch(qp_.send_queue().head(), request) != Fault::kNone ||
-      request.kind().answer != wire::Answer::kData || answered >= packets_of(request.control())) {
+      request.kind().answer != wire::Answer::kData || answered >= packets_of(request.control()) ||
+      names_shadow(request)) {
     return 0;
   }
   // The last packet of the READ, and that of each part, are left to handle_result().
@@ -168,6 +170,26 @@ uint32_t Requester::continue_run(const wire::RocePacket& accepted, PacketRun& ru
   return taken;
 }
 
+/// For a READ or an atomic.
+bool Requester::names_shadow(const SendRequest& request) const {
+  return request.control().operand != 0 && qp_.check() != nullptr;
+}
+
+bool Requester::place_with_shadow(const SendRequest& request, const wire::RocePacket& packet,
+                                  uint64_t offset, const Extents& extents) {
+  Engine& engine = qp_.engine();
+  const bool is_atomic_ack = packet.info->operation == Operation::kAtomicAck;
+  const uint64_t original = is_atomic_ack ? packet.atomic_ack_eth().original.get() : 0;
+  const wire::Bytes bytes =
+      is_atomic_ack
+          ? wire::bytes_of(original)
+          : wire::Bytes(engine.dma().source_for(packet, extents.all()), packet.payload.size());
+  const ShadowedBuffer buffer{qp_.check(), request.control().operand, *qp_.pd(), request.list};
+  return buffer.place(
+      engine, {offset, bytes, extents.all(), engine.origin(qp_, Origin::Role::kResponseData, 0),
+               offset + bytes.size() == request.control().length});
+}
+
 Fault Requester::place_result(const SendRequest& request, const wire::RocePacket& packet) {
   const WorkKind& kind = request.kind();
   const bool is_atomic_ack = packet.info->operation == Operation::kAtomicAck;
@@ -186,6 +208,9 @@ Fault Requester::place_result(const SendRequest& request, const wire::RocePacket
   if (!engine.keys().resolve_local(*qp_.pd(), request.list, offset, length, IBV_ACCESS_LOCAL_WRITE,
                                    extents)) {
     return Fault::kLocalKey;
+  }
+  if (names_shadow(request)) [[unlikely]] {
+    if (place_with_shadow(request, packet, offset, extents)) return Fault::kNone;
   }
 
   const uint8_t* source = is_atomic_ack ? engine.dma().hold(packet.atomic_ack_eth().original.get())

@@ -80,6 +80,10 @@ class Requester {
   void handle_nak(const wire::RocePacket& packet);
   void handle_result(const wire::RocePacket& packet);
   Fault place_result(const SendRequest& request, const wire::RocePacket& packet);
+  [[nodiscard]] bool names_shadow(const SendRequest& request) const;
+  [[gnu::noinline]] bool place_with_shadow(const SendRequest& request,
+                                           const wire::RocePacket& packet, uint64_t offset,
+                                           const Extents& extents);
 
   QueuePair& qp_;
   const Path& path_;

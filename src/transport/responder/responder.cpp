@@ -27,6 +27,12 @@ void Responder::start(wire::Psn first) {
 void Responder::handle_request(const RocePacket& packet, uint32_t flow_tag) {
   srq_number_ = packet.info->xrceth != 0 ? packet.xrceth().srq_number.get() : 0;
   flow_tag_ = flow_tag;
+  if (has_late_write_) [[unlikely]]
+    return handle_behind_late_write(packet);
+  handle_in_turn(packet);
+}
+
+void Responder::handle_in_turn(const RocePacket& packet) {
   if (qp_.is_reliable()) return handle_reliable(packet);
   handle_unreliable(packet);
 }
@@ -51,6 +57,8 @@ void Responder::handle_reliable(const RocePacket& packet) {
   if (verdict.lacks_receive) {
     return replies_.owe_nak(wire::Aeth::kRnrNak | qp_.attributes().min_rnr_timer);
   }
+  if (verdict.is_unfinished) [[unlikely]]
+    return;
   advance(packet);
   if (packet.info->answer == Answer::kAck && packet.bth->ack_requested()) replies_.owe_ack();
 }
@@ -170,8 +178,8 @@ abi::Completion& Responder::complete_receive(const RocePacket& packet, ibv_wc_op
 }
 
 std::optional<Extent> Responder::resolve(uint32_t rkey, uint64_t address, uint32_t length,
-                                         uint32_t access) const {
-  return qp_.engine().keys().resolve_remote(claimant(), rkey, address, length, access);
+                                         uint32_t access, const MemoryKey** watched) const {
+  return qp_.engine().keys().resolve_remote(claimant(), rkey, address, length, access, watched);
 }
 
 Responder::Verdict Responder::execute_send(const RocePacket& packet) {
@@ -201,20 +209,27 @@ Responder::Verdict Responder::execute_write(const RocePacket& packet) {
   if (has_immediate && !take_receive()) return Verdict::not_ready();
 
   // All that remains is checked, so a WRITE that ends out of range changes nothing.
+  const MemoryKey* watched = nullptr;
   const std::optional<Extent> extent =
-      resolve(target_.rkey, target_.address, target_.remaining, IBV_ACCESS_REMOTE_WRITE);
+      resolve(target_.rkey, target_.address, target_.remaining, IBV_ACCESS_REMOTE_WRITE, &watched);
   if (!extent) {
     return has_immediate && qp_.is_reliable() ? Fault::kRemoteKeyWithImmediate : Fault::kRemoteKey;
   }
-  place_write(packet, extent->part(0, length));
+  Verdict verdict;
+  if (watched != nullptr) [[unlikely]] {
+    verdict = place_watched_write(packet, *watched, *extent);
+  } else {
+    place_write(packet, extent->part(0, length));
+  }
   if (info.last) qp_.count(Counter::kRxWriteRequests);
   if (has_immediate) {
+    qp_.receiver().note_written_address(extent->address - (target_.length - length));
     complete_receive(packet, IBV_WC_RECV_RDMA_WITH_IMM).byte_length = target_.length;
   }
-  return {};
+  return verdict;
 }
 
-inline void Responder::place_write(const RocePacket& packet, const Extent& destination) {
+void Responder::place_write(const RocePacket& packet, const Extent& destination) {
   Engine& engine = qp_.engine();
   DmaQueue& dma = engine.dma();
   target_.address += destination.length;
@@ -286,9 +301,12 @@ Fault Responder::execute_read(const RocePacket& packet) {
   if (const Fault fault = admit_read_or_atomic(IBV_ACCESS_REMOTE_READ); fault != Fault::kNone)
     return fault;
   const Reply reply = reply_to(packet, msn_ + 1);
-  if (!resolve(reply.rkey, reply.address_or_original, reply.remaining, IBV_ACCESS_REMOTE_READ)) {
-    return Fault::kRemoteKey;
-  }
+  const MemoryKey* watched = nullptr;
+  const std::optional<Extent> extent = resolve(reply.rkey, reply.address_or_original,
+                                               reply.remaining, IBV_ACCESS_REMOTE_READ, &watched);
+  if (!extent) return Fault::kRemoteKey;
+  if (watched != nullptr) [[unlikely]]
+    count_if_freed(*watched, *extent, IBV_ACCESS_REMOTE_READ);
   qp_.count(Counter::kRxReadRequests);
   replies_.add(reply);
   return Fault::kNone;
@@ -299,9 +317,12 @@ Fault Responder::execute_atomic(const RocePacket& packet) {
   if (const Fault fault = admit_read_or_atomic(IBV_ACCESS_REMOTE_ATOMIC); fault != Fault::kNone)
     return fault;
   if (eth.address.get() % kAtomicBytes != 0) return Fault::kMisalignedAtomic;
+  const MemoryKey* watched = nullptr;
   const std::optional<Extent> extent =
-      resolve(eth.rkey.get(), eth.address.get(), kAtomicBytes, IBV_ACCESS_REMOTE_ATOMIC);
+      resolve(eth.rkey.get(), eth.address.get(), kAtomicBytes, IBV_ACCESS_REMOTE_ATOMIC, &watched);
   if (!extent || extent->space == nullptr) return Fault::kRemoteKey;
+  if (watched != nullptr) [[unlikely]]
+    count_if_freed(*watched, *extent, IBV_ACCESS_REMOTE_ATOMIC);
 
   // Earlier WRITEs must have landed.
   Engine& engine = qp_.engine();
@@ -336,9 +357,12 @@ Fault Responder::execute_atomic_write(const RocePacket& packet) {
   if (const Fault fault = admit_read_or_atomic(IBV_ACCESS_REMOTE_WRITE); fault != Fault::kNone)
     return fault;
   if (reth.address.get() % kAtomicBytes != 0) return Fault::kMisalignedAtomic;
+  const MemoryKey* watched = nullptr;
   const std::optional<Extent> extent =
-      resolve(reth.rkey.get(), reth.address.get(), kAtomicBytes, IBV_ACCESS_REMOTE_WRITE);
+      resolve(reth.rkey.get(), reth.address.get(), kAtomicBytes, IBV_ACCESS_REMOTE_WRITE, &watched);
   if (!extent) return Fault::kRemoteKey;
+  if (watched != nullptr) [[unlikely]]
+    count_if_freed(*watched, *extent, IBV_ACCESS_REMOTE_WRITE);
   Engine& engine = qp_.engine();
   engine.dma().write(*extent, packet.payload.data(),
                      engine.origin(qp_, Origin::Role::kTargetData, packet.psn().value()),

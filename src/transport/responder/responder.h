@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 
+#include "transport/check/late_write.h"
 #include "transport/packet_run.h"
 #include "transport/qp/receiver.h"
 #include "transport/responder/reply_queue.h"
@@ -24,6 +26,23 @@ class Responder {
   [[nodiscard]] wire::Psn expected() const { return expected_; }
   [[nodiscard]] uint32_t msn() const { return msn_; }
 
+  // Late writes, in checked_access.cpp.
+
+  /// It allocates.
+  void allow_late_writes();
+  [[nodiscard]] bool has_late_write() const { return has_late_write_; }
+  /// Requires a late write. It settles the engine's burst.
+  [[gnu::noinline]] void handle_late_write_timer();
+  /// Requires a late write, a burst that the QP may join, and memory that is not held.
+  [[gnu::noinline]] void land_late_write();
+  /// Has the late write, if there is one, land at the engine's next look at its timers.
+  void hasten_late_write();
+  /// For a QP that is about to be reset or destroyed.
+  void end_late_write();
+  /// For a message that has failed.
+  void forget_late_write();
+  void move_late_write_to(Engine& engine);
+
  private:
   /// What became of a packet that was in sequence.
   struct Verdict {
@@ -33,9 +52,15 @@ class Responder {
       verdict.lacks_receive = true;
       return verdict;
     }
+    static Verdict unfinished() {
+      Verdict verdict;
+      verdict.is_unfinished = true;
+      return verdict;
+    }
 
     Fault fault;
     bool lacks_receive = false;
+    bool is_unfinished = false;  ///< it ends a message that has a late write
   };
 
   /// The WRITE in progress.
@@ -59,6 +84,7 @@ class Responder {
     uint64_t original;
   };
 
+  void handle_in_turn(const wire::RocePacket& packet);
   void handle_reliable(const wire::RocePacket& packet);
   void handle_unreliable(const wire::RocePacket& packet);
   void replay_duplicate(const wire::RocePacket& packet);
@@ -79,12 +105,26 @@ class Responder {
   Fault execute_flush(const wire::RocePacket& packet);
   [[nodiscard]] uint32_t right_to_flush(uint32_t rkey) const;
 
+  // For watched regions, in checked_access.cpp.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): only a message of several packets needs the result.
+  [[gnu::noinline]] bool count_if_freed(const MemoryKey& region, const Extent& extent,
+                                        uint32_t right) const;
+  [[gnu::noinline]] Verdict place_watched_write(const wire::RocePacket& packet,
+                                                const MemoryKey& region, const Extent& rest);
+  void keep_front(const wire::RocePacket& packet, const MemoryKey& region,
+                  const Extent& destination);
+  [[gnu::noinline]] void handle_behind_late_write(const wire::RocePacket& packet);
+  [[nodiscard]] bool leaves_write_late(const wire::RocePacket& packet) const;
+  bool resolve_late_write(Extents& extents) const;
+  void finish_late_write();
+
   [[nodiscard, gnu::cold, gnu::noinline]] Evidence evidence(Fault fault,
                                                             const wire::RocePacket& packet) const;
   bool take_receive();
   abi::Completion& complete_receive(const wire::RocePacket& packet, ibv_wc_opcode opcode);
   [[nodiscard]] std::optional<Extent> resolve(uint32_t rkey, uint64_t address, uint32_t length,
-                                              uint32_t access) const;
+                                              uint32_t access,
+                                              const MemoryKey** watched = nullptr) const;
   [[nodiscard]] Reply reply_to(const wire::RocePacket& packet, uint32_t msn) const;
 
   QueuePair& qp_;
@@ -94,12 +134,15 @@ class Responder {
   uint32_t msn_ = 0;
   std::optional<wire::Operation> in_progress_;
   bool nak_sent_ = false;  ///< for `expected_`, so later packets are dropped with no further NAK
+  bool has_late_write_ = false;
   Target target_{};
   // Of the packet in hand.
   uint32_t srq_number_ = 0;
   uint32_t flow_tag_ = 0;
   std::array<AtomicRecord, abi::kMaxReadsInFlight> atomics_{};
   uint32_t atomic_count_ = 0;
+  bool is_write_counted_ = false;  ///< the WRITE in progress has been found to reach freed memory
+  std::unique_ptr<LateWrite> late_write_;  ///< null unless the QP's context reorders writes
 };
 
 }  // namespace urnic::transport

@@ -58,10 +58,11 @@ std::span<const VerbCommand> address_verbs();
 std::span<const VerbCommand> flow_verbs();
 std::span<const VerbCommand> import_verbs();
 std::span<const VerbCommand> file_verbs();
+std::span<const VerbCommand> check_verbs();
 
-inline constexpr std::array kVerbFamilies{device_verbs, memory_verbs,     region_verbs,
-                                          queue_verbs,  queue_pair_verbs, address_verbs,
-                                          flow_verbs,   import_verbs,     file_verbs};
+inline constexpr std::array kVerbFamilies{
+    device_verbs,  memory_verbs, region_verbs, queue_verbs, queue_pair_verbs,
+    address_verbs, flow_verbs,   import_verbs, file_verbs,  check_verbs};
 
 // What several families share.
 

@@ -4,6 +4,7 @@
 
 #include "abi/memory_commands.h"
 #include "ctrl/verbs/commands/commands.h"
+#include "ctrl/verbs/writes_in_order.h"
 
 namespace urnic::ctrl {
 namespace {
@@ -68,6 +69,8 @@ abi::Done hold_memory(Session& session, const abi::HoldMemory& command) {
     if (command.is_held == 0) {
       if (session.held_group) std::exchange(session.held_group, nullptr)->release();
     } else if (!session.held_group) {
+      // No late write could land during the hold, in which its QP or its region may go.
+      const WritesInOrder in_order(*group, session.context().check());
       group->hold();
       session.held_group = group;
     }

@@ -4,6 +4,7 @@
 
 #include "ctrl/verbs/commands/commands.h"
 #include "ctrl/verbs/pairing.h"
+#include "ctrl/verbs/writes_in_order.h"
 #include "transport/qp_transitions.h"
 
 namespace urnic::ctrl {
@@ -120,7 +121,10 @@ abi::Done modify_qp(Session& session, const abi::ModifyQp& command) {
                         error.what()));
       }
     };
-    session.locked([&] { context.change<QueuePair>(command.qp, act_or_name_the_transition); });
+    session.locked([&] {
+      const WritesInOrder in_order(*context.group(), context.check());
+      context.change<QueuePair>(command.qp, act_or_name_the_transition);
+    });
   };
   // With such a key, a UD QP could talk to QP1.
   if ((command.mask & IBV_QP_QKEY) != 0 && command.attributes.qkey >> 31 != 0) {

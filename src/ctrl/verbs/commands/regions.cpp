@@ -5,6 +5,7 @@
 
 #include "abi/memory_commands.h"
 #include "ctrl/verbs/commands/commands.h"
+#include "ctrl/verbs/writes_in_order.h"
 #include "dataplane/memory/mapped_pages.h"
 
 namespace urnic::ctrl {
@@ -116,8 +117,7 @@ MemoryKey& own_region(Context& context, abi::Handle handle) {
     throw abi::Error(EINVAL, "only a region of the program's memory can be changed");
   }
   // A copied extent names any address in the region's address space.
-  if (region.grant().space != context.memory().ordinary &&
-      region.grant().space != context.memory().on_demand) {
+  if (!context.has_registered(region)) {
     throw abi::Error(EPERM, "only the process that registered a region can change it");
   }
   return region;
@@ -133,16 +133,26 @@ transport::Grant grant_for(Context& context, const abi::RegisterRegion& command)
           is_on_demand ? context.memory().on_demand : context.memory().ordinary};
 }
 
+void watch_if_reordered(const Context& context, MemoryKey& region) {
+  if (context.check() && context.check()->reorders_writes() &&
+      region.kind() == MemoryKey::Kind::kRegion &&
+      (region.grant().access & IBV_ACCESS_RELAXED_ORDERING) != 0) {
+    region.watch(context.check());
+  }
+}
+
 abi::Created replace_region(Context& context, const abi::RegisterRegion& command,
                             std::span<const ExtentMap::Entry> extents) {
   transport::Grant grant = grant_for(context, command);
   MemoryKey& region = own_region(context, command.replaces);
+  const WritesInOrder in_order(*context.group(), context.check());
   context.group()->call_exclusively([&] {
     if (region.weak_from_this().use_count() > 1)
       throw abi::Error(EBUSY, "a window is bound to the region");
     if (command.keeps_extents != 0) return region.change_access(std::move(grant));
     region.reregister(std::move(grant), extents);
   });
+  watch_if_reordered(context, region);
   return {command.replaces, region.key()};
 }
 
@@ -166,6 +176,7 @@ abi::Created add_region(Context& context, const abi::RegisterRegion& command,
   const auto region =
       std::make_shared<MemoryKey>(context.device().tables().keys, kind, std::move(grant), extents);
   entry.object = region;
+  watch_if_reordered(context, *region);
   return context.add(std::move(entry), region->key());
 }
 
