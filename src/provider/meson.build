@@ -8,7 +8,35 @@ if not cpp.has_header('valgrind/memcheck.h')
   error('the headers of Valgrind are missing; run scripts/install-packages build')
 endif
 
-shim_deps = [layer_headers, abi, threads, cpp.find_library('dl')]
+# Nothing refers to the checker, which turns itself on as the shim is loaded.
+checker = static_library('checker',
+  'check/checker.cpp',
+  'check/findings/findings.cpp',
+  'check/findings/stacks.cpp',
+  'check/hooks/freeing.cpp',
+  'check/hooks/objects.cpp',
+  'check/hooks/polls.cpp',
+  'check/hooks/receives.cpp',
+  'check/hooks/sends.cpp',
+  'check/hooks/start.cpp',
+  'check/memory/quarantine.cpp',
+  'check/memory/regions.cpp',
+  'check/memory/shadow_pool.cpp',
+  'check/queues/acknowledgements.cpp',
+  'check/queues/ledgers.cpp',
+  'check/queues/receive_ledger.cpp',
+  'check/queues/send_ledger.cpp',
+  'check/requests/buffer_table.cpp',
+  'check/requests/contents.cpp',
+  'check/timing/completion_order.cpp',
+  'check/timing/held_sends.cpp',
+  dependencies: [layer_headers, abi.partial_dependency(compile_args: true, includes: true)],
+  cpp_args: '-fno-semantic-interposition',
+  pic: true,
+)
+
+shim_deps = [layer_headers, abi, threads, cpp.find_library('dl'),
+             declare_dependency(link_whole: checker)]
 # The C++ runtime is private, so that a program may bring any other. For the same reason libibverbs
 # is not linked.
 shim_link_args = ['-Wl,--version-script=' + version_script, '-static-libstdc++',

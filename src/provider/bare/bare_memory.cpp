@@ -2,48 +2,39 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <memory_resource>
 #include <string_view>
 
 namespace urnic::provider {
 namespace {
 
-class MappedBlocks final : public std::pmr::memory_resource {
-  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
-    const Range block = map_aside(pages_touched(0, bytes).length());
-    if (block.is_empty()) {
-      constexpr std::string_view kMessage =
-          "urnic: the process has run out of memory or of mappings, so the shim cannot keep track "
-          "of registered memory\n";
-      bare_call(SYS_write, STDERR_FILENO, kMessage.data(), kMessage.size());
-      std::abort();
-    }
-    return reinterpret_cast<void*>(block.start);
-  }
-  void do_deallocate(void* block, size_t bytes, size_t /*alignment*/) override {
-    unmap_pages(pages_touched(reinterpret_cast<uintptr_t>(block), bytes));
-  }
-  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
-    return this == &other;
-  }
-};
-
 /// Never destroyed, as a program may deregister from its own exit handlers.
 std::pmr::memory_resource& bare_pool() {
-  struct Heap {
-    MappedBlocks blocks;
-    // A pool aligns each chunk to the size of its blocks, and mmap() aligns only to a page.
-    std::pmr::unsynchronized_pool_resource pool{{.largest_required_pool_block = 4096}, &blocks};
-  };
-  alignas(Heap) static std::array<std::byte, sizeof(Heap)> storage;
-  static constinit Heap* heap = nullptr;
-  if (heap == nullptr) heap = new (storage.data()) Heap;
-  return heap->pool;
+  alignas(BareHeap) static std::array<std::byte, sizeof(BareHeap)> storage;
+  static constinit BareHeap* heap = nullptr;
+  if (heap == nullptr) heap = new (storage.data()) BareHeap;
+  return *heap->resource();
 }
 
 }  // namespace
+
+void* BareHeap::MappedBlocks::do_allocate(size_t bytes, size_t /*alignment*/) {
+  const Range block = map_aside(pages_touched(0, bytes).length());
+  if (block.is_empty()) {
+    constexpr std::string_view kMessage =
+        "urnic: the process has run out of memory or of mappings, so the shim cannot keep track "
+        "of registered memory\n";
+    bare_call(SYS_write, STDERR_FILENO, kMessage.data(), kMessage.size());
+    std::abort();
+  }
+  return reinterpret_cast<void*>(block.start);
+}
+
+void BareHeap::MappedBlocks::do_deallocate(void* block, size_t bytes, size_t /*alignment*/) {
+  unmap_pages(pages_touched(reinterpret_cast<uintptr_t>(block), bytes));
+}
 
 uint64_t page_size() { return ::getpagesize(); }
 
@@ -56,10 +47,9 @@ Range pages_touched(uint64_t address, uint64_t length) {
 Range map_aside(uint64_t length, int protection, int flags) {
   // The kernel places mappings downwards from the libraries, and takes a hint where there is room.
   constexpr uint64_t kZoneBytes = uint64_t{1} << 37;
-  static constinit uint64_t used = 0;
+  static constinit std::atomic<uint64_t> used = 0;
   const uint64_t zone = reinterpret_cast<uintptr_t>(&used) - 2 * kZoneBytes;
-  const uint64_t hint = pages_touched(zone + used, 0).start;
-  used = (used + length) % kZoneBytes;
+  const uint64_t hint = pages_touched(zone + used.fetch_add(length) % kZoneBytes, 0).start;
   const long start = bare_call(SYS_mmap, hint, length, protection, kAnonymous | flags, -1, 0);
   return start < 0 ? Range{} : Range{static_cast<uint64_t>(start), start + length};
 }

@@ -1,11 +1,12 @@
 // Memory of the shim's own, for code that runs inside the program's allocator and so cannot use it.
-// Everything here needs the MemoryLock.
+// bare_allocate() and all that is built on it need the MemoryLock.
 #pragma once
 
 #include <sys/mman.h>
 
 #include <cerrno>
 #include <map>
+#include <memory_resource>
 #include <utility>
 #include <vector>
 
@@ -61,7 +62,25 @@ inline bool has_locked_pages(Range pages) {
 /// Maps anonymous memory over `to`, and copies the pages there, whatever their protection is.
 bool copy_pages(Range pages, int protection, Range to);
 
-/// Ends the process if there is no memory, since a hook has no way to fail.
+/// It ends the process if there is no memory, since a hook has no way to fail. Its user locks it.
+class BareHeap {
+ public:
+  std::pmr::memory_resource* resource() { return &pool_; }
+
+ private:
+  class MappedBlocks final : public std::pmr::memory_resource {
+    void* do_allocate(size_t bytes, size_t alignment) override;
+    void do_deallocate(void* block, size_t bytes, size_t alignment) override;
+    [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+      return this == &other;
+    }
+  };
+
+  MappedBlocks blocks_;
+  // A pool aligns each chunk to the size of its blocks, and mmap() aligns only to a page.
+  std::pmr::unsynchronized_pool_resource pool_{{.largest_required_pool_block = 4096}, &blocks_};
+};
+
 void* bare_allocate(size_t bytes);
 void bare_free(void* memory, size_t bytes);
 

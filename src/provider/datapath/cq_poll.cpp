@@ -2,8 +2,8 @@
 
 #include <ctime>
 
+#include "provider/datapath/entry_points.h"
 #include "provider/datapath/giving_way.h"
-#include "provider/verbs/cq.h"
 
 namespace urnic::provider {
 namespace {
@@ -37,20 +37,6 @@ const Completion* take(Cq& cq) {
 void release(Cq& cq) {
   cq.ring.record().polled.store(cq.polled, std::memory_order_release);
   note_progress();
-}
-
-/// Ends a poll that found nothing. Returns 0 if there is now something, or else an errno.
-int after_empty_poll(Cq& cq) {
-  if (cq.owner.is_daemon_leaving()) [[unlikely]] {
-    if (cq.flush_if_daemon_gone()) return 0;
-    if (cq.owner.is_daemon_gone() && cq.attached_queues.lacks_flush_completion())
-      return kDaemonGone;
-  }
-  if (!give_way(cq)) return ENOENT;
-  // Milliseconds may have passed. A program that was told "empty" now could read its peer's
-  // disconnect before a completion that came first.
-  const std::scoped_lock guard(cq.lock);
-  return cq.ring.is_ready(cq.polled) ? 0 : ENOENT;
 }
 
 int poll_cq(ibv_cq* verbs, int capacity, ibv_wc* completions) {
@@ -168,6 +154,19 @@ uint64_t read_wallclock(ibv_cq_ex* cq) {
 }
 
 }  // namespace
+
+int after_empty_poll(Cq& cq) {
+  if (cq.owner.is_daemon_leaving()) [[unlikely]] {
+    if (cq.flush_if_daemon_gone()) return 0;
+    if (cq.owner.is_daemon_gone() && cq.attached_queues.lacks_flush_completion())
+      return kDaemonGone;
+  }
+  if (!give_way(cq)) return ENOENT;
+  // Milliseconds may have passed. A program that was told "empty" now could read its peer's
+  // disconnect before a completion that came first.
+  const std::scoped_lock guard(cq.lock);
+  return cq.ring.is_ready(cq.polled) ? 0 : ENOENT;
+}
 
 void install_readers(ibv_cq_ex& cq, bool single_threaded) {
   cq.start_poll = single_threaded ? start_poll<false> : start_poll<true>;

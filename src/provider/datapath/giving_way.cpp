@@ -42,8 +42,7 @@ bool is_streaming(Cq& cq, Spin::Time now) {
   constexpr uint32_t kFewestWaiting = 4;
   constexpr Spin::Time kJustNow = std::chrono::microseconds(200);
   const std::scoped_lock guard(cq.lock);
-  uint32_t waiting = 0;
-  while (waiting != cq.ring.depth() && cq.ring.is_ready(cq.polled + waiting)) ++waiting;
+  const uint32_t waiting = cq.count_ready(cq.polled);
   if (waiting < kFewestWaiting) return false;
   const Spin::Time newest(cq.ring.entry(cq.polled + waiting - 1).timestamp);
   return std::chrono::abs(now - newest) < kJustNow;

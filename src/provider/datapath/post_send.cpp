@@ -1,8 +1,8 @@
 // ibv_post_send and ibv_bind_mw. What only the transport can judge, such as an operation that the
 // QP's type lacks, is posted and fails in its completion, as it does on hardware.
 
+#include "provider/datapath/entry_points.h"
 #include "provider/verbs/address.h"
-#include "provider/verbs/qp.h"
 
 namespace urnic::provider {
 namespace {
@@ -60,19 +60,26 @@ int build(Qp& qp, const ibv_send_wr& request) {
 }
 
 /// A type 1 window is bound only by ibv_bind_mw, and a type 2 window only by a work request.
+[[gnu::always_inline]] inline int build_chain(Qp& qp, ibv_send_wr*& request,
+                                              ibv_mw_type window_type) {
+  for (; request != nullptr; request = request->next) {
+    const bool wrong_window =
+        request->opcode == IBV_WR_BIND_MW &&
+        (request->bind_mw.mw == nullptr || request->bind_mw.mw->type != window_type);
+    const int error =
+        wrong_window ? qp.sends->refuse(EINVAL, kWrongWindowType) : build(qp, *request);
+    if (error != 0) return error;
+  }
+  return 0;
+}
+
 template <ibv_mw_type kWindowType>
 int post(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad_request) {
   Qp& qp = Qp::of(verbs);
   int error = qp.send_error();
   if (error == 0) {
     qp.sends->lock.lock();
-    for (; request != nullptr; request = request->next) {
-      const bool wrong_window =
-          request->opcode == IBV_WR_BIND_MW &&
-          (request->bind_mw.mw == nullptr || request->bind_mw.mw->type != kWindowType);
-      error = wrong_window ? qp.sends->refuse(EINVAL, kWrongWindowType) : build(qp, *request);
-      if (error != 0) break;
-    }
+    error = build_chain(qp, request, kWindowType);
     qp.finish_posting();
   }
   if (error != 0) *bad_request = request;
@@ -80,6 +87,17 @@ int post(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad_request) {
 }
 
 int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  return bind_by_posting(post<IBV_MW_TYPE_1>, qp, window, bind);
+}
+
+}  // namespace
+
+int build_requests(Qp& qp, ibv_send_wr*& request, ibv_mw_type window_type) {
+  return build_chain(qp, request, window_type);
+}
+
+int bind_by_posting(int (*post)(ibv_qp*, ibv_send_wr*, ibv_send_wr**), ibv_qp* qp, ibv_mw* window,
+                    ibv_mw_bind* bind) {
   if (qp->context != window->context) {
     return report("bind_mw",
                   abi::Error(EINVAL, "the window and the QP belong to different contexts"));
@@ -91,12 +109,10 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
       .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
   ibv_send_wr* bad_request = nullptr;
-  const int error = post<IBV_MW_TYPE_1>(qp, &request, &bad_request);
+  const int error = post(qp, &request, &bad_request);
   if (error == 0) window->rkey = request.bind_mw.rkey;
   return error;
 }
-
-}  // namespace
 
 int set_datagram(SendQueue& queue, const ibv_ah* ah, uint32_t qp_number, uint32_t qkey) {
   if (ah == nullptr) return queue.refuse(EINVAL, "a UD send needs an address handle");

@@ -81,6 +81,14 @@ bool SendQueue::publish() {
   return announce(ring_.record(), published_.entry);
 }
 
+uint32_t SendQueue::publish_later() {
+  published_ = tail_;
+  note_progress();
+  return published_.entry;
+}
+
+bool SendQueue::reveal(uint32_t count) const { return announce(ring_.record(), count); }
+
 void SendQueue::reset() {
   published_ = tail_ = {};
   claimed_end_ = 0;
@@ -107,7 +115,9 @@ ReceiveQueue::ReceiveQueue(Context& context, uint32_t max_wr, uint32_t max_sge, 
   refuse.name(&context.context, shared ? "post_srq_recv" : "post_wq_recv");
 }
 
-int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell) {
+template <bool kIsInspected>
+int ReceiveQueue::post_requests(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell,
+                                Inspector* inspector) {
   if (is_inherited()) {
     *bad_request = request;
     return refuse(EPERM, kInheritedQueue);
@@ -118,6 +128,7 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t
       shared_ ? ring_.record().taken.load(std::memory_order_acquire) : credits.freed();
   int error = 0;
   for (; request != nullptr; request = request->next) {
+    if constexpr (kIsInspected) inspector->before_post(*request, posted_ - freed);
     const auto count = static_cast<uint32_t>(request->num_sge);
     if (posted_ - freed >= ring_.depth() || count > ring_.max_sge()) {
       error = posted_ - freed >= ring_.depth()
@@ -133,12 +144,22 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t
       abi::claim_cache_line(ring_.entry(posted_ + kEntriesAhead));
     auto* header = reinterpret_cast<abi::ReceiveHeader*>(ring_.entry(posted_++));
     *header = {request->wr_id, count};
+    if constexpr (kIsInspected) header->shadow = inspector->admit(*request, posted_ - 1);
     std::copy_n(request->sg_list, count, reinterpret_cast<ibv_sge*>(header + 1));
   }
   const bool must_ring = announce(ring_.record(), posted_);
   guard.unlock();
   if (must_ring) context_.ring(doorbell);
   return error;
+}
+
+int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell) {
+  return post_requests<false>(request, bad_request, doorbell, nullptr);
+}
+
+int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell,
+                       Inspector& inspector) {
+  return post_requests<true>(request, bad_request, doorbell, &inspector);
 }
 
 void ReceiveQueue::flush(size_t room, std::vector<abi::Completion>& flushed) {

@@ -41,7 +41,7 @@ class Credits {
   }
   [[nodiscard]] uint32_t freed() const { return freed_.load(std::memory_order_acquire); }
   void reset() { freed_ = 0; }
-  uint64_t cookie() { return reinterpret_cast<uintptr_t>(this); }
+  [[nodiscard]] uint64_t cookie() const { return reinterpret_cast<uintptr_t>(this); }
 
  private:
   std::atomic<uint32_t> freed_ = 0;
@@ -57,7 +57,7 @@ class SendQueue {
 
   /// Starts an entry, with no data yet. Null if the queue is full.
   abi::SendHeader* begin(ibv_wr_opcode opcode, unsigned flags, uint64_t wr_id) {
-    if (tail_.entry - credits.freed() >= ring_.depth()) return refuse_as_full();
+    if (is_full()) return refuse_as_full();
     newest_ = tail_;
     starts_[tail_.entry & (ring_.depth() - 1)] = tail_.block;
     tail_ = {tail_.entry + 1, tail_.block + 1};
@@ -72,6 +72,22 @@ class SendQueue {
     return *reinterpret_cast<abi::SendHeader*>(ring_.block(newest_.block));
   }
   [[nodiscard]] bool has_unpublished() const { return tail_.entry != published_.entry; }
+  [[nodiscard]] bool is_full() const { return tail_.entry - credits.freed() >= ring_.depth(); }
+  /// The index that the next entry will have.
+  [[nodiscard]] uint32_t next_index() const { return tail_.entry; }
+  /// Calls `visit` with each entry's index, header and scatter list, which is empty if it is
+  /// inline.
+  template <typename Visit>
+  void visit_unpublished(const Visit& visit) const {
+    for (uint32_t index = published_.entry; index != tail_.entry; ++index) {
+      uint8_t* const start = ring_.block(starts_[index & (ring_.depth() - 1)]);
+      auto& header = *reinterpret_cast<abi::SendHeader*>(start);
+      const auto* list =
+          reinterpret_cast<const ibv_sge*>(start + abi::data_offset(type_, header.control.opcode));
+      const bool is_inline = (header.control.flags & IBV_SEND_INLINE) != 0;
+      visit(index, header, std::span(list, is_inline ? 0 : header.control.sge_count));
+    }
+  }
 
   // These give the newest entry its data.
   int set_list(std::span<const ibv_sge> list);
@@ -99,6 +115,10 @@ class SendQueue {
   void drop_unpublished() { tail_ = published_; }
   /// True if the doorbell must be rung.
   bool publish();
+  /// Like publish(), but the daemon sees the entries only after reveal() with the result.
+  uint32_t publish_later();
+  /// It needs no lock, but the counts must come in order. True if the doorbell must be rung.
+  [[nodiscard]] bool reveal(uint32_t count) const;
   void reset();
   /// Once the daemon has gone: flushes up to `room` of the entries whose completions have not been
   /// polled. It needs no lock.
@@ -142,6 +162,20 @@ class ReceiveQueue : private ForkGeneration {
 
   /// Takes the lock. Rings `doorbell` only if the daemon wants to flush what is posted.
   int post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell);
+
+  /// Sees each request before the queue takes or refuses it.
+  class Inspector {
+   public:
+    /// `waiting` entries are in the queue already.
+    virtual void before_post(const ibv_recv_wr& request, uint32_t waiting) = 0;
+    /// The queue has taken the request, but the daemon cannot see it yet.
+    virtual abi::ShadowPosition admit(const ibv_recv_wr& request, uint32_t index) = 0;
+
+   protected:
+    ~Inspector() = default;
+  };
+  int post(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell,
+           Inspector& inspector);
   /// Needs the lock.
   void reset();
   /// As SendQueue::flush(). Takes the lock.
@@ -165,6 +199,10 @@ class ReceiveQueue : private ForkGeneration {
   PostRefuser refuse;
 
  private:
+  template <bool kIsInspected>
+  int post_requests(ibv_recv_wr* request, ibv_recv_wr** bad_request, uint32_t doorbell,
+                    Inspector* inspector);
+
   Context& context_;
   abi::ReceiveRing ring_;
   Arena::Block memory_;

@@ -7,10 +7,31 @@ namespace urnic::provider {
 namespace {
 
 template <typename Object>
-void await_acknowledgements(Object* object, const uint32_t& acknowledged, uint32_t delivered) {
+bool await_acknowledgements(Object* object, const uint32_t& acknowledged, uint32_t delivered) {
+  if (observer != nullptr && !observer->await_acknowledgements(acknowledged)) return false;
   ::pthread_mutex_lock(&object->mutex);
   while (acknowledged != delivered) ::pthread_cond_wait(&object->cond, &object->mutex);
   ::pthread_mutex_unlock(&object->mutex);
+  return true;
+}
+
+ibv_cq* with_completion_event(ibv_cq* cq) {
+  if (observer != nullptr)
+    observer->delivered(*cq->context, cq->comp_events_completed, "a CQ's completion events");
+  return cq;
+}
+
+template <typename Object>
+void* with_async_event(Object* object) {
+  if (observer == nullptr) return object;
+  if constexpr (std::is_same_v<Object, ibv_cq>) {
+    observer->delivered(*object->context, object->async_events_completed,
+                        "a CQ's asynchronous events");
+  } else {
+    observer->delivered(*object->context, object->events_completed,
+                        "a queue's asynchronous events");
+  }
+  return object;
 }
 
 bool takes_flush_event(Cq& cq) {
@@ -25,19 +46,22 @@ void EventRouter::add(abi::Handle handle, Object object) {
   targets_.emplace(handle, Target{object});
 }
 
-void EventRouter::remove(abi::Handle handle) {
+bool EventRouter::remove(abi::Handle handle) {
   std::unique_lock lock(mutex_);
   const Target target = targets_.extract(handle).mapped();
   lock.unlock();
-  std::visit(
+  return std::visit(
       [&]<typename Type>(Type* object) {
         EventFile::withdraw_events(object->context->async_fd);
         if constexpr (std::is_same_v<Type, ibv_cq>) {
           if (object->channel != nullptr) EventFile::withdraw_events(object->channel->fd);
-          await_acknowledgements(object, object->comp_events_completed, target.completion_events);
-          await_acknowledgements(object, object->async_events_completed, target.async_events);
+          const bool has_completion_acknowledgements = await_acknowledgements(
+              object, object->comp_events_completed, target.completion_events);
+          return await_acknowledgements(object, object->async_events_completed,
+                                        target.async_events) &&
+                 has_completion_acknowledgements;
         } else {
-          await_acknowledgements(object, object->events_completed, target.async_events);
+          return await_acknowledgements(object, object->events_completed, target.async_events);
         }
       },
       target.object);
@@ -53,7 +77,7 @@ ibv_cq* EventRouter::deliver_completion_event(abi::Handle handle) {
   const auto found = targets_.find(handle);
   if (found == targets_.end()) return nullptr;
   ++found->second.completion_events;
-  return std::get<ibv_cq*>(found->second.object);
+  return with_completion_event(std::get<ibv_cq*>(found->second.object));
 }
 
 ibv_cq* EventRouter::deliver_flush_event(const ibv_comp_channel* channel) {
@@ -72,7 +96,7 @@ ibv_cq* EventRouter::deliver_flush_event(const ibv_comp_channel* channel) {
   Target& target = targets_.at(due.back());
   due.pop_back();
   ++target.completion_events;
-  return std::get<ibv_cq*>(target.object);
+  return with_completion_event(std::get<ibv_cq*>(target.object));
 }
 
 bool EventRouter::deliver(const abi::Event& event, ibv_async_event& result) {
@@ -89,7 +113,8 @@ bool EventRouter::deliver(const abi::Event& event, ibv_async_event& result) {
   result.event_type = is_work_queue ? IBV_EVENT_WQ_FATAL : static_cast<ibv_event_type>(event.type);
   // Every member of the union that names an object is a pointer at its start.
   result.element.cq =
-      std::visit([](void* object) { return static_cast<ibv_cq*>(object); }, found->second.object);
+      std::visit([](auto* object) { return static_cast<ibv_cq*>(with_async_event(object)); },
+                 found->second.object);
   return true;
 }
 

@@ -23,7 +23,9 @@ class EventRouter {
 
   void add(abi::Handle handle, Object object);
   /// Withdraws the object's unread events. It blocks as the verbs for destroying are documented to.
-  void remove(abi::Handle handle);
+  /// False if the checker has given up waiting. The object's memory must then be kept, in case an
+  /// acknowledgement still comes.
+  [[nodiscard]] bool remove(abi::Handle handle);
 
   /// False if the event's object has gone.
   bool can_deliver(const abi::Event& event);

@@ -10,6 +10,7 @@ namespace {
 struct Channel : ibv_comp_channel {
   abi::Handle handle = 0;
   std::shared_ptr<EventFile> file;
+  LiveObject live{"completion channel"};
 };
 
 bool is_failure(ibv_event_type type) {

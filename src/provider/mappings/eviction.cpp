@@ -1,5 +1,7 @@
 #include "provider/mappings/eviction.h"
 
+#include "provider/mappings/page_observer.h"
+
 namespace urnic::provider {
 namespace {
 
@@ -13,6 +15,7 @@ bool duplicate_pages(Range pages, uint64_t to) {
 
 Eviction::Eviction(PageTable& table, DaemonHold& hold, Range pages, Loss loss)
     : table_(table), pages_(pages), loss_(loss) {
+  if (page_observer != nullptr) page_observer->will_change(pages);
   BareVector<Span*> unsaved;
   for (Span* span : table_.cut(pages)) {
     if (!affects(*span)) continue;
@@ -98,6 +101,7 @@ void Eviction::commit() {
       if (!saved.aside.is_empty()) unmap_pages(saved.aside);
       continue;
     }
+    if (page_observer != nullptr && loss_ != Loss::kAccess) page_observer->lost(span.pages);
     if (saved.aside.is_empty()) {
       if (loss_ == Loss::kAccess) continue;
       table_.relocate(span, Span::Place::kNowhere);

@@ -2,6 +2,7 @@
 
 #include "provider/mappings/eviction.h"
 #include "provider/mappings/mapping_changes.h"
+#include "provider/mappings/page_observer.h"
 #include "provider/memory/memory_lock.h"
 
 namespace urnic::provider {
@@ -90,6 +91,7 @@ void replace_page_file(Range pages, const Span* last) {
 
 void follow_move(const MemoryLock& lock, Range from, uint64_t to) {
   PageTable& table = lock.table();
+  if (page_observer != nullptr) page_observer->lost(from);
   const Range destination{to, to + from.length()};
   // Any span here was unmapped by a bare system call.
   for (Span* stale : table.cut(destination)) {
@@ -122,6 +124,7 @@ long around_mremap(const Remapping& request, RealCall call) {
 
   const MemoryLock lock;
   PageTable& table = lock.table();
+  if (page_observer != nullptr) page_observer->will_change(kept);
   DaemonHold hold;
   Eviction cut_off(table, hold, {kept.end, old.end}, Loss::kMapping);
   Eviction overwritten(table, hold, replaced, Loss::kMapping);

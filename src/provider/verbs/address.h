@@ -8,6 +8,7 @@ namespace urnic::provider {
 struct Ah : ibv_ah {
   abi::AddressVector vector;
   UseCount::Reference domain;
+  LiveObject live{"address handle"};
 };
 
 }  // namespace urnic::provider

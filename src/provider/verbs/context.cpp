@@ -52,6 +52,7 @@ Context::Context(ibv_device* device, std::string socket_path, int imported_fd)
         install_region_verbs, install_rss_verbs, install_srq_verbs}) {
     install(*this);
   }
+  if (observer != nullptr) observer->opened(*this);
 }
 
 Attachment& Context::attachment(int imported_fd) {
@@ -60,6 +61,7 @@ Attachment& Context::attachment(int imported_fd) {
     auto fresh = std::make_unique<Attachment>(*context.device, socket_path_,
                                               new_event_file(EventFile::Kind::kAsynchronous));
     command_fd_ = std::make_unique<CommandFd>(fresh->connection, imported_fd);
+    if (observer != nullptr) observer->attached(*this, fresh->connection);
     attachment_ = std::move(fresh);
     is_daemon_gone_ = false;
     context.cmd_fd = command_fd_->get();

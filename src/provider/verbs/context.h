@@ -14,6 +14,7 @@
 #include "provider/process/memory_access.h"
 #include "provider/verbs/device/command_fd.h"
 #include "provider/verbs/dispatch/api.h"
+#include "provider/verbs/observer.h"
 
 namespace urnic::provider {
 
@@ -42,7 +43,10 @@ class Context : public verbs_context {
   /// `imported_fd` is the command descriptor of the context to import, or -1.
   Context(ibv_device* device, std::string socket_path, int imported_fd);
   /// The program may have replaced `async_fd` with a duplicate, which is then the one to close.
-  ~Context() { attachment_->async_fd = context.async_fd; }
+  ~Context() {
+    if (observer != nullptr) observer->closing(*this);
+    attachment_->async_fd = context.async_fd;
+  }
 
   static Context& of(ibv_context* context) {
     return *static_cast<Context*>(verbs_get_ctx(context));
@@ -110,6 +114,7 @@ class Context : public verbs_context {
   int destroy_in_daemon(const char* verb, abi::Handle handle);
 
   ForkGeneration generation_;
+  LiveObject live_{"device context"};
   std::string socket_path_;
   std::atomic<bool> is_daemon_gone_ = false;
   std::mutex attaching_;

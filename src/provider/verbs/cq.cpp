@@ -35,9 +35,10 @@ ibv_cq_ex* create_cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes) 
   cq->channel = attributes.channel;
   cq->cq_context = attributes.cq_context;
   cq->handle = created.handle;
-  cq->cqe = static_cast<int>(cq->ring.depth());
+  cq->cqe = static_cast<int>(stated_size(attributes.cqe, cq->ring.depth()));
   if (single_threaded) cq->lock.disable();
   install_readers(*cq, single_threaded);
+  if (observer != nullptr) observer->created(*cq, (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0);
   context.events().add(cq->handle, ibv_cq_ex_to_cq(cq.get()));
   return cq.release();
 }
@@ -50,8 +51,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attributes) {
 
 void Cq::purge(uint32_t qp_number) {
   const std::scoped_lock guard(lock);
-  uint32_t end = polled;
-  while (end - polled < ring.depth() && ring.is_ready(end)) ++end;
+  const uint32_t end = polled + count_ready(polled);
   // The entries that stay move towards the newest, since the daemon may be adding more behind it.
   uint32_t first_kept = end;
   for (uint32_t index = end; index-- != polled;) {
@@ -104,7 +104,7 @@ int ibv_resize_cq(ibv_cq* cq, int cqe) {
     own.ring = ring;
     own.memory = std::move(memory);
     own.polled = 0;
-    own.cqe = static_cast<int>(ring.depth());
+    own.cqe = static_cast<int>(stated_size(cqe, ring.depth()));
   });
 }
 
@@ -114,8 +114,9 @@ int ibv_destroy_cq(ibv_cq* cq) {
   return own->owner.destroy(
       "destroy_cq", own->handle,
       [&] {
-        own->owner.events().remove(own->handle);
-        delete own;
+        if (observer != nullptr) observer->destroyed(*own);
+        own->parent_domain.reset();
+        if (own->owner.events().remove(own->handle)) delete own;
       },
       own->attached_queues.any());
 }

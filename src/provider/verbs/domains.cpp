@@ -5,6 +5,7 @@ namespace {
 
 struct Td : ibv_td {
   UseCount uses;
+  LiveObject live{"thread domain"};
 };
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attributes) {

@@ -30,10 +30,12 @@ struct Pd : ibv_pd, ForkGeneration {
   UseCount uses;
   UseCount::Reference protection_domain;
   UseCount::Reference thread_domain;
+  LiveObject live{"protection domain"};
 };
 
 struct Xrcd : ibv_xrcd {
   abi::Handle handle = 0;
+  LiveObject live{"XRC domain"};
 };
 
 }  // namespace urnic::provider

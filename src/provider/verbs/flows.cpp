@@ -7,10 +7,15 @@
 namespace urnic::provider {
 namespace {
 
+struct Flow : ibv_flow {
+  LiveObject live{"flow"};
+};
+
 struct Counters : ibv_counters {
   abi::Handle handle = 0;
   std::mutex mutex;
   std::vector<ibv_counter_attach_attr> points;
+  LiveObject live{"counter set"};
 
   abi::ReadCounters::Reply read() {
     return Context::of(context).connection().call(abi::ReadCounters{handle});
@@ -54,13 +59,15 @@ abi::CreateFlow gather(const ibv_qp& qp, const ibv_flow_attr& flow) {
 
 ibv_flow* create_flow(ibv_qp* qp, ibv_flow_attr* flow) {
   return object_or_null("create_flow", [&] {
-    return new ibv_flow{0, qp->context,
-                        Context::of(qp->context).connection().call(gather(*qp, *flow)).handle};
+    return new Flow{
+        {0, qp->context, Context::of(qp->context).connection().call(gather(*qp, *flow)).handle}};
   });
 }
 
 int destroy_flow(ibv_flow* flow) {
-  return Context::of(flow->context).destroy("destroy_flow", flow->handle, [&] { delete flow; });
+  return Context::of(flow->context).destroy("destroy_flow", flow->handle, [&] {
+    delete static_cast<Flow*>(flow);
+  });
 }
 
 ibv_counters* create_counters(ibv_context* context, ibv_counters_init_attr* attributes) {

@@ -30,6 +30,7 @@ ibv_qp* adopt(std::unique_ptr<Qp> qp, const abi::Created& created) {
     qp->cq_links[1] = Cq::of(base.recv_cq).attached_queues.add(&queue, base.qp_num);
   }
   qp->owner.events().add(base.handle, &base);
+  if (observer != nullptr) observer->created(*qp);
   return &qp.release()->qp_base;
 }
 
@@ -48,6 +49,15 @@ ibv_qp_cap grant(ibv_qp_cap cap, bool sends, bool receives) {
     cap.max_send_sge = std::min<uint32_t>(cap.max_inline_data / sizeof(ibv_sge), abi::kMaxSge);
   }
   return cap;
+}
+
+ibv_qp_cap state_cap(const ibv_qp_cap& asked, const ibv_qp_cap& real) {
+  const auto state = [&](uint32_t ibv_qp_cap::* size, uint32_t least) {
+    return stated_size(std::min(std::max(asked.*size, least), real.*size), real.*size);
+  };
+  return {state(&ibv_qp_cap::max_send_wr, 0), state(&ibv_qp_cap::max_recv_wr, 0),
+          state(&ibv_qp_cap::max_send_sge, 1), state(&ibv_qp_cap::max_recv_sge, 1),
+          state(&ibv_qp_cap::max_inline_data, 0)};
 }
 
 ibv_qp* create_qp(Context& context, ibv_qp_init_attr_ex& attributes) {
@@ -105,7 +115,7 @@ ibv_qp* create_qp(Context& context, ibv_qp_init_attr_ex& attributes) {
     command.receive_cookie = queue.credits.cookie();
   }
   const abi::Created created = context.connection().call(command);
-  attributes.cap = qp->cap;
+  attributes.cap = qp->stated_cap = state_cap(attributes.cap, qp->cap);
   return adopt(std::move(qp), created);
 }
 
@@ -201,8 +211,11 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   URNIC_FORWARD(qp->context, ibv_modify_qp, qp, attr, attr_mask);
   return errno_of("modify_qp", [&] {
     Qp& own = Qp::of(qp);
+    const bool has_state = (attr_mask & IBV_QP_STATE) != 0;
+    if (observer != nullptr && has_state) observer->will_enter(own, attr->qp_state);
     own.owner.connection().call(abi::ModifyQp{qp->handle, static_cast<uint32_t>(attr_mask), *attr});
-    if ((attr_mask & IBV_QP_STATE) == 0) return;
+    if (!has_state) return;
+    if (observer != nullptr) observer->entered(own, attr->qp_state);
     qp->state = attr->qp_state;
     own.in_reset = attr->qp_state == IBV_QPS_RESET;
     if (attr->qp_state == IBV_QPS_RTS) own.has_reached_rts = true;
@@ -219,8 +232,9 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr*
   return errno_of("query_qp", [&] {
     const Qp& own = Qp::of(qp);
     *attr = own.owner.connection().call(abi::QueryQp{qp->handle});
+    attr->cap = own.stated_cap;
     *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,           qp->srq,
-                  own.cap,        qp->qp_type, own.signal_all ? 1 : 0};
+                  own.stated_cap, qp->qp_type, own.signal_all ? 1 : 0};
     if ((attr_mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
   });
 }
@@ -249,9 +263,10 @@ int ibv_destroy_qp(ibv_qp* qp) {
   URNIC_FORWARD(qp->context, ibv_destroy_qp, qp);
   Qp* own = &Qp::of(qp);
   return own->owner.destroy("destroy_qp", qp->handle, [&] {
+    if (observer != nullptr) observer->destroyed(*own);
     own->cq_links = {};
     purge_completions(*qp);
-    own->owner.events().remove(qp->handle);
-    delete own;
+    own->domain = own->srq = nullptr;
+    if (own->owner.events().remove(qp->handle)) delete own;
   });
 }

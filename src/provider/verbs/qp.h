@@ -31,6 +31,7 @@ struct Qp : ibv_qp_ex, ForkGeneration {
   std::optional<SendQueue> sends;
   std::optional<ReceiveQueue> receives;
   ibv_qp_cap cap{};
+  ibv_qp_cap stated_cap{};  ///< what the program was told
   uint32_t doorbell = 0;
   std::atomic<bool> in_reset = true;
   std::atomic<bool> has_reached_rts = false;  ///< since the last reset
@@ -39,6 +40,7 @@ struct Qp : ibv_qp_ex, ForkGeneration {
   UseCount::Reference domain;
   UseCount::Reference srq;
   std::array<AttachedQueues::Link, 2> cq_links;  ///< on the send CQ and the receive CQ
+  LiveObject live{"QP"};
 };
 
 /// Has the daemon make a QP that spreads frames over work queues.

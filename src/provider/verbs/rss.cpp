@@ -16,10 +16,12 @@ struct Wq : ibv_wq {
   uint32_t doorbell = 0;
   UseCount::Reference domain;
   AttachedQueues::Link cq_link;
+  LiveObject live{"work queue"};
 };
 
 struct IndirectionTable : ibv_rwq_ind_table {
   abi::Handle handle;
+  LiveObject live{"indirection table"};
 };
 
 int post_wq_recv(ibv_wq* wq, ibv_recv_wr* request, ibv_recv_wr** bad_request) {
@@ -53,8 +55,9 @@ ibv_wq* create_wq(ibv_context* verbs, ibv_wq_init_attr* attributes) {
     wq->domain = Pd::of(wq->pd).uses.acquire();
     wq->cq_link = Cq::of(wq->cq).attached_queues.add(&wq->queue, wq->wq_num);
     context.events().add(wq->handle, wq.get());
-    attributes->max_wr = max_wr;
+    attributes->max_wr = stated_size(attributes->max_wr, max_wr);
     attributes->max_sge = max_sge;
+    if (observer != nullptr) observer->created(*wq, wq->queue, *attributes, wq->doorbell);
     return wq.release();
   });
 }
@@ -67,6 +70,7 @@ int modify_wq(ibv_wq* wq, ibv_wq_attr* attributes) {
     }
     Context::of(wq->context).connection().call(abi::ModifyWq{wq->handle, *attributes});
     if ((attributes->attr_mask & IBV_WQ_ATTR_STATE) == 0) return;
+    if (observer != nullptr) observer->entered(*wq, attributes->wq_state);
     const ibv_wq_state from = std::exchange(wq->state, attributes->wq_state);
     if (wq->state != IBV_WQS_RESET || from == IBV_WQS_RESET) return;
     Cq::of(wq->cq).purge(wq->wq_num);
@@ -78,10 +82,11 @@ int modify_wq(ibv_wq* wq, ibv_wq_attr* attributes) {
 int destroy_wq(ibv_wq* wq) {
   Context& context = Context::of(wq->context);
   return context.destroy("destroy_wq", wq->handle, [&] {
+    if (observer != nullptr) observer->destroyed(*wq);
     Wq::of(wq).cq_link.reset();
+    Wq::of(wq).domain.reset();
     Cq::of(wq->cq).purge(wq->wq_num);
-    context.events().remove(wq->handle);
-    delete &Wq::of(wq);
+    if (context.events().remove(wq->handle)) delete &Wq::of(wq);
   });
 }
 

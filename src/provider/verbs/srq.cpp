@@ -16,6 +16,8 @@ struct Srq : ibv_srq {
   UseCount::Reference domain;
   UseCount uses;
   AttachedQueues::Link cq_link;  ///< on the CQ of an XRC SRQ
+  uint32_t stated_max_wr = 0;    ///< what the program was told
+  LiveObject live{"SRQ"};
 };
 
 void check_depth(uint32_t max_wr) { abi::check_limit("max_wr", max_wr, 1, abi::kMaxWorkRequests); }
@@ -56,8 +58,10 @@ ibv_srq* create_srq(Context& context, ibv_srq_init_attr_ex& attributes) {
   srq->domain = Pd::of(srq->pd).uses.acquire();
   if (is_xrc) srq->cq_link = Cq::of(attributes.cq).attached_queues.add(&srq->queue, 0);
   context.events().add(srq->handle, srq.get());
-  attributes.attr.max_wr = size.max_wr;
+  attributes.attr.max_wr = srq->stated_max_wr = stated_size(attributes.attr.max_wr, size.max_wr);
   attributes.attr.max_sge = size.max_sge;
+  if (observer != nullptr)
+    observer->created(*srq, srq->queue, attributes.attr, is_xrc ? attributes.cq : nullptr);
   return srq.release();
 }
 
@@ -112,7 +116,9 @@ int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int srq_attr_mask) {
       const abi::ModifySrq command{srq->handle, static_cast<uint32_t>(srq_attr_mask),
                                    srq_attr->max_wr, srq_attr->srq_limit, memory};
       const ibv_srq_attr result = Context::of(srq->context).connection().call(command);
-      if ((srq_attr_mask & IBV_SRQ_MAX_WR) != 0) srq_attr->max_wr = result.max_wr;
+      if ((srq_attr_mask & IBV_SRQ_MAX_WR) == 0) return;
+      srq_attr->max_wr = Srq::of(srq).stated_max_wr = stated_size(srq_attr->max_wr, result.max_wr);
+      if (observer != nullptr) observer->resized(*srq, srq_attr->max_wr);
     };
     if ((srq_attr_mask & IBV_SRQ_MAX_WR) == 0) return modify({});
     check_depth(srq_attr->max_wr);
@@ -124,6 +130,7 @@ int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
   URNIC_FORWARD(srq->context, ibv_query_srq, srq, srq_attr);
   return errno_of("query_srq", [&] {
     *srq_attr = Context::of(srq->context).connection().call(abi::ModifySrq{srq->handle});
+    srq_attr->max_wr = Srq::of(srq).stated_max_wr;
   });
 }
 
@@ -133,8 +140,10 @@ int ibv_destroy_srq(ibv_srq* srq) {
   return context.destroy(
       "destroy_srq", srq->handle,
       [&] {
-        context.events().remove(srq->handle);
-        delete &Srq::of(srq);
+        if (observer != nullptr) observer->destroyed(*srq);
+        Srq::of(srq).cq_link.reset();
+        Srq::of(srq).domain.reset();
+        if (context.events().remove(srq->handle)) delete &Srq::of(srq);
       },
       Srq::of(srq).uses.any());
 }

@@ -183,5 +183,6 @@ ibv_context* ibv_open_device(ibv_device* device) {
 int ibv_close_device(ibv_context* context) {
   URNIC_FORWARD(context, ibv_close_device, context);
   delete &Context::of(context);
+  if (observer != nullptr) observer->closed();
   return 0;
 }

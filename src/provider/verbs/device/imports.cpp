@@ -68,6 +68,7 @@ void ibv_unimport_mr(ibv_mr* mr) {
           Context::of(mr->context).connection().call(abi::QueryRegion{mr->handle}).exists == 0;
     });
   }
+  if (observer != nullptr) observer->unimported(*own);
   if (is_gone) release_pages(*own);
   delete_region(own);
 }

@@ -18,6 +18,7 @@ struct Dm : ibv_dm {
   }
 
   abi::Mapping mapping;
+  LiveObject live{"device memory"};
 };
 
 /// As on mlx5, device memory is copied in whole 32-bit words.

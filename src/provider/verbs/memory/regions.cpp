@@ -15,6 +15,7 @@ constexpr uint32_t kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE 
 
 struct Mw : ibv_mw {
   UseCount::Reference domain;
+  LiveObject live{"memory window"};
 };
 
 uint64_t page_offset(uint64_t address) { return address % ::getpagesize(); }
@@ -32,6 +33,7 @@ void describe_region(Mr& mr, ibv_pd* pd, const abi::RegisterRegion& registration
   mr.lkey = mr.rkey = created.number;
   if (mr.source == Mr::Source::kProgram) on_demand.regions.erase(mr.lkey);
   if ((registration.access & IBV_ACCESS_ON_DEMAND) != 0) on_demand.regions.emplace(mr.lkey, &mr);
+  if (observer != nullptr) observer->registered(mr);
 }
 
 /// Registers `mr` anew or, if it has a handle, changes it. On failure it stays as it was.
@@ -225,6 +227,7 @@ int ibv_dereg_mr(ibv_mr* mr) {
   URNIC_FORWARD(mr->context, ibv_dereg_mr, mr);
   Context& context = Context::of(mr->context);
   return context.destroy("dereg_mr", mr->handle, [&] {
+    if (observer != nullptr) observer->deregistered(*static_cast<Mr*>(mr));
     release_pages(*static_cast<Mr*>(mr));
     delete_region(static_cast<Mr*>(mr));
   });

@@ -11,6 +11,7 @@ struct Mr : ibv_mr {
   abi::RegisterRegion registration;
   Source source = Source::kProgram;
   UseCount::Reference domain;
+  LiveObject live{"memory region"};
 };
 
 // These three throw abi::Error.

@@ -1,0 +1,277 @@
+// Follows the verbs that make, change and destroy objects.
+
+#include "abi/check_commands.h"
+#include "provider/check/hooks/hooks.h"
+#include "provider/daemon/guards.h"
+
+namespace urnic::provider::check {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long another thread has to acknowledge an event of an object that is being destroyed.
+constexpr auto kWaitInDestroy = 3s;
+/// The same as a context is closed or the process exits, which do not wait on hardware.
+constexpr auto kWaitAtEnd = 200ms;
+
+/// Runs `body` with the checker, locked, and the caller's stack, unless this process has no
+/// checker.
+template <typename Body>
+void with_checker(const Body& body) {
+  Checker* checker = Checker::find();
+  if (checker == nullptr) return;
+  const Stack* stack = checker->stacks.capture();
+  const std::scoped_lock lock(checker->mutex);
+  body(*checker, stack);
+}
+
+/// The same, for an object of a context that this process has attached.
+template <typename Body>
+void with_device(const ibv_context* context, const Body& body) {
+  with_checker([&](Checker& checker, const Stack* stack) {
+    const auto found = checker.devices.find(context);
+    if (found != checker.devices.end()) body(checker, found->second, stack);
+  });
+}
+
+HeldSends* held_sends() {
+  Checker* checker = Checker::find();
+  return checker != nullptr && checker->held_sends ? &*checker->held_sends : nullptr;
+}
+
+/// Reports the events that are still owed after `limit`, and returns whether there were none.
+template <typename Scope>
+bool close_events(const Scope& scope, std::chrono::milliseconds limit, const char* title) {
+  const KeptErrno kept;
+  const Uncancellable uncancellable;
+  bool is_owed = false;
+  // Counting sleeps leaves out the time for which a debugger has stopped the process.
+  for (auto waited = 0ms;; waited += 1ms) {
+    with_checker([&](Checker& checker, const Stack* stack) {
+      is_owed = checker.acknowledgements.is_any_owed(scope);
+      if (is_owed && waited < limit) return;
+      checker.acknowledgements.close(scope, {title, title != nullptr ? stack : nullptr});
+    });
+    if (!is_owed || waited >= limit) return !is_owed;
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+void forget_region(const Mr& mr, bool reports_users) {
+  with_device(mr.context, [&](Checker& checker, Device& device, const Stack* stack) {
+    Region* region = checker.regions.find(device, mr.lkey);
+    if (region == nullptr || &region->mr != &mr) return;
+    const Range bytes = region->bytes;
+    checker.buffers.lose(*region, reports_users ? stack : nullptr);
+    checker.regions.remove(*region);
+    checker.quarantine.release_unpinned(bytes);
+  });
+}
+
+void free_released_blocks() {
+  if (Checker* checker = Checker::find()) checker->free_released_blocks();
+}
+
+/// Forgets the requests of a QP whose completions are about to be purged.
+void clear_requests(Qp& qp) {
+  std::unique_lock<QueueLock> cq_lock;
+  if (qp.qp_base.recv_cq != nullptr) cq_lock = std::unique_lock(Cq::of(qp.qp_base.recv_cq).lock);
+  with_checker([&](Checker& checker, const Stack* /*stack*/) { checker.ledgers.clear(qp); });
+}
+
+class ObjectObserver final : public VerbsObserver {
+ public:
+  Settings settings;
+
+  void attached(Context& context, Connection& connection) override {
+    Checker& checker = Checker::start(settings);
+    const PrivateFd& tally = checker.findings.tally_file();
+    if (!tally.is_intact())
+      throw abi::Error(EBADF, "the program has closed a descriptor that --check needs");
+    connection.call(abi::StartCheck{settings.timing_seed ? 1U : 0U}, std::array{tally.get()});
+    observe_heap();
+    const std::scoped_lock lock(checker.mutex);
+    checker.devices.try_emplace(&context.context, context.context, connection,
+                                checker.heap.resource());
+  }
+
+  void opened(Context& context) override {
+    install_checked_sends(context);
+    install_checked_receives(context);
+    install_checked_polls(context);
+  }
+
+  void closing(Context& context) override {
+    const ibv_context* const verbs = &context.context;
+    if (HeldSends* held = held_sends()) held->discard_all_of(context);
+    close_events(verbs, kWaitAtEnd, "the context was closed");
+    with_device(verbs, [&](Checker& checker, Device& device, const Stack* /*stack*/) {
+      checker.ledgers.remove_all_of(device);
+      std::erase_if(checker.completion_orders,
+                    [&](const auto& entry) { return entry.first->context == verbs; });
+      checker.regions.remove_all_of(device);
+      checker.quarantine.release_unpinned({0, UINT64_MAX});
+      checker.devices.erase(verbs);
+    });
+  }
+
+  void closed() override { free_released_blocks(); }
+
+  void registered(const Mr& mr) override {
+    bool is_known = false;
+    with_device(mr.context, [&](Checker& checker, Device& device, const Stack* /*stack*/) {
+      Region* region = checker.regions.find(device, mr.lkey);
+      is_known = region != nullptr && (&region->mr != &mr || mr.registration.keeps_extents != 0) &&
+                 region->is_on_demand() == ((mr.registration.access & IBV_ACCESS_ON_DEMAND) != 0);
+      if (is_known && &region->mr == &mr) region->access = mr.registration.access;
+    });
+    if (is_known) return;
+    forget_region(mr, true);
+    with_device(mr.context, [&](Checker& checker, Device& device, const Stack* stack) {
+      checker.regions.add(device, mr, stack);
+    });
+  }
+
+  void deregistered(const Mr& mr) override {
+    forget_region(mr, true);
+    free_released_blocks();
+  }
+
+  void unimported(const Mr& mr) override {
+    forget_region(mr, false);
+    free_released_blocks();
+  }
+
+  void created(Cq& cq, bool ignores_overrun) override {
+    install_checked_readers(cq);
+    with_checker([&](Checker& checker, const Stack* stack) {
+      checker.ledgers.add_cq(cq, ignores_overrun, stack);
+      if (settings.timing_seed) checker.completion_orders.emplace(&cq, checker.seeds_of_cqs());
+    });
+  }
+
+  void destroyed(Cq& cq) override {
+    with_checker([&](Checker& checker, const Stack* /*stack*/) {
+      checker.ledgers.remove_cq(cq);
+      checker.completion_orders.erase(&cq);
+    });
+  }
+
+  void created(Qp& qp) override {
+    if (qp.wr_start != nullptr) install_checked_builders(qp);
+    with_device(qp.qp_base.context, [&](Checker& checker, Device& device, const Stack* stack) {
+      checker.ledgers.add_qp(device, qp, stack);
+    });
+  }
+
+  void will_enter(Qp& qp, ibv_qp_state state) override {
+    HeldSends* held = held_sends();
+    if (held != nullptr && state == IBV_QPS_RESET) held->release(qp);
+  }
+
+  void entered(Qp& qp, ibv_qp_state state) override {
+    if (state == IBV_QPS_RESET) clear_requests(qp);
+    if (state != IBV_QPS_ERR) return;
+    with_checker([&](Checker& checker, const Stack* /*stack*/) { checker.ledgers.fail(qp); });
+    if (HeldSends* held = held_sends()) held->release(qp);
+  }
+
+  void destroyed(Qp& qp) override {
+    if (HeldSends* held = held_sends()) held->discard(qp);
+    clear_requests(qp);
+    with_checker([&](Checker& checker, const Stack* /*stack*/) { checker.ledgers.remove_qp(qp); });
+  }
+
+  void created(ibv_srq& srq, ReceiveQueue& queue, const ibv_srq_attr& size, ibv_cq* cq) override {
+    with_device(srq.context, [&](Checker& checker, Device& device, const Stack* stack) {
+      checker.ledgers.add_receives(&srq, device,
+                                   {.queue = queue,
+                                    .owner = "the SRQ was created",
+                                    .stack = stack,
+                                    .max_wr = size.max_wr,
+                                    .max_sge = size.max_sge},
+                                   cq);
+    });
+  }
+
+  void resized(ibv_srq& srq, uint32_t max_wr) override {
+    with_receives(&srq, [&](ReceiveLedger& ledger) { ledger.setup.max_wr = max_wr; });
+  }
+
+  void destroyed(ibv_srq& srq) override { remove_receives(&srq); }
+
+  void created(ibv_wq& wq, ReceiveQueue& queue, const ibv_wq_init_attr& size,
+               uint32_t doorbell) override {
+    install_checked_receives(wq);
+    with_device(wq.context, [&](Checker& checker, Device& device, const Stack* stack) {
+      checker.ledgers.add_receives(&wq, device,
+                                   {queue, "the work queue was created", stack, wq.wq_num, doorbell,
+                                    size.max_wr, size.max_sge},
+                                   wq.cq);
+    });
+  }
+
+  void entered(ibv_wq& wq, ibv_wq_state state) override {
+    if (state == IBV_WQS_ERR) with_receives(&wq, std::mem_fn(&ReceiveLedger::fail));
+    if (state == IBV_WQS_RESET && wq.state != IBV_WQS_RESET)
+      with_receives(&wq, std::mem_fn(&ReceiveLedger::clear));
+  }
+
+  void destroyed(ibv_wq& wq) override { remove_receives(&wq); }
+
+  void delivered(ibv_context& context, const uint32_t& acknowledged, const char* what) override {
+    with_checker([&](Checker& checker, const Stack* stack) {
+      checker.acknowledgements.note_event(context, acknowledged, what, stack);
+    });
+  }
+
+  bool await_acknowledgements(const uint32_t& acknowledged) override {
+    return close_events(acknowledged, kWaitInDestroy, "it was destroyed");
+  }
+
+  std::atomic<uint64_t>* count_of_objects(const char* type) override {
+    Checker& checker = Checker::start(settings);
+    const Stack* stack = checker.stacks.capture();
+    const std::scoped_lock lock(checker.mutex);
+    const uint32_t index = checker.findings.describe({.kind = Kind::kObjectNotDestroyed,
+                                                      .places = {Place{"it was created", stack}},
+                                                      .when = abi::Finding::When::kAtEnd},
+                                                     type);
+    return index != abi::Finding::kNone ? &checker.findings.count_of(index) : nullptr;
+  }
+
+ private:
+  template <typename Body>
+  static void with_receives(const void* owner, const Body& body) {
+    with_checker([&](Checker& checker, const Stack* /*stack*/) {
+      if (ReceiveLedger* ledger = checker.ledgers.find_receives(owner)) body(*ledger);
+    });
+  }
+
+  static void remove_receives(const void* owner) {
+    with_checker(
+        [&](Checker& checker, const Stack* /*stack*/) { checker.ledgers.remove_receives(owner); });
+  }
+};
+
+constinit ObjectObserver object_observer;
+
+void finish_checking(int /*status*/, void* /*unused*/) {
+  if (HeldSends* held = held_sends()) held->stop_thread();
+  close_events(static_cast<const ibv_context*>(nullptr), kWaitAtEnd, nullptr);
+}
+
+/// A handler that is added now runs after the destructors of all the other libraries too.
+[[gnu::destructor]] void finish_checking_last() {
+  if (Checker::find() != nullptr && !CheckerMutex::is_held_here())
+    ::on_exit(finish_checking, nullptr);
+}
+
+}  // namespace
+
+void observe_verbs(const Settings& settings) {
+  object_observer.settings = settings;
+  observer = &object_observer;
+}
+
+}  // namespace urnic::provider::check

@@ -1,0 +1,195 @@
+#include "provider/check/requests/contents.h"
+
+#include <sys/uio.h>
+
+#include "provider/tools/marks.h"
+
+namespace urnic::provider::check {
+namespace {
+
+constexpr uint32_t kChunkBytes = 4096;
+using Chunk = std::array<uint8_t, kChunkBytes>;
+
+constexpr Chunk kPatternChunk = [] {
+  Chunk chunk{};
+  chunk.fill(Contents::kPattern);
+  return chunk;
+}();
+
+uint8_t* memory_of(const Buffer& buffer) { return reinterpret_cast<uint8_t*>(buffer.bytes.start); }
+
+/// Calls `visit` with the offset and the length of each chunk of the buffer.
+template <typename Visit>
+void for_each_chunk(const Buffer& buffer, const Visit& visit) {
+  for (uint64_t offset = 0; offset < buffer.bytes.length(); offset += kChunkBytes)
+    visit(offset, std::min<uint64_t>(kChunkBytes, buffer.bytes.length() - offset));
+}
+
+/// False if the bytes are not mapped, as those of an on-demand region need not be.
+bool load_bytes(const Buffer& buffer, uint64_t offset, uint8_t* destination, uint64_t length) {
+  if (!buffer.region->is_on_demand()) {
+    tools::copy_unseen(destination, memory_of(buffer) + offset, length);
+    return true;
+  }
+  const iovec local{destination, length};
+  const iovec remote{memory_of(buffer) + offset, length};
+  return bare_call(SYS_process_vm_readv, bare_call(SYS_getpid), &local, 1, &remote, 1, 0) ==
+         static_cast<long>(length);
+}
+
+void allow_buffers(Request& request) {
+  for (Buffer& buffer : request.buffers) {
+    if (std::exchange(buffer.is_forbidden, false)) tools::allow_access(buffer.bytes);
+  }
+}
+
+/// Takes the pattern out of the buffers, except from `written`. Bytes that somebody has changed
+/// stay changed.
+void remove_pattern(const Request& request, Range written) {
+  for (const Buffer& buffer : request.buffers) {
+    for_each_chunk(buffer, [&](uint64_t offset, uint64_t length) {
+      uint8_t* const memory = memory_of(buffer) + offset;
+      const uint8_t* const shadow = request.shadow.bytes() + buffer.offset + offset;
+      const uint64_t start = buffer.bytes.start + offset;
+      if (!written.overlaps({start, start + length}) &&
+          tools::are_equal_unseen(memory, kPatternChunk.data(), length)) {
+        return tools::copy_unseen(memory, shadow, length);
+      }
+      for (uint64_t i = 0; i < length; ++i) {
+        if (memory[i] == Contents::kPattern && !written.overlaps({start + i, start + i + 1}))
+          memory[i] = shadow[i];
+      }
+    });
+  }
+}
+
+/// `written_length` is that of the WRITE with immediate data that has used the receive, if any.
+void end_diversion(Request& request, uint64_t written_length) {
+  if (!std::exchange(request.is_diverted, false)) return;
+  abi::ShadowHeader& header = *request.shadow.header;
+  const uint64_t written = header.written_address;
+  remove_pattern(request, {written, written == 0 ? 0 : written + written_length});
+  header.is_diverted.store(0);
+  const uint32_t placed = header.placed.load();
+  for (const Buffer& buffer : request.buffers) {
+    if (buffer.offset >= placed) break;
+    tools::copy_unseen(memory_of(buffer), request.shadow.bytes() + buffer.offset,
+                       std::min<uint64_t>(buffer.bytes.length(), placed - buffer.offset));
+  }
+}
+
+}  // namespace
+
+struct Contents::Change {
+  void add(uint32_t at, uint8_t expected_byte, uint8_t found_byte) {
+    if (count++ == 0) *this = {1, at, at, expected_byte, found_byte};
+    last = at;
+  }
+
+  uint32_t count = 0;
+  // Offsets in the message.
+  uint32_t first = 0;
+  uint32_t last = 0;
+  uint8_t expected = 0;
+  uint8_t found = 0;
+};
+
+void Contents::watch(Request& request, uint32_t length, bool diverts) const {
+  ShadowPool& shadows = request.queue.device.shadows;
+  const Shadow shadow = shadows.take(length);
+  if (shadow.header == nullptr) return;
+  for (const Buffer& buffer : request.buffers) {
+    if (!load_bytes(buffer, 0, shadow.bytes() + buffer.offset, buffer.bytes.length()))
+      return shadows.give_back(shadow);
+  }
+  request.shadow = shadow;
+  request.is_watched = true;
+  request.is_diverted = diverts;
+  shadow.header->is_diverted.store(diverts ? 1 : 0, std::memory_order_relaxed);
+  for (Buffer& buffer : request.buffers) {
+    if (diverts) {
+      for_each_chunk(buffer, [&](uint64_t offset, uint64_t bytes) {
+        tools::copy_unseen(memory_of(buffer) + offset, kPatternChunk.data(), bytes);
+      });
+    }
+    // Neither tool can forbid writes alone, and a program may read what it is sending.
+    if (request.is_target || marks_sources_)
+      buffer.is_forbidden = tools::forbid_access(buffer.bytes);
+  }
+}
+
+Contents::Change Contents::find_change(const Request& request) {
+  Change change;
+  for (const Buffer& buffer : request.buffers) {
+    const uint8_t* const shadow = request.shadow.bytes() + buffer.offset;
+    const bool is_mapped = !buffer.region->is_on_demand();
+    if (is_mapped && !request.is_diverted &&
+        tools::are_equal_unseen(memory_of(buffer), shadow, buffer.bytes.length())) {
+      continue;
+    }
+    for_each_chunk(buffer, [&](uint64_t offset, uint64_t length) {
+      const uint8_t* const expected = request.is_diverted ? kPatternChunk.data() : shadow + offset;
+      if (is_mapped && tools::are_equal_unseen(memory_of(buffer) + offset, expected, length))
+        return;
+      Chunk found;
+      if (!load_bytes(buffer, offset, found.data(), length) ||
+          tools::are_equal_unseen(found.data(), expected, length)) {
+        return;
+      }
+      for (uint32_t i = 0; i < length; ++i) {
+        if (found[i] != expected[i]) change.add(buffer.offset + offset + i, expected[i], found[i]);
+      }
+    });
+  }
+  const abi::ShadowHeader& header = *request.shadow.header;
+  if (change.count != 0 || header.changed_bytes == 0) return change;
+  return {header.changed_bytes, header.first_changed, header.first_changed, header.expected_byte,
+          header.found_byte};
+}
+
+void Contents::report(const Request& request, const Change& change, Place noticed) const {
+  if (change.count == 0) return;
+  const auto after = std::ranges::upper_bound(request.buffers, change.first, {}, &Buffer::offset);
+  const Buffer& buffer = *std::prev(after);
+  const uint64_t start = buffer.bytes.start + (change.first - buffer.offset);
+  const Range bytes = Range{start, start + (change.last - change.first) + 1}.within(buffer.bytes);
+  const Description finding{
+      request.is_target ? Kind::kReceiveBufferWritten : Kind::kSendBufferChanged,
+      request.subject(bytes),
+      {request.place(), noticed, buffer.region->place()}};
+  const char* const verb = request.is_target ? "written" : "changed";
+  if (change.count == 1) {
+    return findings_.report(
+        finding,
+        "the buffer of %s was %s before its completion: byte %u went from 0x%02x to 0x%02x",
+        request.name, verb, change.first, change.expected, change.found);
+  }
+  findings_.report(finding,
+                   "the buffer of %s was %s before its completion: %u bytes differ, of which the "
+                   "first, byte %u, went from 0x%02x to 0x%02x",
+                   request.name, verb, change.count, change.first, change.expected, change.found);
+}
+
+void Contents::verify(Request& request, Place noticed, const abi::Completion* completion) const {
+  if (!request.is_watched) return;
+  allow_buffers(request);
+  // The receive of a WRITE with immediate data gets no bytes, and often names the WRITE's target.
+  if (completion != nullptr && completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+    end_diversion(request, completion->byte_length);
+  } else {
+    report(request, find_change(request), noticed);
+  }
+  stop(request);
+}
+
+void Contents::stop(Request& request) {
+  request.is_watched = false;
+  allow_buffers(request);
+  end_diversion(request, abi::kMaxMessageBytes);
+}
+
+void Contents::stop_diverting(Request& request, Place noticed) const {
+  if (request.is_diverted) verify(request, noticed, nullptr);
+}
+
+}  // namespace urnic::provider::check
