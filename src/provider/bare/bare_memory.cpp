@@ -63,8 +63,8 @@ bool copy_pages(Range pages, int protection, Range to) {
   const long fault = advise_pages(pages, MADV_POPULATE_READ);
   const bool is_there = fault == 0 || advise_pages({}, MADV_POPULATE_READ) != 0;
   if (is_there) {
-    std::memcpy(reinterpret_cast<void*>(to.start), reinterpret_cast<void*>(pages.start),
-                pages.length());
+    tools::copy_unseen(reinterpret_cast<void*>(to.start), reinterpret_cast<void*>(pages.start),
+                       pages.length());
   }
   if (!is_readable) protect_pages(pages, protection);
   return is_there;

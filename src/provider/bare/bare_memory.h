@@ -12,6 +12,7 @@
 
 #include "provider/bare/bare_call.h"
 #include "provider/bare/range.h"
+#include "provider/tools/marks.h"
 
 namespace urnic::provider {
 
@@ -57,6 +58,8 @@ inline long move_pages_to(Range pages, uint64_t to, int flags = 0) {
 }
 /// The system call here fails for pages that `mlock` holds, and does nothing to other pages.
 inline bool has_locked_pages(Range pages) {
+  // Valgrind takes the call for a read of the pages.
+  const tools::MutedValgrind muted;
   return bare_call(SYS_msync, pages.start, pages.length(), MS_INVALIDATE) == -EBUSY;
 }
 /// Maps anonymous memory over `to`, and copies the pages there, whatever their protection is.

@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "provider/bare/bare_call.h"
+#include "provider/tools/marks.h"
 
 namespace urnic::provider {
 namespace {
@@ -100,6 +101,8 @@ bool AreaReader::query() {
     reads_text_ = result != -ENOENT;
     return false;
   }
+  // Valgrind does not know that the request also writes the name.
+  tools::mark_initialised({found.name_address, found.name_address + found.name_size});
   const auto has = [&](uint64_t flag) { return (found.flags & flag) != 0; };
   const std::string_view name = found.name_size == 0 ? "" : line_.data();
   area_ = {{found.start, found.end},

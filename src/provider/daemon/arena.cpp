@@ -7,6 +7,7 @@
 
 #include "abi/process_commands.h"
 #include "abi/process_limits.h"
+#include "provider/tools/marks.h"
 
 namespace urnic::provider {
 namespace {
@@ -88,6 +89,9 @@ void Arena::release(const Piece& piece) {
   if (piece.size < kLargeBytes || ::madvise(piece.memory, piece.size, MADV_REMOVE) != 0) {
     std::memset(piece.memory, 0, piece.size);
   }
+  // Valgrind does not know that the advice clears the unset fields of old requests.
+  const auto start = reinterpret_cast<uintptr_t>(piece.memory);
+  tools::mark_initialised({start, start + piece.size});
   const std::scoped_lock lock(mutex_);
   free_[piece.size].push_back(piece);
 }

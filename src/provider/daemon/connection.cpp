@@ -12,6 +12,7 @@
 #include "provider/bare/bare_call.h"
 #include "provider/daemon/guards.h"
 #include "provider/process/standby.h"
+#include "provider/tools/marks.h"
 
 namespace urnic::provider {
 namespace {
@@ -29,6 +30,12 @@ struct alignas(cmsghdr) PassedFds {
 int send_command(int socket, std::span<const uint8_t> header, std::span<const uint8_t> body,
                  std::span<const int> fds) {
   if (fds.size() > kMaxPassedFds) return EINVAL;
+  // A command has padding, and holds whole structures of the program's, which need to set only the
+  // fields that their masks name. The daemon ignores those bytes.
+  for (const std::span<const uint8_t> part : {header, body}) {
+    const auto start = reinterpret_cast<uintptr_t>(part.data());
+    tools::mark_initialised({start, start + part.size()});
+  }
   std::array<iovec, 2> parts{{{const_cast<uint8_t*>(header.data()), header.size()},
                               {const_cast<uint8_t*>(body.data()), body.size()}}};
   msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};

@@ -9,6 +9,9 @@
 #include <mutex>
 #include <set>
 
+#include "provider/daemon/guards.h"
+#include "provider/tools/marks.h"
+
 namespace urnic::provider {
 namespace {
 
@@ -31,16 +34,15 @@ struct Registry {
 
 /// Never destroyed, as a program may close a device from its own exit handlers.
 Registry& registry() {
-  static Registry& instance = *[] {
-    ::pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
-                     [] {
-                       ++ForkGeneration::forks;
-                       registry().disown_all();
-                       registry().mutex.unlock();
-                     });
-    return new Registry;
-  }();
-  return instance;
+  static NeverDestroyed<Registry> instance;
+  [[maybe_unused]] static const int watching_forks =
+      ::pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                       [] {
+                         ++ForkGeneration::forks;
+                         registry().disown_all();
+                         registry().mutex.unlock();
+                       });
+  return instance.value;
 }
 
 URNIC_WATCH_FORKS(registry)
@@ -66,7 +68,10 @@ PrivateFd::PrivateFd(abi::Fd fd) : fd_(std::move(fd)), identity_(identity_of(fd_
 PrivateFd::~PrivateFd() {
   const std::scoped_lock lock(registry().mutex);
   registry().all.erase(this);
-  if (is_intact()) ::syscall(SYS_close, get());
+  if (is_intact()) {
+    tools::note_bare_close(get());
+    ::syscall(SYS_close, get());
+  }
   fd_.release();
 }
 

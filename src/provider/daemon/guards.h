@@ -31,6 +31,21 @@ class Uncancellable {
   int before_ = 0;
 };
 
+/// For a static that a program may use from its own exit handlers. Unlike an object on the heap, it
+/// is no leak, and TSan does not take its first use by another thread for a race with its
+/// allocation.
+template <typename Type>
+union NeverDestroyed {
+  NeverDestroyed() : value() {}
+  NeverDestroyed(const NeverDestroyed&) = delete;
+  NeverDestroyed& operator=(const NeverDestroyed&) = delete;
+  ~NeverDestroyed() {}  // NOLINT(modernize-use-equals-default): that would delete it.
+
+  Type* operator->() { return &value; }
+
+  Type value;
+};
+
 /// For work, such as an explanation, whose failure must not change what the verb does.
 template <typename Body>
 void if_possible(const Body& body) noexcept {

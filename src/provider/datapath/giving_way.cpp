@@ -5,6 +5,7 @@
 
 #include "provider/bare/bare_call.h"
 #include "provider/datapath/spin.h"
+#include "provider/tools/marks.h"
 #include "provider/verbs/cq.h"
 
 namespace urnic::provider {
@@ -56,6 +57,8 @@ AwaitedFutex announce_nap(Cq& cq) {
 
 /// A signal ends the nap. It is no cancellation point, and to a ThreadPause the thread is running.
 void nap(Spin& spin, std::span<const AwaitedFutex> words) {
+  // Older releases of Valgrind do not know futex_waitv, and print a warning.
+  if (words.size() > 1 && tools::is_under_valgrind()) return spin.nap_on_one_cq_only();
   const Spin::Time deadline = spin.nap_deadline();
   const auto seconds = std::chrono::floor<std::chrono::seconds>(deadline);
   const timespec limit{seconds.count(), (deadline - seconds).count()};

@@ -46,16 +46,14 @@ struct DescriptorTable {
 
 /// Never destroyed, as a program may close files from its own exit handlers.
 DescriptorTable& descriptor_table() {
-  static DescriptorTable& instance = *[] {
-    ::pthread_atfork([] { descriptor_table().mutex.lock(); },
-                     [] { descriptor_table().mutex.unlock(); },
-                     [] {
-                       descriptor_table().owner = ::getpid();
-                       descriptor_table().mutex.unlock();
-                     });
-    return new DescriptorTable;
-  }();
-  return instance;
+  static NeverDestroyed<DescriptorTable> instance;
+  [[maybe_unused]] static const int watching_forks = ::pthread_atfork(
+      [] { descriptor_table().mutex.lock(); }, [] { descriptor_table().mutex.unlock(); },
+      [] {
+        descriptor_table().owner = ::getpid();
+        descriptor_table().mutex.unlock();
+      });
+  return instance.value;
 }
 
 URNIC_WATCH_FORKS(descriptor_table)

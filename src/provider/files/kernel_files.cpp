@@ -35,12 +35,12 @@ struct SharedConnection {
 
 /// Never destroyed, as a program may open files from its own exit handlers.
 SharedConnection& shared_connection_holder() {
-  static SharedConnection& instance = *[] {
+  static NeverDestroyed<SharedConnection> instance;
+  [[maybe_unused]] static const int watching_forks = [] {
     const auto unlock = [] { shared_connection_holder().mutex.unlock(); };
-    ::pthread_atfork([] { shared_connection_holder().mutex.lock(); }, unlock, unlock);
-    return new SharedConnection;
+    return ::pthread_atfork([] { shared_connection_holder().mutex.lock(); }, unlock, unlock);
   }();
-  return instance;
+  return instance.value;
 }
 
 URNIC_WATCH_FORKS(shared_connection_holder)

@@ -9,6 +9,7 @@
 #include "provider/bare/bare_call.h"
 #include "provider/linking/dynamic_linker.h"
 #include "provider/linking/machine_code.h"
+#include "provider/tools/marks.h"
 
 namespace urnic::provider {
 namespace {
@@ -32,6 +33,7 @@ class CodeWriter {
   CodeWriter(const CodeWriter&) = delete;
   CodeWriter& operator=(const CodeWriter&) = delete;
   ~CodeWriter() {
+    tools::note_changed_code(code_);
     if (is_writable_) protect(protection_);
     if (memory_ >= 0) bare_call(SYS_close, memory_);
   }

@@ -2,6 +2,7 @@
 
 #include "provider/bare/kernel_access.h"
 #include "provider/memory/daemon_view.h"
+#include "provider/tools/marks.h"
 
 namespace urnic::provider {
 namespace {
@@ -33,6 +34,8 @@ std::optional<CopyReason> Mover::unfit_for_moving(const Area& area) const {
   if (area.backing == Area::Backing::kHugePages) return CopyReason::kHugePages;
   if (area.backing == Area::Backing::kOther) return CopyReason::kPrivateFile;
   if (area.protection != kReadWrite) return CopyReason::kProtection;
+  // Valgrind takes any new mapping for accessible and initialised, whatever it knew of the bytes.
+  if (tools::is_under_valgrind()) return CopyReason::kAdvice;
   if (has_locked_pages(area.range)) return CopyReason::kLocked;
   if (table_.spans_in_file() >= kMaxSpansInFile) return CopyReason::kLimit;
   return std::nullopt;

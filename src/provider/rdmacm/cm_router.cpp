@@ -79,15 +79,15 @@ std::shared_ptr<CmRouter> CmRouter::of_process() {
     std::weak_ptr<CmRouter> router;
   };
   // Never destroyed, as a program may open channels from its own exit handlers. A forked child
-  // starts afresh, since the mutex may be held by a thread that it lacks.
-  static Shared* shared = [] {
-    ::pthread_atfork(nullptr, nullptr, [] { new (shared) Shared; });
-    return new Shared;
-  }();
+  // starts afresh if the mutex is held, which is by a thread that it lacks.
+  static NeverDestroyed<Shared> shared;
+  [[maybe_unused]] static const int watching_forks = ::pthread_atfork(nullptr, nullptr, [] {
+    if (!std::unique_lock(shared->mutex, std::try_to_lock)) new (&shared.value) Shared;
+  });
   const Uncancellable uncancellable;
   const std::scoped_lock lock(shared->mutex);
   std::shared_ptr<CmRouter> router = shared->router.lock();
-  if (!router) shared->router = router = std::make_shared<CmRouter>();
+  if (!router || router->is_inherited()) shared->router = router = std::make_shared<CmRouter>();
   return router;
 }
 

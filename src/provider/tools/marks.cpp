@@ -9,20 +9,18 @@
 #include "provider/linking/dynamic_linker.h"
 #include "provider/tools/sanitizer_interface.h"
 
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): libstdc++'s names.
+namespace __gnu_cxx {
+[[gnu::weak]] void __freeres() noexcept;
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
 namespace urnic::provider::tools {
 namespace {
 
 void* first_byte_of(Range bytes) { return reinterpret_cast<void*>(bytes.start); }
 
 bool is_under_asan() { return __asan_poison_memory_region != nullptr; }
-
-/// While one exists, Valgrind reports no error of this thread.
-struct MutedValgrind {
-  MutedValgrind() { VALGRIND_DISABLE_ERROR_REPORTING; }
-  ~MutedValgrind() { VALGRIND_ENABLE_ERROR_REPORTING; }
-  MutedValgrind(const MutedValgrind&) = delete;
-  MutedValgrind& operator=(const MutedValgrind&) = delete;
-};
 
 void* (*unintercepted_memmove)(void*, const void*, size_t) = ::memmove;
 int (*unintercepted_memcmp)(const void*, const void*, size_t) = ::memcmp;
@@ -38,6 +36,12 @@ int (*unintercepted_memcmp)(const void*, const void*, size_t) = ::memcmp;
       reinterpret_cast<decltype(unintercepted_memcmp)>(next_dlsym()(libc, "memcmp"));
 }
 
+/// Valgrind has a program's C++ runtime free its reserve for exceptions, but cannot find the
+/// shim's, which is private.
+[[gnu::destructor]] void free_exception_reserve() {
+  if (is_under_valgrind() && __gnu_cxx::__freeres != nullptr) __gnu_cxx::__freeres();
+}
+
 void (*on_sanitizer_allocation)(Range block);
 void (*on_sanitizer_free)(Range block);
 
@@ -50,7 +54,9 @@ Range heap_block(const volatile void* block, size_t size) {
 
 bool is_under_valgrind() { return RUNNING_ON_VALGRIND != 0; }
 
-bool is_under_sanitizer() { return is_under_asan() || __tsan_acquire != nullptr; }
+bool is_under_tsan() { return __tsan_acquire != nullptr; }
+
+bool is_under_sanitizer() { return is_under_asan() || is_under_tsan(); }
 
 bool forbid_access(Range bytes) {
   if (is_under_asan()) {
@@ -81,6 +87,16 @@ bool is_forbidden_by_valgrind(Range bytes) {
   if (!is_under_valgrind()) return false;
   const MutedValgrind muted;
   return VALGRIND_CHECK_MEM_IS_ADDRESSABLE(bytes.start, bytes.length()) != 0;
+}
+
+MutedValgrind::MutedValgrind() { VALGRIND_DISABLE_ERROR_REPORTING; }
+
+MutedValgrind::~MutedValgrind() { VALGRIND_ENABLE_ERROR_REPORTING; }
+
+void note_changed_code(Range code) { VALGRIND_DISCARD_TRANSLATIONS(code.start, code.length()); }
+
+void note_bare_close(int fd) {
+  if (__sanitizer_syscall_pre_impl_close != nullptr) __sanitizer_syscall_pre_impl_close(fd);
 }
 
 void copy_unseen(void* destination, const void* source, size_t length) {

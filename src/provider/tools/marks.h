@@ -9,6 +9,7 @@
 namespace urnic::provider::tools {
 
 bool is_under_valgrind();
+bool is_under_tsan();
 /// Whether the program has the runtime of ASan or TSan, which is then its allocator.
 bool is_under_sanitizer();
 
@@ -23,6 +24,20 @@ void mark_initialised(Range bytes);
 void mark_uninitialised(Range bytes);
 /// Whether Valgrind would report an access to any of the bytes, as it does once they are freed.
 bool is_forbidden_by_valgrind(Range bytes);
+
+/// While one exists, Valgrind reports no error of this thread.
+struct MutedValgrind {
+  MutedValgrind();
+  MutedValgrind(const MutedValgrind&) = delete;
+  MutedValgrind& operator=(const MutedValgrind&) = delete;
+  ~MutedValgrind();
+};
+
+/// Has Valgrind translate the code anew, which it otherwise does only for code outside files.
+void note_changed_code(Range code);
+/// For a descriptor that a bare system call is about to close. TSan would otherwise see a race
+/// with the thread that next gets its number.
+void note_bare_close(int fd);
 
 // These stand for the NIC's accesses, which no tool sees or judges. What they write counts as
 // initialised, and is not made accessible.

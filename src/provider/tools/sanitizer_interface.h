@@ -13,6 +13,7 @@ extern "C" {
 [[gnu::weak]] void __tsan_acquire(void* object);
 [[gnu::weak]] void __tsan_release(void* object);
 
+[[gnu::weak]] void __sanitizer_syscall_pre_impl_close(long fd);
 [[gnu::weak]] int __sanitizer_get_ownership(const volatile void* block);
 [[gnu::weak]] size_t __sanitizer_get_allocated_size(const volatile void* block);
 [[gnu::weak]] int __sanitizer_install_malloc_and_free_hooks(

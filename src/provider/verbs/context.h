@@ -12,6 +12,7 @@
 #include "provider/events/event_file.h"
 #include "provider/memory/pinned_regions.h"
 #include "provider/process/memory_access.h"
+#include "provider/tools/annotated_verbs.h"
 #include "provider/verbs/device/command_fd.h"
 #include "provider/verbs/dispatch/api.h"
 #include "provider/verbs/observer.h"
@@ -108,6 +109,8 @@ class Context : public verbs_context {
     std::mutex mutex;
     std::unordered_map<abi::Handle, std::shared_ptr<void>> by_region;
   } hidden_mappings;
+
+  std::shared_ptr<tools::ContextNotes> tool_notes;
 
  private:
   Attachment& attachment(int imported_fd = -1);

@@ -40,6 +40,7 @@ ibv_cq_ex* create_cq(ibv_context* verbs, const ibv_cq_init_attr_ex& attributes) 
   install_readers(*cq, single_threaded);
   if (observer != nullptr) observer->created(*cq, (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0);
   context.events().add(cq->handle, ibv_cq_ex_to_cq(cq.get()));
+  tools::annotate(*cq);
   return cq.release();
 }
 

@@ -34,6 +34,7 @@ struct Cq : ibv_cq_ex, ForkGeneration {
   QueueLock lock;
   uint32_t polled = 0;
   const abi::Completion* current = nullptr;  ///< between ibv_start_poll and ibv_end_poll
+  std::shared_ptr<tools::CqNotes> tool_notes;
   AttachedQueues attached_queues;
   UseCount::Reference parent_domain;
   LiveObject live{"CQ"};

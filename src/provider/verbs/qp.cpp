@@ -31,6 +31,7 @@ ibv_qp* adopt(std::unique_ptr<Qp> qp, const abi::Created& created) {
   }
   qp->owner.events().add(base.handle, &base);
   if (observer != nullptr) observer->created(*qp);
+  tools::annotate(*qp);
   return &qp.release()->qp_base;
 }
 
@@ -214,6 +215,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     const bool has_state = (attr_mask & IBV_QP_STATE) != 0;
     if (observer != nullptr && has_state) observer->will_enter(own, attr->qp_state);
     own.owner.connection().call(abi::ModifyQp{qp->handle, static_cast<uint32_t>(attr_mask), *attr});
+    if ((attr_mask & IBV_QP_DEST_QPN) != 0) tools::note_destination(own, attr->dest_qp_num);
     if (!has_state) return;
     if (observer != nullptr) observer->entered(own, attr->qp_state);
     qp->state = attr->qp_state;

@@ -41,6 +41,7 @@ struct Qp : ibv_qp_ex, ForkGeneration {
   UseCount::Reference srq;
   std::array<AttachedQueues::Link, 2> cq_links;  ///< on the send CQ and the receive CQ
   LiveObject live{"QP"};
+  std::shared_ptr<tools::QpNotes> tool_notes;
 };
 
 /// Has the daemon make a QP that spreads frames over work queues.

@@ -58,6 +58,7 @@ ibv_wq* create_wq(ibv_context* verbs, ibv_wq_init_attr* attributes) {
     attributes->max_wr = stated_size(attributes->max_wr, max_wr);
     attributes->max_sge = max_sge;
     if (observer != nullptr) observer->created(*wq, wq->queue, *attributes, wq->doorbell);
+    tools::annotate(*wq);
     return wq.release();
   });
 }

@@ -74,9 +74,10 @@ void add_daemon_devices(std::vector<ibv_device*>& devices, const StockLibrary& l
 }
 
 ibv_context* open_context(Device& device, int imported_fd = -1) {
-  auto* context = new Context(&device, device.socket_path, imported_fd);
+  auto context = std::make_unique<Context>(&device, device.socket_path, imported_fd);
   context->priv = device.library->empty_driver();
-  return &context->context;
+  tools::annotate(*context);
+  return &context.release()->context;
 }
 
 /// A list is a block from malloc, as the stock library's are: ibv_free_device_list also gets lists

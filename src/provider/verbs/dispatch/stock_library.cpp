@@ -32,8 +32,8 @@ struct StockLibraries {
 };
 
 StockLibraries& stock_libraries() {
-  static auto& libraries = *new StockLibraries;
-  return libraries;
+  static NeverDestroyed<StockLibraries> libraries;
+  return libraries.value;
 }
 
 /// The name under which dlopen knows the object at `address`. The program's own is empty.
@@ -107,8 +107,12 @@ StockLibrary* StockLibrary::reached_by(void* handle) noexcept {
 
   lock.lock();
   library.number_ = all.by_allocator.size();
+  verbs_ex_private* const driver = library.empty_driver_;
   try {
-    return &all.by_allocator.try_emplace(allocator, std::move(library)).first->second;
+    const auto [entry, is_new] = all.by_allocator.try_emplace(allocator, std::move(library));
+    // Another thread may have added the library meanwhile.
+    if (!is_new) std::free(driver);
+    return &entry->second;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "provider/daemon/guards.h"
 #include "provider/verbs/memory/regions.h"
 
 namespace urnic::provider::recent {
@@ -74,8 +75,8 @@ class BufferOwners {
 };
 
 BufferOwners& buffer_owners() {
-  static auto& owners = *new BufferOwners;
-  return owners;
+  static NeverDestroyed<BufferOwners> owners;
+  return owners.value;
 }
 
 void* allocate_buffer(ibv_pd* pd, size_t size, Buffer** buffer) {

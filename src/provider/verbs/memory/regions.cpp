@@ -31,6 +31,7 @@ void describe_region(Mr& mr, ibv_pd* pd, const abi::RegisterRegion& registration
   mr.length = registration.length;
   mr.handle = created.handle;
   mr.lkey = mr.rkey = created.number;
+  tools::note_region(mr);
   if (mr.source == Mr::Source::kProgram) on_demand.regions.erase(mr.lkey);
   if ((registration.access & IBV_ACCESS_ON_DEMAND) != 0) on_demand.regions.emplace(mr.lkey, &mr);
   if (observer != nullptr) observer->registered(mr);
@@ -150,6 +151,7 @@ void release_pages(const Mr& mr) {
 
 void delete_region(Mr* mr) {
   const std::unique_ptr<Mr> owned(mr);
+  tools::forget_region(*mr);
   Context::OnDemand& on_demand = Context::of(mr->context).on_demand;
   const std::scoped_lock lock(on_demand.mutex);
   const auto found = on_demand.regions.find(mr->lkey);
