@@ -9,6 +9,7 @@
 #include "abi/doorbell.h"
 #include "abi/import_commands.h"
 #include "abi/management_commands.h"
+#include "abi/memory_commands.h"
 #include "abi/socket.h"
 #include "fuzzer.h"
 

@@ -59,15 +59,16 @@ const ContextCheck* Receiver::check() const {
   return queue() != nullptr ? queue()->check() : nullptr;
 }
 
-bool Receiver::place_with_shadow(const Extents& extents, wire::Bytes bytes, bool ends_message,
+void Receiver::place_with_shadow(const Extents& extents, wire::Bytes bytes, bool ends_message,
                                  wire::Psn psn) {
   Engine& engine = qp_.engine();
   const ShadowedBuffer buffer{check(), request_.header.shadow, *queue()->setup().pd,
                               request_.list()};
   const Origin origin = engine.origin(qp_, Origin::Role::kReceiveData, psn.value());
-  if (!buffer.place(engine, {filled_, bytes, extents.all(), origin, ends_message})) return false;
+  if (!buffer.place(engine, {filled_, bytes, extents.all(), origin, ends_message})) {
+    engine.dma().scatter(extents.all(), bytes.data(), origin, ends_message);
+  }
   filled_ += bytes.size();
-  return true;
 }
 
 void Receiver::write_address_to_shadow(uint64_t address) const {
@@ -78,9 +79,8 @@ void Receiver::write_address_to_shadow(uint64_t address) const {
 }
 
 void Receiver::place(const Extents& extents, wire::Bytes bytes, bool ends_message, wire::Psn psn) {
-  if (request_.header.shadow != 0) [[unlikely]] {
-    if (place_with_shadow(extents, bytes, ends_message, psn)) return;
-  }
+  if (request_.header.shadow != 0) [[unlikely]]
+    return place_with_shadow(extents, bytes, ends_message, psn);
   Engine& engine = qp_.engine();
   filled_ += bytes.size();
   if (ends_message && extents.all().size() == 1 &&

@@ -64,7 +64,7 @@ class Receiver {
   bool resolve_next(uint32_t length, Extents& extents) const;
   void place(const Extents& extents, wire::Bytes bytes, bool ends_message, wire::Psn psn);
   [[nodiscard]] const ContextCheck* check() const;
-  [[gnu::noinline]] bool place_with_shadow(const Extents& extents, wire::Bytes bytes,
+  [[gnu::noinline]] void place_with_shadow(const Extents& extents, wire::Bytes bytes,
                                            bool ends_message, wire::Psn psn);
   [[gnu::cold, gnu::noinline]] void write_address_to_shadow(uint64_t address) const;
 

@@ -53,12 +53,12 @@ void Responder::handle_reliable(const RocePacket& packet) {
     return qp_.failures().fail_request(verdict.fault, packet.psn(),
                                        evidence(verdict.fault, packet));
   }
-  nak_sent_ = verdict.lacks_receive;
-  if (verdict.lacks_receive) {
-    return replies_.owe_nak(wire::Aeth::kRnrNak | qp_.attributes().min_rnr_timer);
-  }
-  if (verdict.is_unfinished) [[unlikely]]
+  if (verdict.wait != Verdict::Wait::kNothing) [[unlikely]] {
+    nak_sent_ = verdict.lacks_receive();
+    if (nak_sent_) replies_.owe_nak(wire::Aeth::kRnrNak | qp_.attributes().min_rnr_timer);
     return;
+  }
+  nak_sent_ = false;
   advance(packet);
   if (packet.info->answer == Answer::kAck && packet.bth->ack_requested()) replies_.owe_ack();
 }
@@ -75,13 +75,13 @@ void Responder::handle_unreliable(const RocePacket& packet) {
                                        evidence(verdict.fault, packet));
   }
   // A packet that cannot follow is only the rest of a message that is already lost.
-  const Fault reason = verdict.lacks_receive ? Fault::kNoReceive : verdict.fault;
+  const Fault reason = verdict.lacks_receive() ? Fault::kNoReceive : verdict.fault;
   if (reason != Fault::kNone && reason != Fault::kOpcodeOutOfOrder) {
     qp_.failures().note_drop(reason, evidence(reason, packet));
   }
   advance(packet);
   if (verdict.fault != Fault::kNone) qp_.count(Counter::kDropBrokenMessage);
-  if (verdict.fault != Fault::kNone || verdict.lacks_receive) in_progress_.reset();
+  if (verdict.fault != Fault::kNone || verdict.lacks_receive()) in_progress_.reset();
 }
 
 void Responder::advance(const RocePacket& packet) {

@@ -46,21 +46,17 @@ class Responder {
  private:
   /// What became of a packet that was in sequence.
   struct Verdict {
-    Verdict(Fault fault = Fault::kNone) : fault(fault) {}  // NOLINT(google-explicit-constructor)
-    static Verdict not_ready() {
-      Verdict verdict;
-      verdict.lacks_receive = true;
-      return verdict;
-    }
-    static Verdict unfinished() {
-      Verdict verdict;
-      verdict.is_unfinished = true;
-      return verdict;
-    }
+    /// What a packet without a fault may have to wait for, before the responder moves past it.
+    enum class Wait : uint8_t { kNothing, kReceive, kLateWrite };
+
+    // NOLINTNEXTLINE(google-explicit-constructor)
+    Verdict(Fault fault = Fault::kNone, Wait wait = Wait::kNothing) : fault(fault), wait(wait) {}
+    static Verdict not_ready() { return {Fault::kNone, Wait::kReceive}; }
+    static Verdict unfinished() { return {Fault::kNone, Wait::kLateWrite}; }
+    [[nodiscard]] bool lacks_receive() const { return wait == Wait::kReceive; }
 
     Fault fault;
-    bool lacks_receive = false;
-    bool is_unfinished = false;  ///< it ends a message that has a late write
+    Wait wait;
   };
 
   /// The WRITE in progress.
