@@ -3,7 +3,7 @@
 shim_sources = []
 foreach name : ['bare/kernel_access', 'bare/memory_map', 'libc/wait_hooks', 'linking/call_sites',
                 'linking/dynamic_linker', 'linking/machine_code', 'threads/signal_gate',
-                'threads/sleepers', 'threads/thread_pause', 'threads/wait']
+                'threads/sleepers', 'threads/thread_pause', 'threads/wait', 'tools/marks']
   shim_sources += meson.project_source_root() / 'src/provider' / name + '.cpp'
 endforeach
 provider_headers = declare_dependency(

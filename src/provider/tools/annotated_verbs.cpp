@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "provider/daemon/guards.h"
 #include "provider/tools/completion_order.h"
 #include "provider/tools/marks.h"
 #include "provider/tools/nic_writes.h"
