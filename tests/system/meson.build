@@ -10,3 +10,10 @@ executable('seeded_traffic', 'seeded_traffic.cpp',
   dependencies: [test_support, ibverbs, fmt],
   override_options: ['optimization=1'],
 )
+
+executable('scripted_findings', 'scripted_findings.cpp',
+  cpp_args: '-g',
+  link_args: '-no-pie',
+  dependencies: abi,
+  override_options: ['optimization=1', 'b_pie=false'],
+)
