@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <link.h>
+#include <sys/auxv.h>
 #include <unwind.h>
 
 #include <climits>
 
+#include "provider/bare/memory_map.h"
 #include "provider/daemon/guards.h"
 
 namespace urnic::provider::check {
@@ -76,12 +78,13 @@ struct Stacks::Unwinding {
     is_recognisable = slot != nullptr;
     slots[slot_count++] = {slot, slot != nullptr ? *slot : 0};
     // A reader takes one from a return address, to find the call.
-    if (!has_address(shim, address)) addresses[address_count++] = address + is_interrupted;
+    if (!has_address(own_code[0], address) && !has_address(own_code[1], address))
+      addresses[address_count++] = address + is_interrupted;
     return slot_count != slots.size() && address_count != addresses.size();
   }
 
   uintptr_t first_frame;
-  Range shim;
+  std::array<Range, 2> own_code;
   uintptr_t frame_end = UINTPTR_MAX;
   bool is_recognisable = true;
   size_t slot_count = 0;
@@ -98,13 +101,22 @@ bool Stacks::StackOrder::operator()(const Stack& first, const Stack& second) con
 }
 
 Stacks::Stacks() {
+  Range program{};
   for_each_module([&](const dl_phdr_info& module) {
     const Range addresses = addresses_of_module(module);
-    if (has_address(addresses, reinterpret_cast<uintptr_t>(&has_address))) shim_ = addresses;
+    if (program.is_empty()) program = addresses;
+    if (has_address(addresses, reinterpret_cast<uintptr_t>(&has_address))) own_code_[0] = addresses;
+    if (std::string_view(module.dlpi_name).find("liburnic-heap.so") != std::string_view::npos)
+      own_code_[1] = addresses;
   });
-  std::array<char, PATH_MAX> program{};
-  bare_call(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program.data(), program.size() - 1);
-  modules_.emplace_back(program[0] != '\0' ? program.data() : program_invocation_name);
+  std::array<char, PATH_MAX> path{};
+  // Without a base, the dynamic linker was itself run as the command, and has loaded the program.
+  if (::getauxval(AT_BASE) != 0) {
+    bare_call(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path.data(), path.size() - 1);
+  } else if (AreaReader areas(program); const Area* area = areas.next()) {
+    area->name.copy(path.data(), path.size() - 1);
+  }
+  modules_.emplace_back(path[0] != '\0' ? path.data() : program_invocation_name);
 }
 
 [[gnu::noinline]] const Stack* Stacks::capture() {
@@ -135,7 +147,7 @@ const Stack* Stacks::recognise(uintptr_t frame) {
 
 [[gnu::noinline]] const Stack* Stacks::learn(uintptr_t frame) {
   const KeptErrno kept;
-  Unwinding unwinding{frame, shim_};
+  Unwinding unwinding{frame, own_code_};
   _Unwind_Backtrace(Unwinding::step, &unwinding);
   const Stack located = locate(unwinding);
 

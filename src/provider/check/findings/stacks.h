@@ -50,7 +50,7 @@ class Stacks {
   Stack locate(const Unwinding& unwinding);
   uint32_t number_of_module(const char* name);
 
-  Range shim_;
+  std::array<Range, 2> own_code_{};  ///< of the shim and of liburnic-heap.so
   CheckerMutex mutex_;
   BareHeap heap_;
   std::pmr::set<Stack, StackOrder> stacks_{heap_.resource()};

@@ -149,7 +149,7 @@ void SendLedger::check_remote_bytes(Entry& entry, const abi::SendHeader& header,
   // A responder may read a READ's bytes after it has carried out later requests.
   const RemoteBytes* read =
       unfenced_reads_.find_if(bytes, [&](const RemoteBytes& other) { return other.key == key; });
-  if (read == nullptr) return;
+  if (read == nullptr || std::exchange(entry.lacks_fence, true)) return;
   services_.findings.report({Kind::kMissingFence,
                              entry.subject(bytes.within(read->bytes)),
                              {entry.place(), read->request.earlier_place()},

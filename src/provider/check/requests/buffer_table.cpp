@@ -94,7 +94,7 @@ bool BufferTable::is_freed_for_valgrind(Range bytes) {
 }
 
 /// Returns whether the NIC may write the buffer for another request, or use it after this one has.
-bool BufferTable::check_overlaps(const Request& request, const Buffer& buffer) {
+bool BufferTable::check_overlaps(Request& request, const Buffer& buffer) {
   const Range bytes = buffer.bytes;
   unsigned ordered = 0;
   const auto is_wrong = [&](const Buffer& other) {
@@ -121,10 +121,11 @@ bool BufferTable::check_overlaps(const Request& request, const Buffer& buffer) {
   return true;
 }
 
-void BufferTable::report_overlap(const Request& request, Range bytes, const Buffer& earlier,
+void BufferTable::report_overlap(Request& request, Range bytes, const Buffer& earlier,
                                  bool is_inline) {
   const Request& other = *earlier.request;
   const bool needs_order = share_send_queue(other, request) && !request.is_target;
+  if (needs_order && std::exchange(request.lacks_fence, true)) return;
   const Description finding{needs_order ? Kind::kMissingFence : Kind::kBufferPostedTwice,
                             request.subject(bytes.within(earlier.bytes)),
                             {request.place(), &other != &request ? other.earlier_place() : Place{},
@@ -155,7 +156,7 @@ void BufferTable::prepare_inline(Range bytes) {
   }
 }
 
-void BufferTable::check_inline(const Request& request, Range bytes) {
+void BufferTable::check_inline(Request& request, Range bytes) {
   stop_watching(targets_, bytes);
   if (const Buffer* target = targets_.unwatched.find(bytes))
     report_overlap(request, bytes, *target, true);

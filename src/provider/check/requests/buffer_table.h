@@ -16,7 +16,7 @@ class BufferTable {
   /// Comes before bytes are copied inline, so that they are the program's own again.
   void prepare_inline(Range bytes);
   /// For a request that has been given those bytes inline.
-  void check_inline(const Request& request, Range bytes);
+  void check_inline(Request& request, Range bytes);
   /// For an earlier READ or atomic, once `fence` has been posted.
   void note_fence(Request& request, const Request& fence);
 
@@ -49,8 +49,8 @@ class BufferTable {
   void file(Request& request);
   void stop_watching(Buffers& buffers, Range bytes);
   bool check_memory(const Request& request, const Buffer& buffer);
-  bool check_overlaps(const Request& request, const Buffer& buffer);
-  void report_overlap(const Request& request, Range bytes, const Buffer& earlier, bool is_inline);
+  bool check_overlaps(Request& request, const Buffer& buffer);
+  void report_overlap(Request& request, Range bytes, const Buffer& earlier, bool is_inline);
 
   Findings& findings_;
   RegionTable& regions_;

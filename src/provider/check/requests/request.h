@@ -56,6 +56,7 @@ struct Request {
   bool is_target = true;           ///< the NIC writes its buffers, and does not read them
   /// A later request of its queue has a fence, so it is complete before any after that one starts.
   bool is_fenced = false;
+  bool lacks_fence = false;  ///< it has been reported for that
   /// Whether its buffers are being compared with its shadow. A target may keep its shadow after
   /// that has stopped, since the daemon goes on writing there.
   bool is_watched = false;
