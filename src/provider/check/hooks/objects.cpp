@@ -79,6 +79,14 @@ void clear_requests(Qp& qp) {
   with_checker([&](Checker& checker, const Stack* /*stack*/) { checker.ledgers.clear(qp); });
 }
 
+/// librdmacm keeps a context and a domain for each device, which no program can destroy.
+bool is_kept_by_librdmacm(Checker& checker, const Stack& stack, std::string_view type) {
+  const uint32_t caller = stack.frames[0].module;
+  return (type == "device context" || type == "protection domain") &&
+         caller != abi::CodeAddress::kNoModule &&
+         checker.stacks.module_path(caller).find("/librdmacm.so") != std::string_view::npos;
+}
+
 class ObjectObserver final : public VerbsObserver {
  public:
   Settings settings;
@@ -232,6 +240,7 @@ class ObjectObserver final : public VerbsObserver {
   std::atomic<uint64_t>* count_of_objects(const char* type) override {
     Checker& checker = Checker::start(settings);
     const Stack* stack = checker.stacks.capture();
+    if (is_kept_by_librdmacm(checker, *stack, type)) return nullptr;
     const std::scoped_lock lock(checker.mutex);
     const uint32_t index = checker.findings.describe({.kind = Kind::kObjectNotDestroyed,
                                                       .places = {Place{"it was created", stack}},
