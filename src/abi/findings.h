@@ -24,6 +24,7 @@ inline constexpr const char* kCheckMarkSendsVariable = "URNIC_CHECK_MARK_SENDS";
 enum class FindingKind : uint8_t {
   kSendBufferChanged,
   kReceiveBufferWritten,
+  kReadBufferWritten,
   kBufferPostedTwice,
   kDeregisteredInUse,
   kFreedInUse,
@@ -41,6 +42,7 @@ enum class FindingKind : uint8_t {
 inline constexpr auto kFindingNames = std::to_array<std::string_view>({
     "send-buffer-changed",
     "receive-buffer-written",
+    "read-buffer-written",
     "buffer-posted-twice",
     "deregistered-in-use",
     "freed-in-use",
@@ -116,6 +118,9 @@ struct Finding {
     kOnPeerAccess,
     /// It stands if its count is not 0 when the process ends. `text` is then the objects' type.
     kAtEnd,
+    /// It has not happened, and has no index. The listener answers with one byte, which is 1 if a
+    /// suppression would take it.
+    kNever,
   };
 
   CheckMessage type = CheckMessage::kFinding;

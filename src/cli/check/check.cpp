@@ -22,11 +22,14 @@ void Check::listen(const PrivateDirectory& directory) {
   const auto add = [this](const Sighting& sighting, uint64_t count) {
     reporting_.post([this, sighting, count] { reporter_.add(sighting, count); });
   };
+  const auto ask = [this](const Sighting& sighting, const std::function<void(bool)>& answer) {
+    reporting_.post([this, sighting, answer] { answer(suppressions_.match(sighting) != nullptr); });
+  };
   const auto add_gap = [this](const std::string& reason) {
     reporting_.post([this, reason] { reporter_.add_gap(reason); });
   };
   const std::filesystem::path socket = directory.path() / "check.sock";
-  listener_.emplace(socket, SightingSink{add, add_gap});
+  listener_.emplace(socket, SightingSink{add, ask, add_gap});
 
   unload_checker();
   set_variable(abi::kCheckVariable, directory.admits_others() ? directory.share(socket) : socket);

@@ -55,6 +55,10 @@ ssize_t receive_packet(const abi::Fd& socket, std::span<uint8_t> bytes, abi::Fd&
   return size;
 }
 
+void send_answer(const abi::Fd& socket, std::string_view text) {
+  ::send(socket.get(), text.data(), text.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 pid_t peer_pid(const abi::Fd& socket) {
   ucred peer{};
   socklen_t size = sizeof(peer);
@@ -84,7 +88,7 @@ void CheckedProcess::receive() {
   std::array<uint8_t, kMessageRoom> bytes{};
   while (!has_ended_) {
     abi::Fd passed;
-    const ssize_t size = receive_packet(socket_, bytes, passed);
+    const ssize_t size = receive_packet(*socket_, bytes, passed);
     if (size < 0 && errno == EAGAIN) return;
     // A reset is reported once, ahead of the messages that the process had sent.
     if (size < 0 && (errno == EINTR || errno == ECONNRESET)) continue;
@@ -93,7 +97,7 @@ void CheckedProcess::receive() {
     try {
       handle(std::span(bytes).first(size), passed);
     } catch (const abi::Error& error) {
-      if (!is_checked()) answer(error.what());
+      if (!is_checked()) send_answer(*socket_, error.what());
       sink_.add_gap(fmt::format("cannot check {}: {}", describe_process(name_), error.what()));
       has_ended_ = true;
     }
@@ -122,7 +126,7 @@ void CheckedProcess::handle(std::span<const uint8_t> message, const abi::Fd& pas
 }
 
 void CheckedProcess::greet(std::span<const uint8_t> message, const abi::Fd& tally) {
-  name_.pid = peer_pid(socket_);
+  name_.pid = peer_pid(*socket_);
   files_.emplace(name_.pid);
   require_valid(static_cast<abi::CheckMessage>(message.front()) == abi::CheckMessage::kHello,
                 "no greeting");
@@ -138,11 +142,7 @@ void CheckedProcess::greet(std::span<const uint8_t> message, const abi::Fd& tall
   if (!tally) throw abi::Error(EMFILE, "its tally did not arrive; raise `ulimit -n` for urnic");
   require_valid(can_hold_tally(tally), "a tally that is too small, or is not sealed");
   tally_.emplace(tally, abi::kTallyBytes);
-  answer(std::string_view("\0", 1));
-}
-
-void CheckedProcess::answer(std::string_view text) const {
-  ::send(socket_.get(), text.data(), text.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  send_answer(*socket_, std::string_view("\0", 1));
 }
 
 void CheckedProcess::add_module(const abi::CheckModule& module) {
@@ -169,9 +169,10 @@ CallStack CheckedProcess::read_stack(const abi::FindingStack& stack) const {
 
 void CheckedProcess::add_finding(const abi::Finding& finding) {
   require_valid(
-      finding.kind <= abi::FindingKind::kObjectNotDestroyed && finding.when <= When::kAtEnd,
+      finding.kind <= abi::FindingKind::kObjectNotDestroyed && finding.when <= When::kNever,
       "a finding of an unknown kind");
-  require_valid(finding.index < abi::kMaxFindings && !findings_.contains(finding.index),
+  require_valid(finding.when == When::kNever ||
+                    (finding.index < abi::kMaxFindings && !findings_.contains(finding.index)),
                 "a finding with a wrong index");
   require_valid(finding.stack_count <= finding.stacks.size() &&
                     finding.identifying_stacks <= finding.stack_count,
@@ -190,6 +191,11 @@ void CheckedProcess::add_finding(const abi::Finding& finding) {
   sighting.identifying_count =
       sighting.details.is_leak() ? finding.stack_count : finding.identifying_stacks;
 
+  if (finding.when == When::kNever) {
+    return sink_.ask_if_suppressed(sighting, [socket = socket_](bool is_suppressed) {
+      send_answer(*socket, std::string(1, is_suppressed ? 1 : 0));
+    });
+  }
   // A finding that has been reported already stays.
   awaiting_peer_.erase(finding.replaces);
   if (finding.when == When::kNow) sink_.add(sighting, 0);

@@ -14,9 +14,11 @@ namespace urnic::cli {
 class CheckedProcess {
  public:
   CheckedProcess(abi::Fd socket, ModuleTable& modules, const SightingSink& sink)
-      : socket_(std::move(socket)), module_table_(modules), sink_(sink) {}
+      : socket_(std::make_shared<abi::Fd>(std::move(socket))),
+        module_table_(modules),
+        sink_(sink) {}
 
-  [[nodiscard]] int fd() const { return socket_.get(); }
+  [[nodiscard]] int fd() const { return socket_->get(); }
   /// Whether its Hello was accepted.
   [[nodiscard]] bool is_checked() const { return tally_.has_value(); }
   /// Whether it has closed the connection, or broken the protocol.
@@ -42,10 +44,9 @@ class CheckedProcess {
   void add_finding(const abi::Finding& finding);
   [[nodiscard]] CallStack read_stack(const abi::FindingStack& stack) const;
 
-  void answer(std::string_view text) const;
   [[nodiscard]] const abi::FindingCount& count_of(uint32_t index) const;
 
-  abi::Fd socket_;
+  std::shared_ptr<abi::Fd> socket_;  ///< an answer may be sent after this has gone
   ModuleTable& module_table_;
   const SightingSink& sink_;
   ProcessName name_;

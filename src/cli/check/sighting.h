@@ -49,6 +49,8 @@ struct Sighting {
 struct SightingSink {
   /// A sighting comes with a count of 0 as soon as it is known, and with its count at the end.
   std::function<void(const Sighting&, uint64_t count)> add;
+  /// Calls the function, sooner or later, with whether a suppression would take the sighting.
+  std::function<void(const Sighting&, std::function<void(bool)>)> ask_if_suppressed;
   /// Takes the reason why some findings may be missing.
   std::function<void(const std::string&)> add_gap;
 };

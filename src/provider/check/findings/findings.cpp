@@ -51,7 +51,8 @@ Findings::Findings(const char* socket_path, Stacks& stacks, std::pmr::memory_res
       socket_(connect_to_launcher(socket_path)),
       tally_file_(make_tally_file()),
       tally_(tally_file_.fd(), abi::kTallyBytes),
-      indices_(heap) {
+      indices_(heap),
+      suppressed_(heap) {
   const Uncancellable uncancellable;
   abi::CheckHello hello;
   clear_message(hello, abi::CheckMessage::kHello);
@@ -101,7 +102,18 @@ uint32_t Findings::describe(const Description& finding, const char* text) {
   return index;
 }
 
-void Findings::send_finding(const Description& finding, uint32_t index, const char* text) {
+bool Findings::would_suppress(Kind kind, const Stack* stack) {
+  const auto [known, is_new] = suppressed_.try_emplace({kind, stack}, false);
+  if (!is_new) return known->second;
+  const Description question{
+      .kind = kind, .places = {Place{"", stack}}, .when = abi::Finding::When::kNever};
+  uint8_t answer = 0;
+  long result = send_finding(question, abi::Finding::kNone, "") ? -EINTR : 0;
+  while (result == -EINTR) result = bare_call(SYS_read, socket_.get(), &answer, sizeof(answer));
+  return known->second = answer != 0;
+}
+
+bool Findings::send_finding(const Description& finding, uint32_t index, const char* text) {
   abi::Finding message;
   clear_message(message, abi::CheckMessage::kFinding);
   message.kind = finding.kind;
@@ -128,7 +140,7 @@ void Findings::send_finding(const Description& finding, uint32_t index, const ch
     }
   }
   send_new_modules();
-  send(abi::bytes_of(message));
+  return send(abi::bytes_of(message));
 }
 
 void Findings::send_new_modules() {
@@ -141,16 +153,17 @@ void Findings::send_new_modules() {
   }
 }
 
-void Findings::send(std::span<const uint8_t> message) {
+bool Findings::send(std::span<const uint8_t> message) {
   const KeptErrno kept;
   long result = socket_.is_intact() ? -EINTR : -EBADF;
   while (result == -EINTR)
     result =
         bare_call(SYS_sendto, socket_.get(), message.data(), message.size(), MSG_NOSIGNAL, 0, 0);
-  if (result != -EBADF || std::exchange(has_lost_socket_, true)) return;
+  if (result != -EBADF || std::exchange(has_lost_socket_, true)) return result >= 0;
   constexpr std::string_view kLost =
       "urnic: --check can report nothing more, since the program has closed its descriptor\n";
   bare_call(SYS_write, STDERR_FILENO, kLost.data(), kLost.size());
+  return false;
 }
 
 }  // namespace urnic::provider::check

@@ -49,6 +49,9 @@ class Findings {
   [[gnu::format(printf, 3, 4)]] void report(const Description& finding, const char* format, ...);
   /// For a finding that somebody else counts. Returns its index in the tally, or Finding::kNone.
   uint32_t describe(const Description& finding, const char* text);
+  /// Whether a suppression would take a finding that this stack identifies. The first question
+  /// about a stack waits for the answer.
+  bool would_suppress(Kind kind, const Stack* stack);
 
   [[nodiscard]] std::atomic<uint64_t>& count_of(uint32_t index) const {
     return reinterpret_cast<abi::FindingCount*>(tally_.bytes().data())[index].count;
@@ -60,15 +63,17 @@ class Findings {
 
   /// The finding's index, and whether it is new.
   std::pair<uint32_t, bool> index_of(const Description& finding);
-  void send_finding(const Description& finding, uint32_t index, const char* text);
+  /// These two return false if nothing could be sent.
+  bool send_finding(const Description& finding, uint32_t index, const char* text);
+  bool send(std::span<const uint8_t> message);
   void send_new_modules();
-  void send(std::span<const uint8_t> message);
 
   Stacks& stacks_;
   PrivateFd socket_;
   PrivateFd tally_file_;
   abi::Mapping tally_;
   std::pmr::map<Key, uint32_t> indices_;
+  std::pmr::map<std::pair<Kind, const Stack*>, bool> suppressed_;
   uint32_t modules_sent_ = 0;
   bool is_full_ = false;
   bool has_lost_socket_ = false;

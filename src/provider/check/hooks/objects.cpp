@@ -1,5 +1,7 @@
 // Follows the verbs that make, change and destroy objects.
 
+#include <thread>
+
 #include "abi/check_commands.h"
 #include "provider/check/hooks/hooks.h"
 #include "provider/daemon/guards.h"

@@ -152,8 +152,7 @@ void SendLedger::check_remote_bytes(Entry& entry, const abi::SendHeader& header,
   if (read == nullptr || std::exchange(entry.lacks_fence, true)) return;
   services_.findings.report({Kind::kMissingFence,
                              entry.subject(bytes.within(read->bytes)),
-                             {entry.place(), read->request.earlier_place()},
-                             2},
+                             {entry.place(), read->request.earlier_place()}},
                             "%s changes bytes of the peer that a READ (wr_id %#" PRIx64
                             ") has yet to read, and has no IBV_SEND_FENCE",
                             entry.name, read->request.wr_id);

@@ -129,8 +129,7 @@ void BufferTable::report_overlap(Request& request, Range bytes, const Buffer& ea
   const Description finding{needs_order ? Kind::kMissingFence : Kind::kBufferPostedTwice,
                             request.subject(bytes.within(earlier.bytes)),
                             {request.place(), &other != &request ? other.earlier_place() : Place{},
-                             earlier.region->place()},
-                            2};
+                             earlier.region->place()}};
   if (&other == &request) {
     findings_.report(finding, "two scatter entries of %s overlap", request.name);
   } else if (!needs_order) {
@@ -212,8 +211,7 @@ void BufferTable::lose(const LostBytes& lost) {
       if (working.include(request.queue)) {
         findings_.report({Kind::kFreedInUse,
                           request.subject(buffer->bytes.within(lost.bytes)),
-                          {lost.place(), request.place(), buffer->region->place()},
-                          2},
+                          {lost.place(), request.place(), buffer->region->place()}},
                          "the buffer of %s was %s before its completion", request.name,
                          lost.verb());
       }
@@ -231,8 +229,7 @@ void BufferTable::lose(Region& region, const Stack* stack) {
       findings_.report(
           {Kind::kDeregisteredInUse,
            request.subject(buffer.bytes),
-           {Place{"the region was deregistered", stack}, request.place(), region.place()},
-           2},
+           {Place{"the region was deregistered", stack}, request.place(), region.place()}},
           "the region of %s was deregistered before its completion", request.name);
     }
     abandon(request);

@@ -37,6 +37,11 @@ bool load_bytes(const Buffer& buffer, uint64_t offset, uint8_t* destination, uin
          static_cast<long>(length);
 }
 
+Kind kind_of_change(const Request& request) {
+  if (!request.is_target) return Kind::kSendBufferChanged;
+  return request.queue.is_send_queue ? Kind::kReadBufferWritten : Kind::kReceiveBufferWritten;
+}
+
 void allow_buffers(Request& request) {
   for (Buffer& buffer : request.buffers) {
     if (std::exchange(buffer.is_forbidden, false)) tools::allow_access(buffer.bytes);
@@ -94,6 +99,11 @@ struct Contents::Change {
   uint8_t found = 0;
 };
 
+Contents::Contents(Findings& findings, bool marks_sources)
+    : findings_(findings),
+      marks_sources_(marks_sources),
+      has_memory_tool_(tools::is_under_valgrind() || tools::is_under_sanitizer()) {}
+
 void Contents::watch(Request& request, uint32_t length, bool diverts) const {
   ShadowPool& shadows = request.queue.device.shadows;
   const Shadow shadow = shadows.take(length);
@@ -102,6 +112,11 @@ void Contents::watch(Request& request, uint32_t length, bool diverts) const {
     if (!load_bytes(buffer, 0, shadow.bytes() + buffer.offset, buffer.bytes.length()))
       return shadows.give_back(shadow);
   }
+  // Neither tool can forbid writes alone, and a program may read what it is sending.
+  bool forbids = has_memory_tool_ && (request.is_target || marks_sources_);
+  // A program that is known to use these bytes would crash on the pattern, or be stopped.
+  if ((diverts || forbids) && findings_.would_suppress(kind_of_change(request), request.stack))
+    diverts = forbids = false;
   request.shadow = shadow;
   request.is_watched = true;
   request.is_diverted = diverts;
@@ -112,9 +127,7 @@ void Contents::watch(Request& request, uint32_t length, bool diverts) const {
         tools::copy_unseen(memory_of(buffer) + offset, kPatternChunk.data(), bytes);
       });
     }
-    // Neither tool can forbid writes alone, and a program may read what it is sending.
-    if (request.is_target || marks_sources_)
-      buffer.is_forbidden = tools::forbid_access(buffer.bytes);
+    if (forbids) buffer.is_forbidden = tools::forbid_access(buffer.bytes);
   }
 }
 
@@ -153,10 +166,9 @@ void Contents::report(const Request& request, const Change& change, Place notice
   const Buffer& buffer = *std::prev(after);
   const uint64_t start = buffer.bytes.start + (change.first - buffer.offset);
   const Range bytes = Range{start, start + (change.last - change.first) + 1}.within(buffer.bytes);
-  const Description finding{
-      request.is_target ? Kind::kReceiveBufferWritten : Kind::kSendBufferChanged,
-      request.subject(bytes),
-      {request.place(), noticed, buffer.region->place()}};
+  const Description finding{kind_of_change(request),
+                            request.subject(bytes),
+                            {request.place(), noticed, buffer.region->place()}};
   const char* const verb = request.is_target ? "written" : "changed";
   if (change.count == 1) {
     return findings_.report(

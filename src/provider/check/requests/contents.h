@@ -11,8 +11,7 @@ class Contents {
  public:
   static constexpr uint8_t kPattern = 0xdb;
 
-  Contents(Findings& findings, bool marks_sources)
-      : findings_(findings), marks_sources_(marks_sources) {}
+  Contents(Findings& findings, bool marks_sources);
 
   /// The request's buffers must hold its `length` bytes, and be there to read. If `diverts`, they
   /// must be there to write too. Does nothing if there is no memory for a shadow.
@@ -33,6 +32,7 @@ class Contents {
 
   Findings& findings_;
   bool marks_sources_;
+  bool has_memory_tool_;
 };
 
 }  // namespace urnic::provider::check

@@ -89,15 +89,23 @@ void HeldSends::wake_thread() {
     wake_time_ = deadlines_.begin()->first;
     return changed_.notify_one();
   }
-  if_possible([&] {
-    if (is_stopping_) return;
-    if (thread_.joinable()) thread_.join();
-    const SignalsHeld signals;
-    thread_ = std::thread(&HeldSends::run_thread, this);
-    is_thread_running_ = true;
-  });
+  if (!is_stopping_) start_thread();
   // Without a thread, nothing may stay held.
   if (!is_thread_running_) release_due(Clock::time_point::max());
+}
+
+void HeldSends::start_thread() {
+  const KeptErrno kept;
+  const Uncancellable uncancellable;
+  const SignalsHeld signals;
+  if (thread_) ::pthread_join(*std::exchange(thread_, std::nullopt), nullptr);
+  const auto run = [](void* own) -> void* {
+    static_cast<HeldSends*>(own)->run_thread();
+    return nullptr;
+  };
+  pthread_t started{};
+  is_thread_running_ = ::pthread_create(&started, nullptr, run, this) == 0;
+  if (is_thread_running_) thread_ = started;
 }
 
 void HeldSends::run_thread() {
@@ -120,9 +128,9 @@ void HeldSends::stop_thread() {
   is_stopping_ = true;
   release_due(Clock::time_point::max());
   changed_.notify_one();
-  std::thread stopped = std::move(thread_);
+  const std::optional<pthread_t> stopped = std::exchange(thread_, std::nullopt);
   lock.unlock();
-  if (stopped.joinable()) stopped.join();
+  if (stopped) ::pthread_join(*stopped, nullptr);
 }
 
 }  // namespace urnic::provider::check

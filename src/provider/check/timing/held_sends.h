@@ -5,8 +5,8 @@
 
 #include <condition_variable>
 #include <map>
+#include <optional>
 #include <random>
-#include <thread>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -44,6 +44,7 @@ class HeldSends {
   void end_hold(Qp& qp, bool reveals);
   void release_due(Clock::time_point now);
   void wake_thread();
+  void start_thread();
   void run_thread();
 
   std::mutex mutex_;
@@ -56,7 +57,8 @@ class HeldSends {
   /// program which never polls is slow only at first.
   std::unordered_map<const Stack*, Clock::duration> longest_holds_;
 
-  std::thread thread_;
+  /// Not a std::thread, whose state a forked child would seem to have leaked.
+  std::optional<pthread_t> thread_;
   std::condition_variable changed_;
   Clock::time_point wake_time_;
   bool is_thread_running_ = false;
