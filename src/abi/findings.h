@@ -127,7 +127,8 @@ struct Finding {
   FindingKind kind;
   When when;
   uint8_t has_wr_id;
-  uint32_t index;  ///< in the tally
+  uint8_t qp_type;  ///< the ibv_qp_type of the request's queue, or 0
+  uint32_t index;   ///< in the tally
   /// A kOnPeerAccess finding that this one describes better, and that is then left out.
   uint32_t replaces = kNone;
   /// What happened, as a sentence that starts in lower case and has no full stop.

@@ -184,6 +184,9 @@ void CheckedProcess::add_finding(const abi::Finding& finding) {
                                 .qp_number = finding.qp_number,
                                 .address = finding.address,
                                 .length = finding.length}};
+  for (const auto& [type, name] : kQpTypeNames) {
+    if (type == finding.qp_type) sighting.details.qp_type = name;
+  }
   if (finding.has_wr_id != 0) sighting.details.wr_id = finding.wr_id;
   for (const abi::FindingStack& stack : std::span(finding.stacks).first(finding.stack_count)) {
     sighting.stacks.push_back(read_stack(stack));

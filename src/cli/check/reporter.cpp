@@ -13,9 +13,10 @@ CheckReporter::Identity CheckReporter::identify(const Sighting& sighting) {
       calls.emplace_back(module ? module->id() : 0, address);
     }
   }
-  // One call can make objects of several types.
+  // One call can make objects of several types, or post to QPs of several types.
   const FindingDetails& details = sighting.details;
-  return {details.kind, details.is_leak() ? details.text : "", std::move(stacks)};
+  return {details.kind, details.is_leak() ? details.text : std::string(details.qp_type),
+          std::move(stacks)};
 }
 
 CheckReport CheckReporter::describe(const Sighting& sighting) const {

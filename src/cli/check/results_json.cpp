@@ -51,6 +51,7 @@ Json finding_json(const CheckReport& report) {
                {"host", text_or_null(details.process.host)},
                {"device", text_or_null(details.device)},
                {"qp", details.qp_number != 0 ? Json(details.qp_number) : Json()},
+               {"qp_type", text_or_null(std::string(details.qp_type))},
                {"wr_id", details.wr_id ? hex_string(*details.wr_id) : Json()},
                {"address", details.length != 0 ? hex_string(details.address) : Json()},
                {"length", exact_number(details.length)},

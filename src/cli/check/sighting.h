@@ -1,6 +1,8 @@
 // A finding of one process, once its message has been checked.
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <functional>
 #include <optional>
 #include <span>
@@ -11,6 +13,15 @@
 #include "cli/check/call_stack.h"
 
 namespace urnic::cli {
+
+/// As suppressions and the JSON give them.
+inline constexpr auto kQpTypeNames = std::to_array<std::pair<ibv_qp_type, std::string_view>>({
+    {IBV_QPT_RC, "rc"},
+    {IBV_QPT_UC, "uc"},
+    {IBV_QPT_UD, "ud"},
+    {IBV_QPT_XRC_SEND, "xrc"},
+    {IBV_QPT_RAW_PACKET, "raw"},
+});
 
 struct ProcessName {
   std::string program;  ///< its path
@@ -29,7 +40,8 @@ struct FindingDetails {
   std::string text;  ///< for a leak, the objects' type
   ProcessName process;
   std::string device;
-  uint32_t qp_number = 0;  ///< 0 for none
+  uint32_t qp_number = 0;    ///< 0 for none
+  std::string_view qp_type;  ///< one of kQpTypeNames, or empty
   std::optional<uint64_t> wr_id;
   uint64_t address = 0;
   uint64_t length = 0;  ///< 0 if it is about no bytes

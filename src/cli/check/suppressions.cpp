@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "config/text_file.h"
 #include "shipped_suppressions.h"
@@ -44,7 +45,9 @@ Suppression parse_suppression(std::string_view text, const std::string& file, si
     throw refusal(fmt::format(
         "expected KIND:PATTERN, such as send-buffer-changed:my_function, not {:?}", text));
   }
-  const std::string_view kind = without_blanks(text.substr(0, colon));
+  const std::string_view scope = without_blanks(text.substr(0, colon));
+  const size_t slash = scope.find('/');
+  const std::string_view kind = without_blanks(scope.substr(0, slash));
   const std::string_view pattern = without_blanks(text.substr(colon + 1));
   const auto* name = std::ranges::find(abi::kFindingNames, kind);
   if (name == abi::kFindingNames.end() && kind != "*") {
@@ -56,8 +59,15 @@ Suppression parse_suppression(std::string_view text, const std::string& file, si
         "the pattern is missing after '{}:'; name a function, a file or a module, or write *",
         kind));
   }
-  Suppression rule{fmt::format("{}:{}", kind, pattern), {}, std::string(pattern), file, line};
+  Suppression rule{fmt::format("{}:{}", scope, pattern), {}, std::string(pattern), file, line};
   if (kind != "*") rule.kind = static_cast<abi::FindingKind>(name - abi::kFindingNames.begin());
+  if (slash == std::string_view::npos) return rule;
+  rule.qp_type = without_blanks(scope.substr(slash + 1));
+  const auto types = std::views::values(kQpTypeNames);
+  if (std::ranges::find(types, rule.qp_type) == types.end()) {
+    throw refusal(fmt::format("there is no type of QP {:?}; write one of {}", rule.qp_type,
+                              fmt::join(types, ", ")));
+  }
   return rule;
 }
 
@@ -121,6 +131,7 @@ const Suppression* Suppressions::match(const Sighting& sighting) const {
   std::vector<const Suppression*> candidates;
   for (const Suppression& rule : rules_) {
     if (rule.kind && rule.kind != sighting.details.kind) continue;
+    if (!rule.qp_type.empty() && rule.qp_type != sighting.details.qp_type) continue;
     if (rule.pattern == "*" || matches_module(rule.pattern, sighting)) return &rule;
     candidates.push_back(&rule);
   }

@@ -16,6 +16,7 @@ struct Suppression {
   std::string pattern;
   std::string file;
   size_t line;
+  std::string qp_type;  ///< empty for any
 };
 
 class Suppressions {

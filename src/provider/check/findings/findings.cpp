@@ -72,7 +72,7 @@ Findings::Findings(const char* socket_path, Stacks& stacks, std::pmr::memory_res
 }
 
 std::pair<uint32_t, bool> Findings::index_of(const Description& finding) {
-  const Key key{finding.kind, finding.when, finding.places[0].stack,
+  const Key key{finding.kind, finding.when, finding.subject.qp_type, finding.places[0].stack,
                 finding.identifying_places > 1 ? finding.places[1].stack : nullptr};
   if (const auto known = indices_.find(key); known != indices_.end()) return {known->second, false};
   if (indices_.size() < abi::kMaxFindings)
@@ -102,11 +102,13 @@ uint32_t Findings::describe(const Description& finding, const char* text) {
   return index;
 }
 
-bool Findings::would_suppress(Kind kind, const Stack* stack) {
-  const auto [known, is_new] = suppressed_.try_emplace({kind, stack}, false);
+bool Findings::would_suppress(Kind kind, ibv_qp_type qp_type, const Stack* stack) {
+  const auto [known, is_new] = suppressed_.try_emplace({kind, qp_type, stack}, false);
   if (!is_new) return known->second;
-  const Description question{
-      .kind = kind, .places = {Place{"", stack}}, .when = abi::Finding::When::kNever};
+  const Description question{.kind = kind,
+                             .subject = {.qp_type = qp_type},
+                             .places = {Place{"", stack}},
+                             .when = abi::Finding::When::kNever};
   uint8_t answer = 0;
   long result = send_finding(question, abi::Finding::kNone, "") ? -EINTR : 0;
   while (result == -EINTR) result = bare_call(SYS_read, socket_.get(), &answer, sizeof(answer));
@@ -124,6 +126,7 @@ bool Findings::send_finding(const Description& finding, uint32_t index, const ch
   const Subject& subject = finding.subject;
   if (subject.context != nullptr) copy_text(message.device, subject.context->device->name);
   message.qp_number = subject.qp_number;
+  message.qp_type = subject.qp_type;
   message.has_wr_id = subject.wr_id ? 1 : 0;
   message.wr_id = subject.wr_id.value_or(0);
   message.address = subject.bytes.start;

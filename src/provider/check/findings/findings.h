@@ -27,6 +27,7 @@ struct Subject {
   uint32_t qp_number = 0;
   std::optional<uint64_t> wr_id;
   Range bytes{};
+  ibv_qp_type qp_type{};  ///< 0 if it is not known
 };
 
 struct Description {
@@ -51,7 +52,7 @@ class Findings {
   uint32_t describe(const Description& finding, const char* text);
   /// Whether a suppression would take a finding that this stack identifies. The first question
   /// about a stack waits for the answer.
-  bool would_suppress(Kind kind, const Stack* stack);
+  bool would_suppress(Kind kind, ibv_qp_type qp_type, const Stack* stack);
 
   [[nodiscard]] std::atomic<uint64_t>& count_of(uint32_t index) const {
     return reinterpret_cast<abi::FindingCount*>(tally_.bytes().data())[index].count;
@@ -59,7 +60,7 @@ class Findings {
   [[nodiscard]] const PrivateFd& tally_file() const { return tally_file_; }
 
  private:
-  using Key = std::tuple<Kind, abi::Finding::When, const Stack*, const Stack*>;
+  using Key = std::tuple<Kind, abi::Finding::When, ibv_qp_type, const Stack*, const Stack*>;
 
   /// The finding's index, and whether it is new.
   std::pair<uint32_t, bool> index_of(const Description& finding);
@@ -73,7 +74,7 @@ class Findings {
   PrivateFd tally_file_;
   abi::Mapping tally_;
   std::pmr::map<Key, uint32_t> indices_;
-  std::pmr::map<std::pair<Kind, const Stack*>, bool> suppressed_;
+  std::pmr::map<std::tuple<Kind, ibv_qp_type, const Stack*>, bool> suppressed_;
   uint32_t modules_sent_ = 0;
   bool is_full_ = false;
   bool has_lost_socket_ = false;

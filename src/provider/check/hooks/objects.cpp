@@ -215,8 +215,8 @@ class ObjectObserver final : public VerbsObserver {
     install_checked_receives(wq);
     with_device(wq.context, [&](Checker& checker, Device& device, const Stack* stack) {
       checker.ledgers.add_receives(&wq, device,
-                                   {queue, "the work queue was created", stack, wq.wq_num, doorbell,
-                                    size.max_wr, size.max_sge},
+                                   {queue, "the work queue was created", stack, wq.wq_num,
+                                    IBV_QPT_RAW_PACKET, doorbell, size.max_wr, size.max_sge},
                                    wq.cq);
     });
   }

@@ -37,6 +37,7 @@ void Ledgers::add_qp(Device& device, Qp& qp, const Stack* stack) {
                   .owner = "the QP was created",
                   .stack = stack,
                   .number = base.qp_num,
+                  .type = base.qp_type,
                   .doorbell = qp.doorbell,
                   .max_wr = qp.stated_cap.max_recv_wr,
                   .max_sge = qp.stated_cap.max_recv_sge},

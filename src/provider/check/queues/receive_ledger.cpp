@@ -5,7 +5,7 @@
 namespace urnic::provider::check {
 
 ReceiveLedger::ReceiveLedger(const Services& services, Device& device, const Setup& setup)
-    : Queue(device, setup.number, false),
+    : Queue(device, setup.number, setup.type, false),
       setup(setup),
       services_(services),
       qps_(services.heap),
@@ -44,7 +44,7 @@ void ReceiveLedger::check_room(const ibv_recv_wr& request, uint32_t waiting, con
   if (has_room && std::cmp_less_equal(request.num_sge, setup.max_sge)) return;
   const Description finding{
       Kind::kCapacityExceeded,
-      {&device.context, qp_number, request.wr_id},
+      subject(request.wr_id),
       {Place{"the request was posted", stack}, Place{setup.owner, setup.stack}}};
   if (has_room) {
     return services_.findings.report(finding,

@@ -16,6 +16,7 @@ class ReceiveLedger final : public Queue {
     const char* owner;  ///< such as "the SRQ was created"
     const Stack* stack;
     uint32_t number = 0;  ///< of the QP or the work queue
+    ibv_qp_type type{};
     uint32_t doorbell = 0;
     uint32_t max_wr;
     uint32_t max_sge;

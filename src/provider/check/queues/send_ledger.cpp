@@ -38,7 +38,7 @@ Range remote_bytes_of(const abi::SendHeader& header) {
 
 SendLedger::SendLedger(const Services& services, Device& device, Qp& qp, CqLedger& cq,
                        const Stack* stack)
-    : Queue(device, qp.qp_base.qp_num, true),
+    : Queue(device, qp.qp_base.qp_num, qp.qp_base.qp_type, true),
       services_(services),
       qp_(qp),
       cq_(cq),
@@ -50,7 +50,7 @@ bool SendLedger::is_working() const { return device.is_qp_working(qp_.qp_base.ha
 
 Description SendLedger::excess(uint64_t wr_id, const Stack* stack) const {
   return {Kind::kCapacityExceeded,
-          {&device.context, qp_number, wr_id},
+          subject(wr_id),
           {Place{"the request was posted", stack}, Place{"the QP was created", stack_}}};
 }
 

@@ -211,7 +211,8 @@ void BufferTable::lose(const LostBytes& lost) {
       if (working.include(request.queue)) {
         findings_.report({Kind::kFreedInUse,
                           request.subject(buffer->bytes.within(lost.bytes)),
-                          {lost.place(), request.place(), buffer->region->place()}},
+                          {lost.place(), request.place(), buffer->region->place()},
+                          2},
                          "the buffer of %s was %s before its completion", request.name,
                          lost.verb());
       }
@@ -229,7 +230,8 @@ void BufferTable::lose(Region& region, const Stack* stack) {
       findings_.report(
           {Kind::kDeregisteredInUse,
            request.subject(buffer.bytes),
-           {Place{"the region was deregistered", stack}, request.place(), region.place()}},
+           {Place{"the region was deregistered", stack}, request.place(), region.place()},
+           2},
           "the region of %s was deregistered before its completion", request.name);
     }
     abandon(request);

@@ -115,7 +115,8 @@ void Contents::watch(Request& request, uint32_t length, bool diverts) const {
   // Neither tool can forbid writes alone, and a program may read what it is sending.
   bool forbids = has_memory_tool_ && (request.is_target || marks_sources_);
   // A program that is known to use these bytes would crash on the pattern, or be stopped.
-  if ((diverts || forbids) && findings_.would_suppress(kind_of_change(request), request.stack))
+  if ((diverts || forbids) &&
+      findings_.would_suppress(kind_of_change(request), request.queue.qp_type, request.stack))
     diverts = forbids = false;
   request.shadow = shadow;
   request.is_watched = true;

@@ -10,16 +10,21 @@ struct Request;
 /// What a request knows of its queue.
 class Queue {
  public:
-  Queue(Device& device, uint32_t qp_number, bool is_send_queue)
-      : device(device), qp_number(qp_number), is_send_queue(is_send_queue) {}
+  Queue(Device& device, uint32_t qp_number, ibv_qp_type qp_type, bool is_send_queue)
+      : device(device), qp_number(qp_number), qp_type(qp_type), is_send_queue(is_send_queue) {}
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
 
+  [[nodiscard]] Subject subject(uint64_t wr_id, Range bytes = {}) const {
+    return {&device.context, qp_number, wr_id, bytes, qp_type};
+  }
   /// Whether the NIC may yet carry out its requests. It asks the daemon.
   [[nodiscard]] virtual bool is_working() const = 0;
 
   Device& device;
-  const uint32_t qp_number;  ///< 0 for an SRQ
+  // Both are 0 for an SRQ.
+  const uint32_t qp_number;
+  const ibv_qp_type qp_type;
   const bool is_send_queue;
 
  protected:
@@ -43,9 +48,7 @@ struct Request {
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
 
-  [[nodiscard]] Subject subject(Range bytes = {}) const {
-    return {&queue.device.context, queue.qp_number, wr_id, bytes};
-  }
+  [[nodiscard]] Subject subject(Range bytes = {}) const { return queue.subject(wr_id, bytes); }
   [[nodiscard]] Place place() const { return {"the request was posted", stack}; }
   [[nodiscard]] Place earlier_place() const { return {"the earlier request was posted", stack}; }
 
