@@ -183,11 +183,17 @@ class ObjectObserver final : public VerbsObserver {
     if (state == IBV_QPS_RESET) clear_requests(qp);
     if (state != IBV_QPS_ERR) return;
     with_checker([&](Checker& checker, const Stack* /*stack*/) { checker.ledgers.fail(qp); });
-    if (HeldSends* held = held_sends()) held->release(qp);
+    if (HeldSends* held = held_sends()) {
+      held->explain_loss(qp, "modify_qp");
+      held->release(qp);
+    }
   }
 
   void destroyed(Qp& qp) override {
-    if (HeldSends* held = held_sends()) held->discard(qp);
+    if (HeldSends* held = held_sends()) {
+      held->explain_loss(qp, "destroy_qp");
+      held->discard(qp);
+    }
     clear_requests(qp);
     with_checker([&](Checker& checker, const Stack* /*stack*/) { checker.ledgers.remove_qp(qp); });
   }

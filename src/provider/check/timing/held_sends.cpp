@@ -54,6 +54,15 @@ void HeldSends::discard(Qp& qp) {
   end_hold(qp, false);
 }
 
+void HeldSends::explain_loss(Qp& qp, const char* verb) {
+  if (const std::scoped_lock lock(mutex_); !holds_.contains(&qp)) return;
+  if_possible([&] {
+    report(verb, abi::MinorError(ECANCELED,
+                                 "--check=timing had not yet sent the QP's last requests, and now "
+                                 "never will; wait for their completions first"));
+  });
+}
+
 void HeldSends::discard_all_of(const Context& context) {
   const std::scoped_lock lock(mutex_);
   for (auto next = deadlines_.begin(); next != deadlines_.end();) {

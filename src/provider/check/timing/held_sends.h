@@ -27,6 +27,8 @@ class HeldSends {
   void release(Qp& qp);
   /// The daemon never sees the QP's held entries, or those of any of the context's QPs.
   void discard(Qp& qp);
+  /// For a verb that has ended the QP's work. If some was held, a peer may now wait for it in vain.
+  void explain_loss(Qp& qp, const char* verb);
   void discard_all_of(const Context& context);
   /// For the end of the process, so that a leak checker finds no thread.
   void stop_thread();
