@@ -30,6 +30,8 @@ class VerbsObserver {
 
   /// Also for a region that has been registered again.
   virtual void registered(const Mr& mr) = 0;
+  /// Comes before the daemon is asked to deregister the region, or to register it again.
+  virtual void will_change(const Mr& mr) = 0;
   virtual void deregistered(const Mr& mr) = 0;
   virtual void unimported(const Mr& mr) = 0;
 

@@ -6,6 +6,7 @@
 #include <unwind.h>
 
 #include <climits>
+#include <span>
 
 #include "provider/bare/memory_map.h"
 #include "provider/daemon/guards.h"

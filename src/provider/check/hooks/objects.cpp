@@ -142,6 +142,13 @@ class ObjectObserver final : public VerbsObserver {
     });
   }
 
+  void will_change(const Mr& mr) override {
+    with_device(mr.context, [&](Checker& checker, Device& device, const Stack* /*stack*/) {
+      if (Region* region = checker.regions.find(device, mr.lkey))
+        BufferTable::note_working_users(*region);
+    });
+  }
+
   void deregistered(const Mr& mr) override {
     forget_region(mr, true);
     free_released_blocks();

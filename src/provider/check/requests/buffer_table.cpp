@@ -221,12 +221,19 @@ void BufferTable::lose(const LostBytes& lost) {
   }
 }
 
-void BufferTable::lose(Region& region, const Stack* stack) {
+void BufferTable::note_working_users(Region& region) {
   WorkingQueues working;
+  for (RegionUser& user : region.users) {
+    auto& buffer = static_cast<Buffer&>(user);
+    buffer.was_working = working.include(buffer.request->queue);
+  }
+}
+
+void BufferTable::lose(Region& region, const Stack* stack) {
   while (!region.users.empty()) {
     const auto& buffer = static_cast<const Buffer&>(region.users.front());
     Request& request = *buffer.request;
-    if (stack != nullptr && working.include(request.queue)) {
+    if (stack != nullptr && buffer.was_working) {
       findings_.report(
           {Kind::kDeregisteredInUse,
            request.subject(buffer.bytes),

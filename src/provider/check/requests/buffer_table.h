@@ -34,7 +34,9 @@ class BufferTable {
   void stop_watching(Range bytes);
   /// Reports and abandons the requests that use the bytes.
   void lose(const LostBytes& lost);
-  /// The same for a region that has been deregistered. Without a stack, it reports nothing.
+  /// Comes before the region is deregistered, since that can itself end its users' QPs.
+  static void note_working_users(Region& region);
+  /// As lose(), for a region that has been deregistered. Without a stack, it reports nothing.
   void lose(Region& region, const Stack* stack);
 
  private:

@@ -40,6 +40,7 @@ struct Buffer : IndexedRange, RegionUser {
   Region* region;
   uint32_t offset;            ///< in the message
   bool is_forbidden = false;  ///< Valgrind or ASan stops at an access to it
+  bool was_working = true;    ///< its queue was, as the program began to give up its region
 };
 
 struct Request {

@@ -220,6 +220,7 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
                        "unmapped or moved some; give an address too");
     }
     command.keeps_extents = !moves && !pins_again ? 1 : 0;
+    if (observer != nullptr) observer->will_change(own);
     apply(own, pd, command);
   };
   return errno_of("rereg_mr", change) == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
@@ -228,6 +229,7 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
 int ibv_dereg_mr(ibv_mr* mr) {
   URNIC_FORWARD(mr->context, ibv_dereg_mr, mr);
   Context& context = Context::of(mr->context);
+  if (observer != nullptr) observer->will_change(*static_cast<Mr*>(mr));
   return context.destroy("dereg_mr", mr->handle, [&] {
     if (observer != nullptr) observer->deregistered(*static_cast<Mr*>(mr));
     release_pages(*static_cast<Mr*>(mr));
