@@ -26,7 +26,7 @@ if get_option('unit_tests')
 endif
 
 subdir('provider')
-needing_no_daemon = [provider_test]
+needing_no_daemon = [provider_test, checker_test]
 foreach name, program : unit_tests
   needing_no_daemon += program
 endforeach

@@ -26,3 +26,26 @@ provider_test = executable('provider_test',
 )
 
 test('provider', provider_test, suite: 'provider', timeout: 120)
+
+# The checker's stacks leave out their own module's frames, so they need a module to themselves.
+stacks_sources = []
+foreach name : ['bare/bare_memory', 'bare/memory_map', 'check/findings/stacks',
+                'linking/dynamic_linker', 'tools/marks']
+  stacks_sources += meson.project_source_root() / 'src/provider' / name + '.cpp'
+endforeach
+checker_stacks = shared_library('checker_stacks', stacks_sources,
+  dependencies: [provider_headers, abi_deps],
+  gnu_symbol_visibility: 'default',
+  override_options: ['optimization=2'],
+)
+
+checker_test = executable('checker_test',
+  'range_index_test.cpp',
+  'stacks_test.cpp',
+  link_with: checker_stacks,
+  dependencies: [provider_headers, abi_deps, test_support, threads, cpp.find_library('dl')],
+  export_dynamic: true,
+  override_options: ['optimization=0'],
+)
+
+test('checker', checker_test, suite: 'provider')
