@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.applications import compile_program  # noqa: E402
+from harness.checker import Checker  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.hosts import new_host  # noqa: E402
 from harness.nic import Urnic  # noqa: E402
@@ -81,6 +82,13 @@ def podman(tarball, workspace):
 @pytest.fixture(scope="session")
 def steps(workspace):
     return compile_program("steps", workspace, "-libverbs", "-pthread")
+
+
+@pytest.fixture(scope="session")
+def checker(urnic, workspace):
+    """Runs the scenarios of programs/check under the checker."""
+    with contextlib.ExitStack() as daemons:
+        yield Checker(urnic, workspace, daemons)
 
 
 @pytest.fixture
