@@ -3,8 +3,8 @@ bench_programs = []
 foreach name, needs : {'churn': ibverbs, 'core_round_trip': threads,
                        'fabric_model': fabric, 'growth': [ibverbs, dependency('librdmacm')],
                        'idle_contexts': ibverbs, 'idle_qps': ibverbs, 'machine_limit': wire,
-                       'process_costs': ibverbs, 'registration': ibverbs, 'udp_rate': threads,
-                       'vxlan_rate': ibverbs, 'write_stream': ibverbs}
+                       'process_costs': ibverbs, 'registration': ibverbs, 'send_stream': ibverbs,
+                       'udp_rate': threads, 'vxlan_rate': ibverbs, 'write_stream': ibverbs}
   bench_programs += executable(name, name + '.cpp',
     dependencies: needs,
     build_by_default: get_option('tests'),

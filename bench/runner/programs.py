@@ -4,7 +4,7 @@ import os
 
 from .footprint import kib_beyond_queues
 from .lab import Lab
-from .process import Process, Unavailable, find_numbers, on_cores, run
+from .process import Command, Process, Unavailable, find_numbers, on_cores, run
 from .stock import NUMBER, Figures, perftest_between
 
 IDLE_QPS = 10000
@@ -39,6 +39,13 @@ def vxlan_rate(lab: Lab, dma: str) -> Figures:
     with lab.devices(dma) as (device, _):
         output = run([lab.program("bench/vxlan_rate"), lab.seconds], device.env)
     return {"rate": printed("rate", output)}
+
+
+def send_stream(lab: Lab, dma: str, size: int, run_options: Command) -> Figures:
+    with lab.devices(dma, run_options) as (device, _):
+        output = run([lab.program("bench/send_stream"), size, lab.seconds], device.env)
+    figures = {name: printed(name, output) for name in ("rate", "early_mib", "mib")}
+    return {**figures, "gbps": figures["rate"] * size * 8e-3}
 
 
 def beside_idle_qps(lab: Lab, dma: str, command: str) -> Figures:

@@ -211,6 +211,24 @@ def fabric_rows() -> list[Row]:
     ]
 
 
+def checker_rows(label: str, size: int, unit: str, figure: str) -> list[Row]:
+    command = f"ib_send_bw -s {size}"
+    checked = Probe(lambda lab, dma: programs.send_stream(lab, dma, size, ["--check"]))
+    plain = Probe(lambda lab, dma: programs.send_stream(lab, dma, size, []))
+    stream = f"{label} SENDs, each with its own buffers, under `--check`"
+    return [
+        Row(f"check_send_bw_{size}", f"`{command}` under `--check`", unit,
+            (perftest(f"{command} {ONE_SECOND}", "--check"), figure),
+            "the checker off", (perftest(f"{command} {ONE_SECOND}"), figure)),
+        Row(f"check_stream_{size}", stream, unit, (checked, figure),
+            "the checker off", (plain, figure)),
+        Row(f"check_memory_{size}", f"Peak memory of those {label} SENDs", "MiB", (checked, "mib"),
+            "the checker off", (plain, "mib")),
+        Row(f"check_growth_{size}", f"Peak memory of those {label} SENDs", "MiB", (checked, "mib"),
+            "after a twentieth of them", (checked, "early_mib")),
+    ]
+
+
 def registration_rows(label: str, size: int, state: str) -> list[Row]:
     probe = Probe(lambda lab, dma: memory.registration(lab, dma, size, state))
     name, work = f"{label[0]}{label[2].lower()}_{state}", f"{label}, {state}"
@@ -270,5 +288,6 @@ def row_groups() -> list[list[Row]]:
             busy_machine_rows(), steering_rows(),
             *isolation_groups(), *lcore_groups(),
             [port_row(port) for port in ports.PORTS], footprint_rows(), cluster_rows(),
-            fabric_rows(), *memory_groups(),
+            fabric_rows(), checker_rows("64 B", 64, "M/s", "rate"),
+            checker_rows("64 KiB", 65536, "Gb/s", "gbps"), *memory_groups(),
             emulated_rows(), *(sweep_rows(4 ** power) for power in range(3, 11))]
