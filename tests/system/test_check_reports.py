@@ -367,3 +367,13 @@ def test_the_tarball_checks_from_a_path_with_a_space(unpacked, program, daemon_s
     libraries = run(["ldd", unpacked.cli]).stdout
     assert re.search(r"libdw.so.1 => .*/lib/urnic/", libraries)
     assert (unpacked.prefix / "share/doc/urnic/examples/check.supp").exists()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/check-reports.md"])
+def test_the_manual_shows_a_real_report(checking, program, page):
+    def without_details(text):
+        return re.sub(r"0x\w{5,}|pid \d+|QP 0x\w+|verbs\.h:\d+", "", text).splitlines()
+
+    shown = re.search(r"^urnic: ERROR.*?(?=^```)", (CHECKOUT / page).read_text(), re.S | re.M)[0]
+    printed = run([*checking, "--", program, 3], status=66, cwd=PROGRAMS).stderr
+    assert set(without_details(shown)) - {"  ..."} <= set(without_details(printed))
