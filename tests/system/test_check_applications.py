@@ -30,8 +30,8 @@ server=$(urnic on host1 -- printenv URNIC0_ADDR)
 """
 
 RDMA_CORE = """
-for program in "rc_pingpong -c" "rc_pingpong -c -e" "rc_pingpong -N -s 32" uc_pingpong ud_pingpong \\
-               srq_pingpong xsrq_pingpong; do
+for program in "rc_pingpong -c" "rc_pingpong -c -e" "rc_pingpong -N -s 32" uc_pingpong \\
+               ud_pingpong srq_pingpong xsrq_pingpong; do
     same 18515 ibv_$program -g 1 -n 50
 done
 pair 0 rping -s -a $server -V -C 20 -- rping -c -a $server -V -C 20
