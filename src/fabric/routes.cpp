@@ -76,8 +76,7 @@ std::vector<PortId> Routes::ports_between(NodeId source, NodeId destination) con
     const NodeId node = layout_.neighbour(forward[next]);
     if (is_reached[node]) continue;
     is_reached[node] = true;
-    const std::vector<PortId>& hops = hops_[index_of(node, switch_of(destination))];
-    forward.insert(forward.end(), hops.begin(), hops.end());
+    std::ranges::copy(hops_[index_of(node, switch_of(destination))], std::back_inserter(forward));
   }
   forward.push_back(peer_of(port_of_nic(destination)));
   std::vector<PortId> both = forward;
