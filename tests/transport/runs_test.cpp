@@ -328,6 +328,75 @@ TEST(ReadResponseRuns, HaveTheBytesAndEffectsOfSinglePackets) {
   }
 }
 
+/// A long SEND whose packets are taken in runs of at most `limit`.
+struct ArrivedSend : Connection {
+  static constexpr uint32_t kPackets = 20;
+
+  ArrivedSend(ibv_qp_type type, uint32_t seed, RunMishap mishap, uint32_t limit)
+      : Connection(
+            {.type = type, .psn = seed % 3 == 0 ? 0xfffff8 : kFirstPsn, .memory_bytes = 1U << 15}) {
+    std::mt19937 random(seed);
+    if (random() % 2 == 0) second.share_memory();
+    second.longest_run = limit;
+    const uint32_t victim = 2 + random() % (kPackets - 3);
+    const uint32_t length = kPackets * kMtu - random() % kMtu;
+    const uint32_t room = mishap == RunMishap::kOutOfRange ? victim * kMtu : length;
+    const uint32_t cut = random() % 2 == 0 ? room : random() % room;
+    const uint64_t start =
+        mishap == RunMishap::kFailedCopy ? b.options.memory_bytes - victim * kMtu : 100;
+    b.post_receive({second.sge(start, cut), second.sge(start + cut + 1, room - cut)});
+    a.post({IBV_WR_SEND, {first.sge(0, length)}});
+    Frames frames = first.transmit();
+
+    if (mishap == RunMishap::kLost) frames.erase(frames.begin() + victim);
+    if (mishap == RunMishap::kRepeated) frames.insert(frames.begin() + victim, frames[victim - 1]);
+    if (mishap == RunMishap::kBadIcrc) frames[victim].bytes.back() ^= 1;
+    if (mishap == RunMishap::kHeld) b.qp->memory_hold().begin(second.engine);
+    second.receive(frames);
+    if (mishap == RunMishap::kHeld) b.qp->memory_hold().end(second.engine);
+    for (const Frame& frame : second.transmit()) answers.push_back(frame.bytes);
+  }
+
+  std::vector<Data> answers;
+};
+
+TEST(ReceivedRuns, OfASendHaveTheBytesAndEffectsOfSinglePackets) {
+  using enum RunMishap;
+  for (const RunMishap mishap :
+       {kNone, kLost, kRepeated, kBadIcrc, kHeld, kFailedCopy, kOutOfRange}) {
+    for (uint32_t seed = 0; seed < 16; ++seed) {
+      SCOPED_TRACE(testing::Message()
+                   << "mishap " << static_cast<int>(mishap) << ", seed " << seed);
+      const ibv_qp_type type = seed % 4 == 3 ? IBV_QPT_UC : IBV_QPT_RC;
+      ArrivedSend runs(type, seed, mishap, TxBatch::kMaxFrames);
+      ArrivedSend singles(type, seed, mishap, 1);
+      ASSERT_TRUE(runs.answers == singles.answers);
+      ASSERT_TRUE(same_bytes(runs.b.memory().bytes, singles.b.memory().bytes));
+      ASSERT_EQ(runs.second.engine.counters().values, singles.second.engine.counters().values);
+      ASSERT_EQ(runs.b.qp->query().rq_psn, singles.b.qp->query().rq_psn);
+      ASSERT_EQ(runs.b.state(), singles.b.state());
+      const CompletionFields completions = polled_fields(runs.b.receive_cq);
+      ASSERT_EQ(completions, polled_fields(singles.b.receive_cq));
+      if (type == IBV_QPT_UC) continue;
+      ASSERT_EQ(completions.empty(), mishap == kLost || mishap == kBadIcrc);
+      ASSERT_EQ(runs.b.state() == IBV_QPS_ERR, mishap == kFailedCopy || mishap == kOutOfRange);
+    }
+  }
+}
+
+TEST(ReceivedRuns, ASendThatWasNotCarriedOutLendsNoChecksToTheNext) {
+  for (const uint32_t first_psn : {kFirstPsn, kFirstPsn + 2}) {
+    Connection link;
+    link.b.post_receive({link.second.sge(0, 8 * kMtu)});
+    link.second.receive({link.a.craft({.code = Code::kSendFirst, .payload = Data(kMtu)})});
+    const auto too_short = [&](uint32_t psn) {
+      return link.a.craft({.code = Code::kSendMiddle, .psn = psn, .payload = Data(8)});
+    };
+    link.second.receive({too_short(first_psn), too_short(kFirstPsn + 1)});
+    EXPECT_EQ(link.b.state(), IBV_QPS_ERR);
+  }
+}
+
 TEST(ReceivedRuns, APacketThatWasNotCarriedOutLendsNoRightsToTheNext) {
   for (const uint32_t first_psn : {kFirstPsn - 1, kFirstPsn + 1}) {
     Connection link({.access = IBV_ACCESS_REMOTE_READ});

@@ -102,6 +102,15 @@ Fault Receiver::append(const wire::RocePacket& packet) {
   return Fault::kNone;
 }
 
+std::optional<Extent> Receiver::next_extent(uint32_t length) const {
+  Extents extents;
+  if (request_.header.shadow != 0 || !has_room_for(length) || !resolve_next(length, extents) ||
+      extents.all().size() != 1) {
+    return std::nullopt;
+  }
+  return extents.all().front();
+}
+
 Fault Receiver::fill(const MessageParts& parts) {
   uint32_t length = 0;
   for (const wire::Bytes part : parts) length += part.size();

@@ -36,6 +36,10 @@ class Receiver {
 
   /// Places the next packet of a connected QP's message.
   Fault append(const wire::RocePacket& packet);
+  /// Where the message's next bytes go, if they are in one scatter entry and have no shadow.
+  [[nodiscard]] std::optional<Extent> next_extent(uint32_t length) const;
+  /// Counts bytes that the caller has placed there.
+  void note_placed(uint32_t length) { filled_ += length; }
   /// Places the whole message of an unconnected QP.
   Fault fill(const MessageParts& parts);
 

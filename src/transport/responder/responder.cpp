@@ -239,15 +239,41 @@ void Responder::place_write(const RocePacket& packet, const Extent& destination)
             engine.origin(qp_, Origin::Role::kTargetData, packet.psn().value()), packet.info->last);
 }
 
-/// Only plain WRITEs make runs here: whole messages of one packet, or the middle of a long one. The
-/// accepted packet has passed the checks of the opcode, the size and the QP's rights for them all.
-[[gnu::flatten]] uint32_t Responder::continue_run(const RocePacket& accepted, PacketRun& run) {
+/// A run is the middle of a long SEND or WRITE, or plain WRITEs of one packet each. The accepted
+/// packet has passed the checks of the opcode, the size and the QP's rights for them all.
+uint32_t Responder::continue_run(const RocePacket& accepted, PacketRun& run) {
   const wire::OpcodeInfo& info = *accepted.info;
-  if (info.operation != Operation::kWrite || info.first != info.last || info.immediate != 0 ||
-      info.xrceth != 0) {
-    return 0;
+  if (info.first != info.last || info.immediate != 0 || info.xrceth != 0) return 0;
+  if (info.operation == Operation::kWrite) return continue_writes(accepted, run);
+  return info.operation == Operation::kSend && !info.last ? continue_send(accepted, run) : 0;
+}
+
+[[gnu::flatten]] uint32_t Responder::continue_send(const RocePacket& accepted, PacketRun& run) {
+  const uint32_t mtu = path_.mtu_bytes;
+  if (in_progress_ != Operation::kSend || accepted.payload.size() != mtu) return 0;
+  const std::optional<Extent> extent = qp_.receiver().next_extent(run.size() * mtu);
+  if (!extent) return 0;
+  Engine& engine = qp_.engine();
+  DmaQueue& dma = engine.dma();
+  uint32_t taken = 0;
+  bool wants_ack = false;
+  for (; !run.empty(); ++taken) {
+    const RocePacket packet = run.front();
+    if (packet.psn() != expected_ || !run.front_is_sound(dma.next_landing())) break;
+    run.pop();
+    expected_ += 1;
+    wants_ack |= packet.bth->ack_requested();
+    const Extent destination = extent->part(taken * mtu, mtu);
+    dma.write(destination, dma.source_for(packet, {&destination, 1}),
+              engine.origin(qp_, Origin::Role::kReceiveData, packet.psn().value()));
   }
-  const bool is_whole = info.last;
+  qp_.receiver().note_placed(taken * mtu);
+  if (wants_ack && qp_.is_reliable()) replies_.owe_ack();
+  return taken;
+}
+
+[[gnu::flatten]] uint32_t Responder::continue_writes(const RocePacket& accepted, PacketRun& run) {
+  const bool is_whole = accepted.info->last;
   const auto length = static_cast<uint32_t>(accepted.payload.size());
   Engine& engine = qp_.engine();
   const CheckedKey key =
