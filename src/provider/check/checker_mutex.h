@@ -6,7 +6,9 @@
 
 namespace urnic::provider::check {
 
-class CheckerMutex {
+/// A mutex that knows which threads hold one of its `Family`.
+template <typename Family>
+class TrackedMutex {
  public:
   void lock() {
     ++held;
@@ -17,12 +19,14 @@ class CheckerMutex {
     --held;
   }
 
-  /// Whether this thread holds any of them, as it may when a signal handler unmaps memory.
+  /// Whether this thread holds any of them, as it may when a signal handler unmaps memory or exits.
   static bool is_held_here() { return held != 0; }
 
  private:
   static inline constinit thread_local unsigned held = 0;
   std::mutex mutex_;
 };
+
+using CheckerMutex = TrackedMutex<struct Checker>;
 
 }  // namespace urnic::provider::check

@@ -133,6 +133,8 @@ void HeldSends::run_thread() {
 }
 
 void HeldSends::stop_thread() {
+  // A signal handler that exits may have interrupted a post or a poll.
+  if (decltype(mutex_)::is_held_here()) return;
   std::unique_lock lock(mutex_);
   is_stopping_ = true;
   release_due(Clock::time_point::max());

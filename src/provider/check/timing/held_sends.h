@@ -49,7 +49,7 @@ class HeldSends {
   void start_thread();
   void run_thread();
 
-  std::mutex mutex_;
+  TrackedMutex<HeldSends> mutex_;
   std::mt19937 random_;
   std::unordered_map<Qp*, Hold> holds_;
   Deadlines deadlines_;
@@ -61,7 +61,7 @@ class HeldSends {
 
   /// Not a std::thread, whose state a forked child would seem to have leaked.
   std::optional<pthread_t> thread_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   Clock::time_point wake_time_;
   bool is_thread_running_ = false;
   bool is_stopping_ = false;
