@@ -115,6 +115,8 @@ bool EventRouter::deliver(const abi::Event& event, ibv_async_event& result) {
   result.element.cq =
       std::visit([](auto* object) { return static_cast<ibv_cq*>(with_async_event(object)); },
                  found->second.object);
+  if (observer != nullptr && result.event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
+    observer->reached_last_request(*result.element.qp);
   return true;
 }
 

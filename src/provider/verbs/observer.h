@@ -55,6 +55,8 @@ class VerbsObserver {
 
   /// The program has been given an event, which it is to count in `acknowledged`.
   virtual void delivered(ibv_context& context, const uint32_t& acknowledged, const char* what) = 0;
+  /// The program has been told that the QP takes no more from its SRQ, and may now drain its CQ.
+  virtual void reached_last_request(ibv_qp& qp) = 0;
   /// For an object that is being destroyed. False if its events seem never to be acknowledged.
   virtual bool await_acknowledgements(const uint32_t& acknowledged) = 0;
 

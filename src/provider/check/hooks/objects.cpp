@@ -248,6 +248,14 @@ class ObjectObserver final : public VerbsObserver {
     });
   }
 
+  void reached_last_request(ibv_qp& qp) override {
+    if (qp.recv_cq == nullptr) return;
+    with_checker([&](Checker& checker, const Stack* /*stack*/) {
+      const auto found = checker.completion_orders.find(&Cq::of(qp.recv_cq));
+      if (found != checker.completion_orders.end()) found->second.promise_completions();
+    });
+  }
+
   bool await_acknowledgements(const uint32_t& acknowledged) override {
     return close_events(acknowledged, kWaitInDestroy, "it was destroyed");
   }

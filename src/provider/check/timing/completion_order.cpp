@@ -11,6 +11,11 @@ constexpr uint32_t kMaxEmptyPolls = 4;
 
 uint32_t CompletionOrder::choose(Cq& cq, uint32_t wanted) {
   uint32_t count = cq.count_ready(cq.polled, wanted);
+  if (std::exchange(has_new_promise_, false)) promised_ = cq.count_ready(cq.polled);
+  if (promised_ != 0) {
+    promised_ -= std::min(promised_, count);
+    return count;
+  }
   // A program that finds too little in a CQ with a channel may sleep, and no event would come.
   if (cq.channel == nullptr) {
     if (empty_polls_left_ != 0) return --empty_polls_left_, 0;
