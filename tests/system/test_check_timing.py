@@ -77,3 +77,21 @@ def test_the_fields_that_a_failed_completion_lacks_are_spoiled(checker):
 def test_a_program_that_waits_without_polling_finishes(checker, scenario):
     for outcome in checker.run_scenario(scenario, *MODES):
         outcome.assert_clean()
+
+
+@pytest.mark.parametrize("variant", ["srq", "srq extended"])
+def test_completions_are_not_delayed_past_the_event_of_the_last_request(checker, variant):
+    for outcome in checker.run_scenario(f"drains_after_last_request {variant}", *SEEDS):
+        outcome.assert_clean()
+
+
+@pytest.mark.parametrize("variant", ["rc", "srq extended pages"])
+def test_the_pattern_does_not_undo_writes_into_the_buffer_of_a_receive(checker, variant):
+    for outcome in checker.run_scenario(f"writes_fill_a_receive_buffer {variant}", *MODES):
+        outcome.assert_clean()
+
+
+def test_a_program_can_exit_from_a_signal_handler(checker):
+    for _ in range(20):
+        [outcome] = checker.run_scenario("exits_from_signal_handler", SEEDS[0])
+        outcome.assert_clean(leaks=True)

@@ -49,6 +49,8 @@ struct Region : IndexedRange {
   uint32_t access;
   /// Whether some of its pages may have been unmapped or protected, so that an access could fault.
   bool has_changed = false;
+  /// Whether plain WRITEs have filled a receive's buffer. Their bytes could be taken for a pattern.
+  bool has_writes_into_receives = false;
   std::pmr::map<uint64_t, LostBytes> lost;  ///< by their ends; they do not overlap
   boost::intrusive::list<RegionUser, boost::intrusive::base_hook<RegionUser>,
                          boost::intrusive::constant_time_size<false>>

@@ -49,7 +49,7 @@ void BufferTable::add(Request& request, std::span<const ibv_sge> list, bool may_
       region->users.push_back(buffer);
       const bool is_shared = check_overlaps(request, buffer);
       can_watch &= check_memory(request, buffer) && !is_shared;
-      may_divert &= !region->is_on_demand();
+      may_divert &= !region->is_on_demand() && !region->has_writes_into_receives;
     }
     can_watch &= region != nullptr;
     length += entry.length;

@@ -8,6 +8,8 @@ namespace urnic::provider::check {
 namespace {
 
 constexpr uint32_t kChunkBytes = 4096;
+/// Fewer bytes of the pattern beside changed ones are taken for a part of what was written there.
+constexpr uint32_t kShortestPatternBytes = 8;
 using Chunk = std::array<uint8_t, kChunkBytes>;
 
 constexpr Chunk kPatternChunk = [] {
@@ -48,32 +50,49 @@ void allow_buffers(Request& request) {
   }
 }
 
-/// Takes the pattern out of the buffers, except from `written`. Bytes that somebody has changed
-/// stay changed.
-void remove_pattern(const Request& request, Range written) {
-  for (const Buffer& buffer : request.buffers) {
-    for_each_chunk(buffer, [&](uint64_t offset, uint64_t length) {
-      uint8_t* const memory = memory_of(buffer) + offset;
-      const uint8_t* const shadow = request.shadow.bytes() + buffer.offset + offset;
-      const uint64_t start = buffer.bytes.start + offset;
-      if (!written.overlaps({start, start + length}) &&
-          tools::are_equal_unseen(memory, kPatternChunk.data(), length)) {
-        return tools::copy_unseen(memory, shadow, length);
-      }
-      for (uint64_t i = 0; i < length; ++i) {
-        if (memory[i] == Contents::kPattern && !written.overlaps({start + i, start + i + 1}))
-          memory[i] = shadow[i];
-      }
-    });
+/// How many of the first bytes are the pattern.
+uint64_t length_of_pattern(const uint8_t* memory, uint64_t length) {
+  uint64_t done = 0;
+  while (done < length) {
+    const uint64_t chunk = std::min<uint64_t>(kChunkBytes, length - done);
+    if (!tools::are_equal_unseen(memory + done, kPatternChunk.data(), chunk)) break;
+    done += chunk;
   }
+  while (done < length && memory[done] == Contents::kPattern) ++done;
+  return done;
+}
+
+/// Takes the pattern out of a part of the buffer. Bytes that somebody has changed stay changed, and
+/// it returns whether there were any.
+bool remove_pattern(const Request& request, const Buffer& buffer, Range part) {
+  if (part.is_empty()) return false;
+  auto* const memory = reinterpret_cast<uint8_t*>(part.start);
+  const uint8_t* const shadow =
+      request.shadow.bytes() + buffer.offset + (part.start - buffer.bytes.start);
+  bool has_changed = false;
+  for (uint64_t done = 0; done < part.length();) {
+    const uint64_t run = length_of_pattern(memory + done, part.length() - done);
+    if (run >= kShortestPatternBytes || run == part.length())
+      tools::copy_unseen(memory + done, shadow + done, run);
+    for (done += run; done < part.length() && memory[done] != Contents::kPattern; ++done)
+      has_changed = true;
+  }
+  return has_changed;
 }
 
 /// `written_length` is that of the WRITE with immediate data that has used the receive, if any.
-void end_diversion(Request& request, uint64_t written_length) {
-  if (!std::exchange(request.is_diverted, false)) return;
+/// Returns whether anything but that WRITE has changed the pattern.
+bool end_diversion(Request& request, uint64_t written_length) {
+  if (!std::exchange(request.is_diverted, false)) return false;
   abi::ShadowHeader& header = *request.shadow.header;
-  const uint64_t written = header.written_address;
-  remove_pattern(request, {written, written == 0 ? 0 : written + written_length});
+  const uint64_t start = header.written_address;
+  const Range written{start, start == 0 ? 0 : start + written_length};
+  bool has_changed = false;
+  for (const Buffer& buffer : request.buffers) {
+    const Range all = buffer.bytes;
+    has_changed |= remove_pattern(request, buffer, {all.start, std::min(all.end, written.start)});
+    has_changed |= remove_pattern(request, buffer, {std::max(all.start, written.end), all.end});
+  }
   header.is_diverted.store(0);
   const uint32_t placed = header.placed.load();
   for (const Buffer& buffer : request.buffers) {
@@ -81,6 +100,7 @@ void end_diversion(Request& request, uint64_t written_length) {
     tools::copy_unseen(memory_of(buffer), request.shadow.bytes() + buffer.offset,
                        std::min<uint64_t>(buffer.bytes.length(), placed - buffer.offset));
   }
+  return has_changed;
 }
 
 }  // namespace
@@ -188,7 +208,9 @@ void Contents::verify(Request& request, Place noticed, const abi::Completion* co
   allow_buffers(request);
   // The receive of a WRITE with immediate data gets no bytes, and often names the WRITE's target.
   if (completion != nullptr && completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-    end_diversion(request, completion->byte_length);
+    if (end_diversion(request, completion->byte_length)) {
+      for (const Buffer& buffer : request.buffers) buffer.region->has_writes_into_receives = true;
+    }
   } else {
     report(request, find_change(request), noticed);
   }

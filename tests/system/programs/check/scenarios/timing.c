@@ -1,8 +1,10 @@
 // Programs that print what they see of the NIC's timing, and programs that must end despite it.
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -195,4 +197,68 @@ void waits_on_socket(void) {
   close_end(&end);
   if (is_receiver) exit(0);
   await_child();
+}
+
+/// The standard's way to take a QP off an SRQ: once its last request is reached, polling until the
+/// CQ is empty gives all its completions. It needs the word "srq".
+void drains_after_last_request(void) {
+  enum { kMessages = 8 };
+  struct link link = open_link(kAmple);
+  const struct buffer source = part_of(make_source(&link.from), 0, 8);
+  struct buffer* target = make_target(&link.to);
+  for (uint32_t i = 0; i < kMessages; ++i) {
+    const struct buffer slot = part_of(target, 8 * i, 8);
+    post_receive(&link.to, i, &slot);
+    post_send(&link.from, i, &source);
+    finish(&link.from, i);
+  }
+  enter_state(&link.to, IBV_QPS_ERR);
+  struct ibv_async_event event;
+  REQUIRE(ibv_get_async_event(link.to.context, &event) == 0);
+  REQUIRE(event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED);
+  ibv_ack_async_event(&event);
+  int drained = 0;
+  for (struct ibv_wc completion; try_poll(&link.to, &completion);) ++drained;
+  REQUIRE(drained == kMessages);
+  close_link(&link);
+}
+
+/// A receive names the buffer that two WRITEs fill, of which only the second has immediate data.
+/// The first message has every value of a byte, and each of the others has one throughout.
+void writes_fill_a_receive_buffer(void) {
+  struct link link = open_link(kAmple);
+  struct buffer* source = make_source(&link.from);
+  struct buffer* target = make_target(&link.to);
+  const uint32_t front = source->length - 8;
+  const struct buffer from[] = {part_of(source, 0, front), part_of(source, front, 8)};
+  const struct buffer to[] = {part_of(target, 0, front), part_of(target, front, 8)};
+  for (uint32_t i = 0; i < source->length; ++i) source->bytes[i] = (uint8_t)(0xdb + i);
+  for (int value = 0xda; value <= 0xdc; ++value) {
+    post_receive(&link.to, kReceive, target);
+    post(&link.from, IBV_WR_RDMA_WRITE, kFirst, &from[0], &to[0], kUnsignalled);
+    post(&link.from, IBV_WR_RDMA_WRITE_WITH_IMM, kSecond, &from[1], &to[1], 0);
+    finish(&link.from, kSecond);
+    finish(&link.to, kReceive);
+    REQUIRE(memcmp(target->bytes, source->bytes, source->length) == 0);
+    for (uint32_t i = source->length; i < target->length; ++i) REQUIRE(target->bytes[i] == kOld);
+    memset(source->bytes, value, source->length);
+  }
+  close_link(&link);
+}
+
+static void exit_at_signal(int number) { exit(number == SIGPROF ? 0 : 1); }
+
+/// The signal comes at any point of a post or a poll.
+void exits_from_signal_handler(void) {
+  struct link link = open_link(kAmple);
+  const struct buffer source = part_of(make_source(&link.from), 0, 8);
+  struct buffer* target = make_target(&link.to);
+  REQUIRE(signal(SIGPROF, exit_at_signal) != SIG_ERR);
+  const struct itimerval soon = {.it_value = {.tv_usec = 10000}};
+  for (uint64_t round = 0;; ++round) {
+    post(&link.from, IBV_WR_RDMA_WRITE, kFirst, &source, target, 0);
+    for (struct ibv_wc completion; !try_poll(&link.from, &completion);) {
+    }
+    if (round == 0) REQUIRE(setitimer(ITIMER_PROF, &soon, NULL) == 0);
+  }
 }
