@@ -100,7 +100,7 @@ CORRECT = [
     *each("registration_cache", ["", "jemalloc"]),
     *each("error_state_then_free", ["rc", "ud", "drained", "drained extended pages"]),
     *each("failure_then_free", ["rc", "extended pages"]),
-    *each("srq_after_its_qp", ["srq", "srq ud"]),
+    *each("srq_after_its_qp", ["srq", "srq ud", "srq reset"]),
     *each("reset_and_reuse", ["rc", "uc extended", "ud last", "pages"]),
     *each("fork_with_requests", ["rc", "pages", "pages copy"]),
     *each("threads_post_and_poll_apart", ["rc", "srq extended"]),

@@ -21,10 +21,11 @@ struct Device {
     return error == 0 ? std::optional(reply) : std::nullopt;
   }
 
-  /// Whether the QP is in a state in which it carries out requests, or may come to.
+  /// Whether the QP carries out requests, or is on its way to. One that has been reset is not.
   bool is_qp_working(abi::Handle qp) {
     const std::optional<ibv_qp_attr> attributes = ask(abi::QueryQp{qp});
-    return attributes && attributes->qp_state != IBV_QPS_ERR;
+    return attributes && attributes->qp_state != IBV_QPS_ERR &&
+           attributes->qp_state != IBV_QPS_RESET;
   }
 
   ibv_context& context;

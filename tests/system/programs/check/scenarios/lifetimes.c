@@ -42,13 +42,18 @@ void failure_then_free(void) {
   close_link(&link);
 }
 
-/// No QP can take the SRQ's receive any more, so its buffer may go before the SRQ does.
+/// No QP can take the SRQ's receive any more, so its buffer may go before the SRQ does. The QP is
+/// destroyed, or with "reset" it is reset.
 void srq_after_its_qp(void) {
   struct link link = open_link(kAmple);
   struct buffer* target = make_target(&link.to);
   post_receive(&link.to, kReceive, target);
-  REQUIRE(ibv_destroy_qp(link.to.qp) == 0);
-  link.to.qp = NULL;
+  if (has("reset")) {
+    enter_state(&link.to, IBV_QPS_RESET);
+  } else {
+    REQUIRE(ibv_destroy_qp(link.to.qp) == 0);
+    link.to.qp = NULL;
+  }
   deregister(target);
   free_bytes(target);
   close_link(&link);
