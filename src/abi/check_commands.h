@@ -10,7 +10,8 @@ namespace urnic::abi {
 struct StartCheck {
   static constexpr Op kOp = Op::kStartCheck;
   using Reply = Done;
-  /// Whether to place peers' WRITEs out of order in regions with IBV_ACCESS_RELAXED_ORDERING.
+  /// Whether to answer peers' READs late, and to place their WRITEs out of order in regions with
+  /// IBV_ACCESS_RELAXED_ORDERING.
   uint32_t reorders_writes;
 };
 

@@ -39,6 +39,12 @@ WRONG = [
      ["rc", "ud extended last"]),
     ("send-buffer-changed", "post poll registration", "buffer_reused_at_once",
      on_both_interfaces(["rc", "ud"])),
+    ("send-buffer-changed", "post end registration", "unpolled_buffer_changed",
+     ["rc", "ud extended error", "reset"]),
+    ("send-buffer-changed", "post registration", "unpolled_buffer_changed", ["exit"]),
+    ("receive-buffer-written", "post end registration", "unpolled_buffer_changed",
+     each("receive", ["rc", "srq", "ud error"])),
+    ("receive-buffer-written", "post registration", "unpolled_buffer_changed", ["receive exit"]),
     ("send-buffer-changed", "post poll registration", "send_buffer_written_by_peer", ["rc"]),
     ("send-buffer-changed", "post poll registration", "send_in_batch_changed", ["rc", "extended"]),
     ("receive-buffer-written", "post poll registration", "receive_in_batch_written",
@@ -106,6 +112,7 @@ CORRECT = [
     *each("threads_post_and_poll_apart", ["rc", "srq extended"]),
     "srq_buffer_reused_after_its_qp srq",
     "batch_aborted extended",
+    "registered_library_unloaded",
     "event_acknowledged_during_destruction channel",
 ]
 
@@ -139,6 +146,11 @@ def test_a_correct_program_is_not_reported(checker, scenario):
 @pytest.mark.parametrize("memory", ["", "pages"])
 def test_closing_a_context_ends_its_requests_but_leaks_its_objects(checker, memory):
     for outcome in checker.run_scenario(f"context_closed_with_requests {memory}", *MODES):
+        outcome.assert_clean(leaks=True)
+
+
+def test_a_receive_in_a_frame_that_the_exit_reuses_is_only_a_leak(checker):
+    for outcome in checker.run_scenario("exits_with_receive_on_stack", *MODES):
         outcome.assert_clean(leaks=True)
 
 

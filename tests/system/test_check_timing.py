@@ -95,3 +95,19 @@ def test_a_program_can_exit_from_a_signal_handler(checker):
     for _ in range(20):
         [outcome] = checker.run_scenario("exits_from_signal_handler", SEEDS[0])
         outcome.assert_clean(leaks=True)
+
+
+def test_a_send_without_a_fence_overtakes_a_read(checker):
+    [fenced] = checker.run_scenario("read_announced_by_send", SEEDS[0])
+    assert printed(fenced) == [FIRST_BYTE]
+    # On a busy machine, the program can be kept from its core for longer than the READ waits.
+    assert any(printed(*checker.run_scenario("read_announced_by_send wrong", SEEDS[0]))
+               == [STRAY_BYTE] for _ in range(20))
+
+
+def test_a_program_that_fails_is_told_of_the_sends_that_it_did_not_wait_for(checker):
+    # On a busy machine, the hold can run out first.
+    outcomes = (checker.run_scenario("destroys_qp_before_its_send", SEEDS[0],
+                                     env={"URNIC_EXPLAIN": "1"})[0] for _ in range(20))
+    assert any("had not yet sent the QP's last requests" in outcome.process.stderr
+               for outcome in outcomes)

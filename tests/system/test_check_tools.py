@@ -68,3 +68,15 @@ def test_valgrind_stops_at_a_field_that_a_failed_completion_lacks(checker):
 def test_freeing_is_reported_under_a_sanitizer(checker, tool, scenario, kind, marks):
     [outcome] = checker.run_all([("--check", under(checker, tool, f"{scenario} wrong"))])
     outcome.assert_reported(kind, marks)
+
+
+def test_a_freed_send_buffer_is_reported_under_valgrind(checker):
+    [outcome] = checker.run_all(
+        [("--check", under(checker, "valgrind", "send_loses_its_buffer free wrong"))])
+    assert outcome.kinds == ["freed-in-use"], repr(outcome)
+
+
+def test_the_summary_names_the_programs_line_and_not_the_sanitizers(checker):
+    [outcome] = checker.run_all(
+        [("--check", under(checker, "address", "send_loses_its_buffer free wrong"))])
+    assert re.search(r"1 x freed-in-use in free_bytes \S*buffer\.c:", outcome.process.stderr)

@@ -408,8 +408,42 @@ TEST_P(LateWrites, ALaterRequestFindsTheWholeMessageAndEarlierOnesAreAcknowledge
 
   link.a.post({IBV_WR_RDMA_READ, {link.first.sge(kBuffer, 64)}, kBuffer});
   link.run_for(50us);
-  EXPECT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess, kSuccess));
+  EXPECT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess));
+  link.run_for(LateWrite::kFirstDelay);
+  EXPECT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess));
   EXPECT_EQ(link.a.memory().read(kBuffer, 64), link.a.memory().read(0, 64));
+}
+
+TEST_P(LateWrites, AReadIsAnsweredAfterALaterSendIsReceivedAndWithinTheShortestTimeout) {
+  RelaxedLink link(GetParam(), {.timeout = 1, .retry_cnt = 0});
+  link.b.post_receive(0, 8);
+  link.a.post({IBV_WR_RDMA_READ, {link.first.sge(kBuffer, 3 * kMtu)}, kBuffer});
+  link.a.post({IBV_WR_SEND, {link.first.sge(0, 8)}});
+  link.run_for(LateWrite::kFirstDelay - 100us);
+  EXPECT_THAT(link.b.receive_cq.statuses(), ElementsAre(kSuccess));
+  EXPECT_THAT(link.a.send_cq.statuses(), IsEmpty());
+  link.b.memory().bytes[kBuffer] ^= 0xff;
+  link.run_for(200us);
+  EXPECT_THAT(link.a.send_cq.statuses(), ElementsAre(kSuccess, kSuccess));
+  EXPECT_EQ(link.a.memory().read(kBuffer, 3 * kMtu), link.b.memory().read(kBuffer, 3 * kMtu));
+}
+
+TEST_P(LateWrites, LateReadsAllCompleteOnAFaultyLink) {
+  for (uint32_t seed = 0; seed < 4; ++seed) {
+    RelaxedLink link(GetParam(), {}, {seed, 0.05, 0.1, 0.1});
+    constexpr uint32_t kReads = 20;
+    constexpr uint32_t kBytes = 3 * kMtu;
+    for (uint32_t done = 0, posted = 0, steps = 0; done != kReads; ++steps) {
+      ASSERT_LT(steps, 100000);
+      for (; posted != kReads && posted - done <= seed; ++posted)
+        link.a.post({IBV_WR_RDMA_READ, {link.first.sge(posted * kBytes, kBytes)}, posted * kBytes});
+      link.run_for(100us);
+      for (const ibv_wc_status status : link.a.send_cq.statuses()) {
+        ASSERT_EQ(status, kSuccess);
+        ASSERT_TRUE(link.has_arrived(0, ++done * kBytes));
+      }
+    }
+  }
 }
 
 TEST_P(LateWrites, NoCompletionIsEarlyOnAFaultyLink) {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <ranges>
 
 #include "cli/check/report_text.h"
 #include "cli/output/run_log.h"
@@ -17,14 +18,24 @@ std::string with_noun(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-/// The innermost frame that is not one of the inline functions of verbs.h.
+bool is_in_header_or_sanitizer(const Frame& frame) {
+  return frame.file.find("/include/infiniband/") != std::string::npos ||
+         frame.file.find("/include/rdma/") != std::string::npos ||
+         frame.file.find("/include/c++/") != std::string::npos ||
+         frame.function.find("__sanitizer") != std::string::npos ||
+         frame.function.starts_with("__interceptor_") || frame.function.starts_with("__asan") ||
+         frame.function.starts_with("__tsan") || frame.file.find("sanitizer/") != std::string::npos;
+}
+
+/// The innermost frame that the program's author can change, and if possible one that has a line.
 std::string place_of(const CheckReport& report) {
-  for (const ReportedStack& stack : report.stacks) {
-    for (const Frame& frame : stack.frames) {
-      if (!frame.file.ends_with("infiniband/verbs.h")) return describe_frame(frame);
-    }
-  }
-  return "an unknown place";
+  if (report.stacks.empty()) return "an unknown place";
+  auto frames =
+      report.stacks.front().frames | std::views::filter(std::not_fn(is_in_header_or_sanitizer));
+  if (frames.empty()) return "an unknown place";
+  const auto with_line =
+      std::ranges::find_if(frames, [](const Frame& frame) { return !frame.file.empty(); });
+  return describe_frame(with_line != frames.end() ? *with_line : frames.front());
 }
 
 void summarise_errors(const CheckResults& results) {

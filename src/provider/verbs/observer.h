@@ -41,6 +41,7 @@ class VerbsObserver {
   virtual void created(Qp& qp) = 0;
   virtual void will_enter(Qp& qp, ibv_qp_state state) = 0;
   virtual void entered(Qp& qp, ibv_qp_state state) = 0;
+  virtual void will_destroy(Qp& qp) = 0;
   virtual void destroyed(Qp& qp) = 0;
 
   /// `cq` is null unless the SRQ is for XRC.

@@ -264,6 +264,7 @@ int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
 int ibv_destroy_qp(ibv_qp* qp) {
   URNIC_FORWARD(qp->context, ibv_destroy_qp, qp);
   Qp* own = &Qp::of(qp);
+  if (observer != nullptr) observer->will_destroy(*own);
   return own->owner.destroy("destroy_qp", qp->handle, [&] {
     if (observer != nullptr) observer->destroyed(*own);
     own->cq_links = {};

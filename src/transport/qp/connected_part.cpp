@@ -36,6 +36,7 @@ void ConnectedPart::move_to(Engine& engine) {
 
 void ConnectedPart::stop() {
   responder_.hasten_late_write();
+  replies_.end_pause();
   requester_.release_window();
   congestion_.reset();
   if (replies_.is_pending()) qp_.engine().scheduler().schedule(qp_);
@@ -80,6 +81,7 @@ void ConnectedPart::handle_timeout() {
   congestion_.handle_timeout();
   if (qp_.can_send()) requester_.handle_timeout();
   if (responder_.has_late_write()) responder_.handle_late_write_timer();
+  if (replies_.is_paused()) replies_.handle_pause_timer();
 }
 
 bool ConnectedPart::transmit(TxBatch& batch, uint32_t budget) {

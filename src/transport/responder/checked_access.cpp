@@ -1,5 +1,5 @@
-// The part of the responder that serves the checker: it counts accesses to freed memory, and places
-// the front of a WRITE late (check/late_write.h).
+// The part of the responder that serves the checker: it counts accesses to freed memory, reads a
+// READ's bytes late, and places the front of a WRITE late (check/late_write.h).
 //
 // The kept bytes land when their delay runs out, before any later request, and before anything
 // that ends the peer's access. Until then a reliable responder does not advance past the message's
@@ -12,6 +12,14 @@ namespace urnic::transport {
 
 void Responder::allow_late_writes() {
   if (!late_write_) late_write_ = std::make_unique<LateWrite>(qp_);
+}
+
+/// Later requests are carried out meanwhile, so one that lacks a fence overtakes the READ. A reply
+/// that is already owed is not delayed again, since its requester's timer is running.
+void Responder::delay_read() {
+  if (replies_.has_replies()) return;
+  replies_.pause_until(qp_.engine().now() + late_write_->delay);
+  late_write_->note_full_delay();
 }
 
 bool Responder::count_if_freed(const MemoryKey& region, const Extent& extent,

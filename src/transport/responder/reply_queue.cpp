@@ -97,6 +97,7 @@ void ReplyQueue::hand_to_engine() {
     hand_over(Code::kAck, acknowledged_psn(), {*syndrome_, Be24(responder_.msn())});
   }
   count_ = 0;
+  end_pause();
   syndrome_.reset();
   fatal_psn_.reset();
 }
@@ -111,8 +112,21 @@ void ReplyQueue::pop() {
   --count_;
 }
 
+void ReplyQueue::pause_until(Time time) {
+  resume_time_ = time;
+  qp_.engine().wake_by(qp_, time);
+}
+
+void ReplyQueue::handle_pause_timer() {
+  if (resume_time_ > qp_.engine().now()) return qp_.engine().wake_by(qp_, resume_time_);
+  end_pause();
+  if (is_pending()) schedule();
+}
+
 bool ReplyQueue::transmit(TxBatch& batch, uint32_t& budget) {
   while (budget != 0 && is_pending()) {
+    if (is_paused() && count_ != 0 && !at(0).ack_first) [[unlikely]]
+      return false;
     --budget;
     if (count_ != 0) {
       send_next_of(at(0), batch, budget);

@@ -10,6 +10,7 @@
 #include "transport/memory/dma.h"
 #include "transport/memory/memory_hold.h"
 #include "transport/qp/path.h"
+#include "transport/timeouts.h"
 #include "transport/tx_batch.h"
 
 namespace urnic::transport {
@@ -38,6 +39,7 @@ class ReplyQueue {
   /// How many replies to new requests have not been begun.
   [[nodiscard]] uint32_t waiting() const;
   [[nodiscard]] bool is_full() const { return count_ == replies_.size(); }
+  [[nodiscard]] bool has_replies() const { return count_ != 0; }
   [[nodiscard]] bool is_pending() const { return count_ != 0 || syndrome_; }
   /// The hold, if any, on an XRC SRQ whose memory a reply has yet to read.
   [[nodiscard]] MemoryHold* hold_on_sources() const;
@@ -58,6 +60,13 @@ class ReplyQueue {
   /// READ that still needs the program's memory, so that what was delivered does not fail at its
   /// sender. The queue is then empty.
   void hand_to_engine();
+
+  /// No reply is sent before that time, but only the ACK for what came before the first.
+  void pause_until(Time time);
+  [[nodiscard]] bool is_paused() const { return resume_time_ != Time::zero(); }
+  /// Requires a pause, which it ends if that has run out.
+  void handle_pause_timer();
+  void end_pause() { resume_time_ = {}; }
 
   /// Sends at most `budget` packets, and takes them off it. True if more are owed.
   bool transmit(TxBatch& batch, uint32_t& budget);
@@ -87,6 +96,7 @@ class ReplyQueue {
   std::optional<uint8_t> syndrome_;
   std::optional<wire::Psn> fatal_psn_;
   wire::Psn expected_at_repeat_;
+  Time resume_time_{};
 };
 
 }  // namespace urnic::transport

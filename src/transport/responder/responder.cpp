@@ -334,6 +334,8 @@ Fault Responder::execute_read(const RocePacket& packet) {
   if (watched != nullptr) [[unlikely]]
     count_if_freed(*watched, *extent, IBV_ACCESS_REMOTE_READ);
   qp_.count(Counter::kRxReadRequests);
+  if (late_write_) [[unlikely]]
+    delay_read();
   replies_.add(reply);
   return Fault::kNone;
 }

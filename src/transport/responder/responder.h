@@ -94,6 +94,7 @@ class Responder {
   [[nodiscard]] Fault admit_read_or_atomic(uint32_t access) const;
   Verdict execute_send(const wire::RocePacket& packet);
   Verdict execute_write(const wire::RocePacket& packet);
+  [[gnu::cold, gnu::noinline]] void delay_read();
   uint32_t continue_send(const wire::RocePacket& accepted, PacketRun& run);
   uint32_t continue_writes(const wire::RocePacket& accepted, PacketRun& run);
   void place_write(const wire::RocePacket& packet, const Extent& destination);

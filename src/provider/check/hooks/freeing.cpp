@@ -33,24 +33,25 @@ void lose_bytes(Checker& checker, const LostBytes& lost) {
   checker.regions.lose(lost.bytes, lost.cause, lost.stack);
 }
 
-void note_lost_bytes(Range bytes, LostBytes::Cause cause) {
-  Checker* checker = checker_of_block(bytes);
-  if (checker == nullptr) return;
-  const Stack* stack = checker->stacks.capture();
-  const std::scoped_lock lock(checker->mutex);
-  lose_bytes(*checker, {bytes, cause, stack});
-}
-
 class UnmappingObserver final : public PageObserver {
   void will_change(Range pages) override {
     Checker* checker = idle_checker();
-    if (checker == nullptr || pages.is_empty()) return;
+    if (checker == nullptr || !is_in_use(*checker, pages)) return;
+    // It cannot wait for lost(): dlclose() leaves a library on its list until it has been unmapped.
+    stack_ = checker->stacks.capture();
     const std::scoped_lock lock(checker->mutex);
     checker->buffers.stop_watching(pages);
     checker->regions.note_change(pages);
   }
 
-  void lost(Range pages) override { note_lost_bytes(pages, LostBytes::Cause::kUnmapped); }
+  void lost(Range pages) override {
+    Checker* checker = idle_checker();
+    if (checker == nullptr) return;
+    const std::scoped_lock lock(checker->mutex);
+    lose_bytes(*checker, {pages, LostBytes::Cause::kUnmapped, stack_});
+  }
+
+  const Stack* stack_ = nullptr;  ///< of the call that holds the MemoryLock
 };
 constinit UnmappingObserver unmapping_observer;
 
@@ -89,7 +90,13 @@ void note_sanitizer_allocation(Range block) {
   }
 }
 
-void note_sanitizer_free(Range block) { note_lost_bytes(block, LostBytes::Cause::kFreed); }
+void note_sanitizer_free(Range block) {
+  Checker* checker = checker_of_block(block);
+  if (checker == nullptr) return;
+  const Stack* stack = checker->stacks.capture();
+  const std::scoped_lock lock(checker->mutex);
+  lose_bytes(*checker, {block, LostBytes::Cause::kFreed, stack});
+}
 
 }  // namespace
 

@@ -74,6 +74,12 @@ void free_released_blocks() {
   if (Checker* checker = Checker::find()) checker->free_released_blocks();
 }
 
+void verify_outstanding(const Qp& qp, const char* end) {
+  with_checker([&](Checker& checker, const Stack* stack) {
+    checker.ledgers.verify_outstanding(qp, {end, stack});
+  });
+}
+
 /// Forgets the requests of a QP whose completions are about to be purged.
 void clear_requests(Qp& qp) {
   std::unique_lock<QueueLock> cq_lock;
@@ -115,7 +121,8 @@ class ObjectObserver final : public VerbsObserver {
     const ibv_context* const verbs = &context.context;
     if (HeldSends* held = held_sends()) held->discard_all_of(context);
     close_events(verbs, kWaitAtEnd, "the context was closed");
-    with_device(verbs, [&](Checker& checker, Device& device, const Stack* /*stack*/) {
+    with_device(verbs, [&](Checker& checker, Device& device, const Stack* stack) {
+      checker.ledgers.verify_outstanding(verbs, {"the context was closed", stack}, {});
       checker.ledgers.remove_all_of(device);
       std::erase_if(checker.completion_orders,
                     [&](const auto& entry) { return entry.first->context == verbs; });
@@ -182,9 +189,13 @@ class ObjectObserver final : public VerbsObserver {
   }
 
   void will_enter(Qp& qp, ibv_qp_state state) override {
-    HeldSends* held = held_sends();
-    if (held != nullptr && state == IBV_QPS_RESET) held->release(qp);
+    if (state == IBV_QPS_ERR) verify_outstanding(qp, "the QP was moved to the error state");
+    if (state != IBV_QPS_RESET) return;
+    verify_outstanding(qp, "the QP was reset");
+    if (HeldSends* held = held_sends()) held->release(qp);
   }
+
+  void will_destroy(Qp& qp) override { verify_outstanding(qp, "the QP was destroyed"); }
 
   void entered(Qp& qp, ibv_qp_state state) override {
     if (state == IBV_QPS_RESET) clear_requests(qp);
@@ -288,7 +299,21 @@ class ObjectObserver final : public VerbsObserver {
 
 constinit ObjectObserver object_observer;
 
+Range stack_of_this_thread() {
+  pthread_attr_t attributes;
+  void* start = nullptr;
+  size_t length = 0;
+  if (::pthread_getattr_np(::pthread_self(), &attributes) != 0) return {0, UINT64_MAX};
+  ::pthread_attr_getstack(&attributes, &start, &length);
+  ::pthread_attr_destroy(&attributes);
+  return {reinterpret_cast<uintptr_t>(start), reinterpret_cast<uintptr_t>(start) + length};
+}
+
 void finish_checking(int /*status*/, void* /*unused*/) {
+  const Range dead_frames = stack_of_this_thread();
+  with_checker([&](Checker& checker, const Stack* /*stack*/) {
+    checker.ledgers.verify_outstanding(nullptr, {}, dead_frames);
+  });
   if (HeldSends* held = held_sends()) held->stop_thread();
   close_events(static_cast<const ibv_context*>(nullptr), kWaitAtEnd, nullptr);
 }

@@ -89,6 +89,24 @@ void Ledgers::complete_shared(const Cq& cq, const abi::Completion& completion, c
   }
 }
 
+void Ledgers::verify_outstanding(const Qp& qp, Place end) {
+  const ibv_qp& base = qp.qp_base;
+  if (const SendLedger* sends = find_sends(qp)) sends->verify_outstanding(end, {});
+  const ReceiveLedger* receives = qp.receives ? find_receives(&base) : find_receives(base.srq);
+  if (receives != nullptr && receives->qp_count() == 1) receives->verify_outstanding(end, {});
+}
+
+void Ledgers::verify_outstanding(const ibv_context* context, Place end, Range dead_frames) {
+  const auto verify = [&](const auto& ledgers) {
+    for (const auto& [owner, ledger] : ledgers) {
+      if (context == nullptr || &ledger.device.context == context)
+        ledger.verify_outstanding(end, dead_frames);
+    }
+  };
+  verify(sends_);
+  verify(receives_);
+}
+
 void Ledgers::fail(const Qp& qp) {
   if (SendLedger* sends = find_sends(qp)) sends->fail();
   if (ReceiveLedger* receives = find_receives(&qp.qp_base)) receives->fail();

@@ -24,6 +24,11 @@ class Ledgers {
 
   /// For a completion that the program is about to be given.
   void complete(const Cq& cq, const abi::Completion& completion, const Stack* poll);
+  /// Compares the buffers of requests that are about to end without a poll: those of a QP, and of
+  /// its SRQ if that has no other.
+  void verify_outstanding(const Qp& qp, Place end);
+  /// The same for the queues of a context, or for all if it is null.
+  void verify_outstanding(const ibv_context* context, Place end, Range dead_frames);
   void fail(const Qp& qp);
   /// For a QP that has been reset or destroyed. It needs the lock of the QP's receive CQ.
   void clear(const Qp& qp);

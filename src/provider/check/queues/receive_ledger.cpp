@@ -83,6 +83,13 @@ bool ReceiveLedger::complete(const abi::Completion& completion, const Stack* pol
   return true;
 }
 
+void ReceiveLedger::verify_outstanding(Place end, Range dead_frames) const {
+  // Only the question about a QP is answered between the daemon's passes.
+  if (qps_.empty()) return;
+  for (const Request& request : std::views::values(receives_))
+    services_.buffers.verify_outstanding(request, end, dead_frames);
+}
+
 void ReceiveLedger::fail() {
   if (std::exchange(has_failed_, true)) return;
   for (Request& receive : std::views::values(receives_)) BufferTable::abandon(receive);

@@ -30,6 +30,7 @@ class ReceiveLedger final : public Queue {
   /// Adds or removes a QP that takes these receives, and has their completions on `cq`.
   void attach(abi::Handle qp, CqLedger& cq);
   void detach(abi::Handle qp);
+  [[nodiscard]] size_t qp_count() const { return qps_.size(); }
 
   // As in ReceiveQueue::Inspector.
   void check_room(const ibv_recv_wr& request, uint32_t waiting, const Stack* stack);
@@ -38,6 +39,8 @@ class ReceiveLedger final : public Queue {
   /// Ends the receive that has this completion, and is false if there is none. Without `poll`, the
   /// completion is being discarded.
   bool complete(const abi::Completion& completion, const Stack* poll);
+  /// As in BufferTable, for each request.
+  void verify_outstanding(Place end, Range dead_frames) const;
   /// The queue has failed, and will only flush its receives.
   void fail();
   /// The queue has been reset.

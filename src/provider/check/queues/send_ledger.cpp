@@ -203,6 +203,11 @@ void SendLedger::drop_oldest() {
   entries_.pop_front();
 }
 
+void SendLedger::verify_outstanding(Place end, Range dead_frames) const {
+  for (const Request& request : entries_)
+    services_.buffers.verify_outstanding(request, end, dead_frames);
+}
+
 void SendLedger::fail() {
   if (std::exchange(has_failed_, true)) return;
   for (Entry& entry : entries_) {

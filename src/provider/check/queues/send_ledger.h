@@ -25,6 +25,8 @@ class SendLedger final : public Queue {
   void admit_unpublished(const Stack* stack);
   /// Ends the request that has this completion, and the unsignalled ones before it.
   void complete(const abi::Completion& completion, const Stack* poll);
+  /// As in BufferTable, for each request.
+  void verify_outstanding(Place end, Range dead_frames) const;
   /// The QP has failed, and will only flush its requests.
   void fail();
   /// The QP has been reset.

@@ -168,9 +168,31 @@ void BufferTable::note_fence(Request& request, const Request& fence) {
   file(request);
 }
 
+/// Valgrind keeps free() to itself. A buffer that the checker has forbidden looks freed too.
+void BufferTable::ask_valgrind_if_freed(const Request& request, Place noticed) const {
+  if (!request.is_watched || request.is_target || contents_.marks_sources()) return;
+  for (const Buffer& buffer : request.buffers) {
+    if (!tools::is_forbidden_by_valgrind(buffer.bytes)) continue;
+    findings_.report({Kind::kFreedInUse,
+                      request.subject(buffer.bytes),
+                      {request.place(), noticed, buffer.region->place()}},
+                     "the buffer of %s was freed before its completion", request.name);
+  }
+}
+
 void BufferTable::complete(Request& request, const Stack* poll, const abi::Completion* completion) {
-  contents_.verify(request, {"its completion was polled", poll}, completion);
+  const Place polled{"its completion was polled", poll};
+  ask_valgrind_if_freed(request, polled);
+  contents_.verify(request, polled, completion);
   remove(request);
+}
+
+void BufferTable::verify_outstanding(const Request& request, Place end, Range dead_frames) const {
+  const auto is_dead = [&](const Buffer& buffer) { return buffer.bytes.overlaps(dead_frames); };
+  if (std::ranges::any_of(request.buffers, is_dead)) return;
+  if (tools::is_under_valgrind() && request.is_watched && request.queue.is_working())
+    ask_valgrind_if_freed(request, end);
+  contents_.verify_outstanding(request, end);
 }
 
 void BufferTable::abandon(Request& request) {

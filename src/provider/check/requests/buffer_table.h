@@ -22,6 +22,8 @@ class BufferTable {
 
   /// The request has succeeded. `completion` is its own, if it has one.
   void complete(Request& request, const Stack* poll, const abi::Completion* completion);
+  /// As in Contents. A buffer in `dead_frames` has been overwritten by the process's exit.
+  void verify_outstanding(const Request& request, Place end, Range dead_frames) const;
   /// The NIC will not touch the request's buffers again, though it may be using its shadow.
   static void abandon(Request& request);
   /// The same, and the NIC has finished with the request.
@@ -50,6 +52,7 @@ class BufferTable {
   Buffers& buffers_like(const Request& request) { return request.is_target ? targets_ : sources_; }
   void file(Request& request);
   void stop_watching(Buffers& buffers, Range bytes);
+  void ask_valgrind_if_freed(const Request& request, Place noticed) const;
   bool check_memory(const Request& request, const Buffer& buffer);
   bool check_overlaps(Request& request, const Buffer& buffer);
   void report_overlap(Request& request, Range bytes, const Buffer& earlier, bool is_inline);

@@ -217,6 +217,24 @@ void Contents::verify(Request& request, Place noticed, const abi::Completion* co
   stop(request);
 }
 
+void Contents::verify_outstanding(const Request& request, Place noticed) const {
+  const auto is_written_by_peer = [](const Buffer& buffer) {
+    return buffer.region->has_writes_into_receives;
+  };
+  if (!request.is_watched || find_change(request).count == 0 ||
+      std::ranges::any_of(request.buffers, is_written_by_peer)) {
+    return;
+  }
+  // The daemon may have been between the shadow and the buffer. It answers only between passes, so
+  // the second look holds if nothing was placed from one answer to the next.
+  const abi::ShadowHeader& header = *request.shadow.header;
+  const uint32_t placed = header.placed;
+  if (!request.queue.is_working()) return;
+  const Change change = find_change(request);
+  if (request.queue.is_working() && header.placed == placed && header.written_address == 0)
+    report(request, change, noticed);
+}
+
 void Contents::stop(Request& request) {
   request.is_watched = false;
   allow_buffers(request);

@@ -19,10 +19,14 @@ class Contents {
   /// Reports a change to a watched request's buffers, and stops watching them. For a target, the
   /// request must have succeeded. `completion` is its own, if it has one.
   void verify(Request& request, Place noticed, const abi::Completion* completion) const;
+  /// Reports a change to the buffers of a request that will never be polled, if its queue works.
+  void verify_outstanding(const Request& request, Place noticed) const;
   /// Stops watching, and leaves the buffers as they would be without the checker.
   static void stop(Request& request);
   /// Ends the pattern early, for a request whose bytes a later request needs.
   void stop_diverting(Request& request, Place noticed) const;
+
+  [[nodiscard]] bool marks_sources() const { return marks_sources_; }
 
  private:
   struct Change;

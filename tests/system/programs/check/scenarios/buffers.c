@@ -224,3 +224,39 @@ void write_with_immediate_into_its_receive(void) {
   REQUIRE(has_message(target));
   close_link(&link);
 }
+
+/// The request's completion is never polled. Its end is "destroy", "error", "reset" or "exit".
+void unpolled_buffer_changed(void) {
+  struct link link = open_link(kAmple);
+  const bool is_receive = has("receive");
+  struct end* owner = is_receive ? &link.to : &link.from;
+  struct buffer* buffer = is_receive ? make_target(owner) : make_source(owner);  // @registration
+  expect_report(is_receive ? receiving_number(owner) : owner->qp->qp_num,
+                is_receive ? kReceive : kFirst, chosen_byte(buffer), 1);
+
+  if (is_receive) {
+    post_receive(owner, kReceive, buffer);  // @post
+  } else {
+    post_receive(&link.to, kReceive, make_target(&link.to));
+    post(owner, IBV_WR_SEND, kFirst, buffer, NULL, kUnsignalled);  // @post
+    finish(&link.to, kReceive);
+  }
+  if (has("wrong")) *chosen_byte(buffer) = kStray;
+  if (has("exit") && has("wrong")) return;
+  if (has("error")) enter_state(owner, IBV_QPS_ERR);    // @end
+  if (has("reset")) enter_state(owner, IBV_QPS_RESET);  // @end
+  destroy_queues(owner);                                // @end
+  *chosen_byte(buffer) = kStray;
+  close_link(&link);
+}
+
+/// Exit handlers write over the frame of this function, in which a receive is still posted.
+void exits_with_receive_on_stack(void) {
+  struct link link = open_link(kAmple);
+  uint8_t bytes[4096] = {0};
+  const struct ibv_mr* mr = ibv_reg_mr(link.to.pd, bytes, sizeof(bytes), IBV_ACCESS_LOCAL_WRITE);
+  REQUIRE(mr != NULL);
+  struct ibv_sge entry = {(uintptr_t)bytes, sizeof(bytes), mr->lkey};
+  struct ibv_recv_wr request = {.sg_list = &entry, .num_sge = 1}, *refused = NULL;
+  REQUIRE(ibv_post_recv(link.to.qp, &request, &refused) == 0);
+}

@@ -1,5 +1,6 @@
 // Regions that are deregistered, and memory that is freed, while requests or peers still use them.
 
+#include <dlfcn.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -193,5 +194,17 @@ void registration_cache(void) {
   }
   REQUIRE(reuses > 0);
   for (int i = 0; i < kCacheSize && cache[i] != NULL; ++i) REQUIRE(ibv_dereg_mr(cache[i]) == 0);
+  close_link(&link);
+}
+
+/// The dynamic linker unmaps a library that is still on its list.
+void registered_library_unloaded(void) {
+  struct link link = open_link(kAmple);
+  void* library = dlopen("libz.so.1", RTLD_NOW);
+  Dl_info where;
+  REQUIRE(library != NULL && dladdr(dlsym(library, "inflate"), &where) != 0);
+  struct ibv_mr* mr = ibv_reg_mr(link.to.pd, where.dli_fbase, 4096, IBV_ACCESS_REMOTE_READ);
+  REQUIRE(mr != NULL && dlclose(library) == 0);
+  REQUIRE(dlopen("libz.so.1", RTLD_NOW | RTLD_NOLOAD) == NULL && ibv_dereg_mr(mr) == 0);
   close_link(&link);
 }

@@ -262,3 +262,28 @@ void exits_from_signal_handler(void) {
     if (round == 0) REQUIRE(setitimer(ITIMER_PROF, &soon, NULL) == 0);
   }
 }
+
+/// A SEND tells the peer that a READ is done. It prints the first byte that the READ fetched.
+void read_announced_by_send(void) {
+  struct link link = open_link(kAmple);
+  struct buffer* remote = make_source(&link.to);
+  const struct buffer local = part_of(make_target(&link.from), 0, remote->length);
+  post_receive(&link.to, kReceive, make_target(&link.to));
+  post(&link.from, IBV_WR_RDMA_READ, kFirst, &local, remote, kUnsignalled);
+  post(&link.from, IBV_WR_SEND, kSecond, make_source(&link.from), NULL,
+       has("wrong") ? 0 : IBV_SEND_FENCE);
+  finish(&link.to, kReceive);
+  remote->bytes[0] = kStray;
+  finish(&link.from, kSecond);
+  printf("%#x\n", local.bytes[0]);
+  close_link(&link);
+}
+
+void destroys_qp_before_its_send(void) {
+  struct link link = open_link(kAmple);
+  post_receive(&link.to, kReceive, make_target(&link.to));
+  post_send(&link.from, kFirst, make_source(&link.from));
+  destroy_queues(&link.from);
+  struct ibv_wc completion;
+  REQUIRE(try_poll(&link.to, &completion));
+}
