@@ -1,63 +1,12 @@
 // Follows the verbs that make, change and destroy objects.
 
-#include <thread>
-
 #include "abi/check_commands.h"
+#include "provider/check/hooks/endings.h"
 #include "provider/check/hooks/hooks.h"
-#include "provider/daemon/guards.h"
+#include "provider/check/hooks/with_checker.h"
 
 namespace urnic::provider::check {
 namespace {
-
-using namespace std::chrono_literals;
-
-/// How long another thread has to acknowledge an event of an object that is being destroyed.
-constexpr auto kWaitInDestroy = 3s;
-/// The same as a context is closed or the process exits, which do not wait on hardware.
-constexpr auto kWaitAtEnd = 200ms;
-
-/// Runs `body` with the checker, locked, and the caller's stack, unless this process has no
-/// checker.
-template <typename Body>
-void with_checker(const Body& body) {
-  Checker* checker = Checker::find();
-  if (checker == nullptr) return;
-  const Stack* stack = checker->stacks.capture();
-  const std::scoped_lock lock(checker->mutex);
-  body(*checker, stack);
-}
-
-/// The same, for an object of a context that this process has attached.
-template <typename Body>
-void with_device(const ibv_context* context, const Body& body) {
-  with_checker([&](Checker& checker, const Stack* stack) {
-    const auto found = checker.devices.find(context);
-    if (found != checker.devices.end()) body(checker, found->second, stack);
-  });
-}
-
-HeldSends* held_sends() {
-  Checker* checker = Checker::find();
-  return checker != nullptr && checker->held_sends ? &*checker->held_sends : nullptr;
-}
-
-/// Reports the events that are still owed after `limit`, and returns whether there were none.
-template <typename Scope>
-bool close_events(const Scope& scope, std::chrono::milliseconds limit, const char* title) {
-  const KeptErrno kept;
-  const Uncancellable uncancellable;
-  bool is_owed = false;
-  // Counting sleeps leaves out the time for which a debugger has stopped the process.
-  for (auto waited = 0ms;; waited += 1ms) {
-    with_checker([&](Checker& checker, const Stack* stack) {
-      is_owed = checker.acknowledgements.is_any_owed(scope);
-      if (is_owed && waited < limit) return;
-      checker.acknowledgements.close(scope, {title, title != nullptr ? stack : nullptr});
-    });
-    if (!is_owed || waited >= limit) return !is_owed;
-    std::this_thread::sleep_for(1ms);
-  }
-}
 
 void forget_region(const Mr& mr, bool reports_users) {
   with_device(mr.context, [&](Checker& checker, Device& device, const Stack* stack) {
@@ -120,7 +69,7 @@ class ObjectObserver final : public VerbsObserver {
   void closing(Context& context) override {
     const ibv_context* const verbs = &context.context;
     if (HeldSends* held = held_sends()) held->discard_all_of(context);
-    close_events(verbs, kWaitAtEnd, "the context was closed");
+    close_events_of_context(context.context);
     with_device(verbs, [&](Checker& checker, Device& device, const Stack* stack) {
       checker.ledgers.verify_outstanding(verbs, {"the context was closed", stack}, {});
       checker.ledgers.remove_all_of(device);
@@ -268,7 +217,7 @@ class ObjectObserver final : public VerbsObserver {
   }
 
   bool await_acknowledgements(const uint32_t& acknowledged) override {
-    return close_events(acknowledged, kWaitInDestroy, "it was destroyed");
+    return close_events_of_object(acknowledged);
   }
 
   std::atomic<uint64_t>* count_of_objects(const char* type) override {
@@ -298,31 +247,6 @@ class ObjectObserver final : public VerbsObserver {
 };
 
 constinit ObjectObserver object_observer;
-
-Range stack_of_this_thread() {
-  pthread_attr_t attributes;
-  void* start = nullptr;
-  size_t length = 0;
-  if (::pthread_getattr_np(::pthread_self(), &attributes) != 0) return {0, UINT64_MAX};
-  ::pthread_attr_getstack(&attributes, &start, &length);
-  ::pthread_attr_destroy(&attributes);
-  return {reinterpret_cast<uintptr_t>(start), reinterpret_cast<uintptr_t>(start) + length};
-}
-
-void finish_checking(int /*status*/, void* /*unused*/) {
-  const Range dead_frames = stack_of_this_thread();
-  with_checker([&](Checker& checker, const Stack* /*stack*/) {
-    checker.ledgers.verify_outstanding(nullptr, {}, dead_frames);
-  });
-  if (HeldSends* held = held_sends()) held->stop_thread();
-  close_events(static_cast<const ibv_context*>(nullptr), kWaitAtEnd, nullptr);
-}
-
-/// A handler that is added now runs after the destructors of all the other libraries too.
-[[gnu::destructor]] void finish_checking_last() {
-  if (Checker::find() != nullptr && !CheckerMutex::is_held_here())
-    ::on_exit(finish_checking, nullptr);
-}
 
 }  // namespace
 
