@@ -120,7 +120,8 @@ def test_a_clean_run_is_silent_unless_nothing_was_checked(check, program):
     said, found = check(program, 0, status=0)
     assert said == "" and found["passed"] and found["processes"] == 1
     said, found = check("true", status=0)
-    assert said == "urnic: --check: no process opened a device, so nothing was checked\n"
+    assert said == ("urnic: --check: no process opened one of urnic's devices, so nothing was "
+                    "checked\n")
     assert found["processes"] == 0
 
 

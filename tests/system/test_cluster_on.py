@@ -48,7 +48,8 @@ def test_an_interactive_shell_has_the_terminal_and_gives_it_back(urnic):
             session.wait_until(lambda: line in screen.lines(), f"it showed {line!r}")
             screen.type(keys)
 
-        answer("host1>", b"ssh host0 'stty size; exec sleep 600'\n")
+        # A shell ignores a Ctrl-C that comes just as its child ends, so the shell itself prints.
+        answer("host1>", b"ssh host0 'echo $(stty size); exec sleep 600'\n")
         answer("24 100", b"\x03")
         answer("host1>", b"exit\n")
         answer(f"ended {128 + signal.SIGINT}", b"more\n")

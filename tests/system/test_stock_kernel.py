@@ -109,6 +109,23 @@ def test_a_wildcard_listener_hears_both_kinds_of_device(urnic, machine):
     assert "joined dgid" in report and "return status 0" in report
 
 
+def test_the_checker_follows_urnic_and_leaves_rxe_alone(urnic, machine, scratch):
+    arrange(machine, has_udev=True, has_rxe=True)
+    program = compile_program("changed_buffer", scratch, "-g", "-Wno-unused-function", "-libverbs")
+    session = machine.run(*BECOME_NOBODY, urnic.cli, "run", "--check=timing", "--", "sh", "-ec",
+                          PRELUDE + """
+        serve 7174 rping -s -a $URNIC0_ADDR -C 3 -V
+        rping -c -a $URNIC0_ADDR -I $URNIC1_ADDR -C 3 -V
+        wait $server
+        serve 7174 rping -s -a 192.0.2.2 -C 3 -V
+        rping -c -a 192.0.2.2 -C 3 -V
+        wait $server""")
+    assert_quiet(session)
+    arrange(machine, has_udev=True, has_rxe=False)
+    session = machine.run(*BECOME_NOBODY, urnic.cli, "run", "--check", "--", program, 2, status=66)
+    assert re.findall(r"^  (\d+ x \S+) in", session.stderr, re.M) == ["2 x send-buffer-changed"]
+
+
 def test_a_clusters_hosts_have_none_of_the_machines_devices(urnic, machine, scratch):
     arrange(machine, has_udev=True, has_rxe=True)
     machine.run("chmod", "666", "/dev/fuse")
@@ -169,20 +186,3 @@ def test_rdma_works_under_yama(urnic, machine, scratch):
         assert [packets >= 10 for packets, in growth(session.stdout)] == [True] * len(runs)
         has_pid = (scope, runs) == (1, ["use"])
         assert ("through /proc/self/mem" not in session.stderr) == has_pid, repr(session)
-
-
-def test_the_checker_follows_urnic_and_leaves_rxe_alone(urnic, machine, scratch):
-    arrange(machine, has_udev=True, has_rxe=True)
-    program = compile_program("changed_buffer", scratch, "-g", "-Wno-unused-function", "-libverbs")
-    session = machine.run(*BECOME_NOBODY, urnic.cli, "run", "--check=timing", "--", "sh", "-ec",
-                          PRELUDE + """
-        serve 7174 rping -s -a $URNIC0_ADDR -C 3 -V
-        rping -c -a $URNIC0_ADDR -I $URNIC1_ADDR -C 3 -V
-        wait $server
-        serve 7174 rping -s -a 192.0.2.2 -C 3 -V
-        rping -c -a 192.0.2.2 -C 3 -V
-        wait $server""")
-    assert_quiet(session)
-    arrange(machine, has_udev=True, has_rxe=False)
-    session = machine.run(*BECOME_NOBODY, urnic.cli, "run", "--check", "--", program, 2, status=66)
-    assert re.findall(r"^  (\d+ x \S+) in", session.stderr, re.M) == ["2 x send-buffer-changed"]

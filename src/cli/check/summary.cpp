@@ -94,7 +94,7 @@ void summarise_suppressions(const CheckResults& results, const Suppressions& sup
 
 void print_check_summary(const CheckResults& results, const Suppressions& suppressions) {
   if (results.process_count == 0 && results.gaps.empty()) {
-    announce("--check: no process opened a device, so nothing was checked");
+    announce("--check: no process opened one of urnic's devices, so nothing was checked");
   }
   summarise_leaks(results);
   summarise_suppressions(results, suppressions);
