@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from harness.applications import check_allreduce, compile_program
+from harness.checker import MODES
 from harness.stacks import conda_open_mpi
 
-MODES = ["--check", "--check=timing"]
 RSOCKETS = next(Path("/usr/lib").glob("*/rsocket/librspreload.so"), None)
 
 # A server on host1 and its client on host0.

@@ -9,12 +9,12 @@
 
 #include "config/text_file.h"
 #include "shipped_suppressions.h"
+#include "steering/language/text_lines.h"
 
 namespace urnic::cli {
 namespace {
 
 constexpr size_t kMaxSuppressionBytes = size_t{1} << 20;
-constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
 std::string_view without_blanks(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -25,15 +25,6 @@ std::string_view without_blanks(std::string_view text) {
 std::string_view without_comment(std::string_view line) {
   if (line.starts_with('#')) return {};
   return line.substr(0, std::min(line.find(" #"), line.find("\t#")));
-}
-
-/// Takes a line from the front of `text`. It may end in LF, CR LF or CR.
-std::string_view take_text_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  if (text.starts_with('\r')) text.remove_prefix(1);
-  if (text.starts_with('\n')) text.remove_prefix(1);
-  return line;
 }
 
 Suppression parse_suppression(std::string_view text, const std::string& file, size_t line) {
@@ -120,11 +111,10 @@ Suppressions::Suppressions(const CheckOptions& options) {
 }
 
 void Suppressions::add_file(const std::string& name, std::string_view text) {
-  if (text.starts_with(kUtf8Mark)) text.remove_prefix(kUtf8Mark.size());
-  for (size_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = without_blanks(without_comment(take_text_line(text)));
-    if (!line.empty()) rules_.push_back(parse_suppression(line, name, number));
-  }
+  steering::for_each_line(text, [&](std::string_view line, unsigned number) {
+    const std::string_view rule = without_blanks(without_comment(line));
+    if (!rule.empty()) rules_.push_back(parse_suppression(rule, name, number));
+  });
 }
 
 const Suppression* Suppressions::match(const Sighting& sighting) const {

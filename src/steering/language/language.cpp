@@ -8,6 +8,7 @@
 
 #include "steering/flow_table.h"
 #include "steering/language/keywords.h"
+#include "steering/language/text_lines.h"
 #include "steering/language/value_text.h"
 
 namespace urnic::steering {
@@ -16,7 +17,6 @@ namespace {
 using Words = std::vector<std::string_view>;
 
 constexpr std::string_view kBlanks = " \t\r\n";
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 const Keyword* find_keyword(std::span<const Keyword> keywords, std::string_view name) {
   const auto found = std::ranges::find(keywords, name, &Keyword::name);
@@ -116,19 +116,15 @@ bool is_implied(const Match& match, Field field) {
 
 /// Calls `visit(line, number)` for each line that has a rule, and adds the place to its errors.
 void for_each_rule_line(std::string_view text, std::string_view file_name, const auto& visit) {
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  for (unsigned number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(line.size());
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
+  for_each_line(text, [&](std::string_view line, unsigned number) {
     const size_t start = line.find_first_not_of(kBlanks);
-    if (start == line.npos || line[start] == '#') continue;
+    if (start == line.npos || line[start] == '#') return;
     try {
       visit(line, number);
     } catch (const RuleError& error) {
       throw RuleError(error.code(), fmt::format("{}:{}: {}", file_name, number, error.what()));
     }
-  }
+  });
 }
 
 }  // namespace
